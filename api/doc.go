@@ -1,0 +1,32 @@
+// Package api holds nodekiln's five kinds, with their decoding and validation.
+//
+// +groupName=nodekiln.dev
+// +versionName=v1
+package api
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Version is the apiVersion of every kind.
+const Version = "nodekiln.dev/v1"
+
+// Names that nodekiln gives to things in a cluster.
+const (
+	// PoolLabel names a Node's pool. No kubelet can set it.
+	PoolLabel = "nodekiln.node-restriction.kubernetes.io/pool"
+	// StartingTaint keeps workloads off a Node until its pool's labels and taints are in place.
+	StartingTaint = "nodekiln.dev/starting"
+	// PoolGroupPrefix, followed by a pool's name, is the group of that pool's tokens.
+	PoolGroupPrefix = "system:bootstrappers:nodekiln:"
+)
+
+// AddToScheme registers KilnPool and KilnNode.
+func AddToScheme(scheme *runtime.Scheme) error {
+	version := schema.GroupVersion{Group: "nodekiln.dev", Version: "v1"}
+	scheme.AddKnownTypes(version, &KilnPool{}, &KilnPoolList{}, &KilnNode{}, &KilnNodeList{})
+	metav1.AddToGroupVersion(scheme, version)
+	return nil
+}

@@ -1,0 +1,135 @@
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Object is an *Image, *Lock, *NodeConfig, *KilnPool or *KilnNode.
+type Object interface {
+	// check reports faults, and fills in defaults.
+	check(c *checker)
+}
+
+var kinds = map[string]func() Object{
+	"Image":      func() Object { return &Image{} },
+	"Lock":       func() Object { return &Lock{} },
+	"NodeConfig": func() Object { return &NodeConfig{} },
+	"KilnPool":   func() Object { return &KilnPool{} },
+	"KilnNode":   func() Object { return &KilnNode{} },
+}
+
+// Document is one decoded object, and where its fields stand in its file.
+type Document struct {
+	Object Object
+
+	file  string
+	lines map[string]int
+}
+
+// Problem places a fault at a field such as "files[0].mode" or, if the field
+// was left out, at its nearest parent.
+func (d Document) Problem(field, cause, remedy string) Problem {
+	at := field
+	for at != "" && d.lines[at] == 0 {
+		at = at[:max(strings.LastIndexAny(at, ".["), 0)]
+	}
+	return Problem{File: d.file, Line: d.lines[at], Field: field, Cause: cause, Remedy: remedy}
+}
+
+// Parse decodes, defaults and validates every YAML or JSON document in r. Faults
+// of the content come as Problems, beside as much as could be decoded.
+func Parse(file string, r io.Reader) ([]Document, error) {
+	text, err := io.ReadAll(io.LimitReader(r, maxSize+1))
+	if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", file, err)
+	}
+	if len(text) > maxSize {
+		return nil, Problems{{File: file, Line: 1, Cause: "the file is over 1 MiB", Remedy: "move large content to files of its own"}}
+	}
+	var (
+		docs     []Document
+		problems Problems
+	)
+	limits := budget{left: maxSize}
+	for stream := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var tree yaml.Node
+		if err := stream.Decode(&tree); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			problems = append(problems, syntaxProblem(file, err))
+			break
+		}
+		root := tree.Content[0]
+		if isNull(root) {
+			continue
+		}
+		if p := limits.spend(root, 1); p != nil {
+			p.File = file
+			return nil, append(problems, *p)
+		}
+		doc, found := decode(file, root)
+		if doc.Object != nil {
+			docs = append(docs, doc)
+		}
+		problems = append(problems, found...)
+	}
+	if len(problems) > 0 {
+		slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
+		return docs, problems
+	}
+	if len(docs) == 0 {
+		return nil, Problems{{File: file, Line: 1, Cause: "the file holds no document", Remedy: "`nodekiln init` writes starters"}}
+	}
+	return docs, nil
+}
+
+func decode(file string, root *yaml.Node) (Document, Problems) {
+	c := &checker{doc: Document{file: file, lines: map[string]int{"": root.Line}}, unread: map[string]bool{}}
+	if root.Kind != yaml.MappingNode {
+		c.add("", "the document is not a mapping", "start it with apiVersion and kind")
+		return c.doc, c.problems
+	}
+	head := map[string]string{}
+	for _, e := range entries(root) {
+		head[e.key.Value] = e.value.Value
+		c.doc.lines[e.key.Value] = e.key.Line
+	}
+	oneOf(c, "apiVersion", head["apiVersion"], Version)
+	if !oneOf(c, "kind", head["kind"], slices.Sorted(maps.Keys(kinds))...) {
+		return c.doc, c.problems
+	}
+	object := kinds[head["kind"]]()
+	if err := json.Unmarshal(c.convert(root, reflect.TypeOf(object), ""), object); err != nil {
+		c.add("", err.Error(), "correct that value")
+		return c.doc, c.problems
+	}
+	c.doc.Object = object
+	object.check(c)
+	return c.doc, c.problems
+}
+
+var syntaxLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+
+func syntaxProblem(file string, err error) Problem {
+	p := Problem{File: file, Line: 1, Cause: "not valid YAML: " + syntaxLine.ReplaceAllString(err.Error(), ""),
+		Remedy: "indent with spaces, not tabs, and quote text that holds `: ` or starts with a symbol"}
+	if m := syntaxLine.FindStringSubmatch(err.Error()); m != nil {
+		if line, err := strconv.Atoi(m[1]); err == nil {
+			p.Line = line
+		}
+	}
+	return p
+}

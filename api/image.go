@@ -1,0 +1,52 @@
+package api
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// Platform is where a disk boots.
+type Platform string
+
+// The platforms.
+const (
+	QEMU  Platform = "qemu"
+	AWS   Platform = "aws"
+	Azure Platform = "azure"
+)
+
+// Image says what a node's disk holds.
+type Image struct {
+	metav1.TypeMeta `json:",inline"`
+
+	Name    string `json:"name"`
+	Distro  string `json:"distro"`
+	Release string `json:"release"`
+	// Platforms defaults to qemu.
+	Platforms []Platform `json:"platforms,omitempty"`
+	// Archs defaults to amd64.
+	Archs      []Arch                      `json:"archs,omitempty"`
+	Components map[ComponentName]Component `json:"components"`
+	// SandboxImage is a reference, or the path of an image archive.
+	SandboxImage string `json:"sandboxImage,omitempty"`
+	// Images are preloaded and pinned, and written as SandboxImage is.
+	Images   []string `json:"images,omitempty"`
+	Packages []string `json:"packages,omitempty"`
+	Archive  Archive  `json:"archive,omitzero"`
+	Files    []File   `json:"files,omitempty"`
+	// TrustedKeys are PEM public keys, one of which must sign each component that a pool orders.
+	TrustedKeys []string `json:"trustedKeys,omitempty"`
+}
+
+// Archive names mirrors of the distro's package archives.
+type Archive struct {
+	URL         string `json:"url,omitempty"`
+	SecurityURL string `json:"securityURL,omitempty"`
+}
+
+// File is one file to put in the image, owned by root.
+type File struct {
+	Path    string `json:"path"`
+	Content string `json:"content,omitempty"`
+	// Source is a local file that stands in for Content, relative to the spec.
+	Source string `json:"source,omitempty"`
+	// Mode is octal, and defaults to 0644.
+	Mode string `json:"mode,omitempty"`
+}

@@ -1,0 +1,118 @@
+package api
+
+import (
+	"cmp"
+	"crypto/x509"
+	"encoding/pem"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/distribution/reference"
+)
+
+var releases = map[string][]string{
+	"debian":  {"12", "13"},
+	"ubuntu":  {"20.04", "22.04", "24.04"},
+	"flatcar": {"stable", "beta", "alpha", "lts"},
+}
+
+var (
+	channelVersion = regexp.MustCompile(`^([a-z]+)/[0-9]+\.[0-9]+\.[0-9]+$`)
+	packageForm    = regexp.MustCompile(`^[a-z0-9][a-z0-9+.-]*[a-z0-9+]$`)
+	modeForm       = regexp.MustCompile(`^0?[0-7]{3,4}$`)
+	archiveForm    = regexp.MustCompile(`^\.{0,2}/|\.(tar|tar\.gz|tgz)$`)
+)
+
+// IsImageArchive tells the path of an image archive from a registry reference.
+func IsImageArchive(source string) bool { return archiveForm.MatchString(source) }
+
+func (i *Image) check(c *checker) {
+	if len(i.Platforms) == 0 {
+		i.Platforms = []Platform{QEMU}
+	}
+	if len(i.Archs) == 0 {
+		i.Archs = []Arch{AMD64}
+	}
+	i.SandboxImage = cmp.Or(i.SandboxImage, "registry.k8s.io/pause:3.10.1")
+
+	c.dnsLabel("name", i.Name)
+	c.release(i.Distro, i.Release)
+	for n, platform := range i.Platforms {
+		oneOf(c, index("platforms", n), platform, AWS, Azure, QEMU)
+	}
+	unique(c, "platforms", i.Platforms, itself)
+	for n, arch := range i.Archs {
+		oneOf(c, index("archs", n), arch, AMD64, ARM64)
+	}
+	unique(c, "archs", i.Archs, itself)
+	c.components("components", i.Components, imageComponents, i.Archs)
+	for _, name := range imageComponents {
+		if _, ok := i.Components[name]; !ok {
+			c.add("components."+string(name), "is missing", "pin it, as in `"+string(name)+": {version: 1.2.3}`")
+		}
+	}
+	c.imageSource("sandboxImage", i.SandboxImage)
+	for n, source := range i.Images {
+		c.imageSource(index("images", n), source)
+	}
+	unique(c, "images", i.Images, itself)
+	for n, name := range i.Packages {
+		c.match(index("packages", n), name, packageForm, "one package name, with no version: the lock pins that")
+	}
+	if i.Archive.URL != "" {
+		c.url("archive.url", i.Archive.URL, "https", "http")
+	}
+	if i.Archive.SecurityURL != "" {
+		c.url("archive.securityURL", i.Archive.SecurityURL, "https", "http")
+	}
+	for n := range i.Files {
+		i.Files[n].check(c, index("files", n))
+	}
+	unique(c, "files", i.Files, func(f File) string { return f.Path })
+	for n, key := range i.TrustedKeys {
+		c.publicKey(index("trustedKeys", n), key)
+	}
+}
+
+func (c *checker) release(distro, release string) {
+	if !oneOf(c, "distro", distro, slices.Sorted(maps.Keys(releases))...) {
+		return
+	}
+	if m := channelVersion.FindStringSubmatch(release); m != nil {
+		release = m[1]
+	}
+	oneOf(c, "release", release, releases[distro]...)
+}
+
+func (c *checker) imageSource(field, source string) {
+	if !IsImageArchive(source) {
+		_, err := reference.ParseDockerRef(source)
+		c.require(field, source, err == nil, "a reference such as registry.example/app:1.0, or a path that ends in .tar")
+	}
+}
+
+func (c *checker) publicKey(field, text string) {
+	if block, _ := pem.Decode([]byte(text)); block != nil {
+		if _, err := x509.ParsePKIXPublicKey(block.Bytes); err == nil {
+			return
+		}
+	}
+	c.add(field, "is not a PEM public key", "paste what `openssl pkey -pubout` prints")
+}
+
+func (f *File) check(c *checker, field string) {
+	plain := path.IsAbs(f.Path) && f.Path == path.Clean(f.Path) && f.Path != "/" && !strings.ContainsFunc(f.Path, unicode.IsControl)
+	c.require(field+".path", f.Path, plain, "an absolute path to a file, with no `..`, doubled slash or control character")
+	if len(f.Path) > 1024 || slices.ContainsFunc(strings.Split(f.Path, "/"), func(name string) bool { return len(name) > 255 }) {
+		c.add(field+".path", "is too long", "keep it to 1024 bytes, and each name in it to 255")
+	}
+	if f.Content != "" && f.Source != "" {
+		c.add(field+".source", "is set beside content", "keep one of the two")
+	}
+	f.Mode = cmp.Or(strings.TrimPrefix(f.Mode, "0o"), "0644")
+	c.match(field+".mode", f.Mode, modeForm, "an octal mode such as 0644")
+}

@@ -1,0 +1,174 @@
+package api
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// KilnNode binds a Node's name to an identity and a pool. The controller
+// writes its spec, and the node's agent its status.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,categories=nodekiln
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name=Pool,type=string,JSONPath=`.spec.pool`
+// +kubebuilder:printcolumn:name=Containerd,type=string,JSONPath=`.status.running.containerd.version`
+// +kubebuilder:printcolumn:name=Runc,type=string,JSONPath=`.status.running.runc.version`
+// +kubebuilder:printcolumn:name=Kubelet,type=string,JSONPath=`.status.running.kubelet.version`
+// +kubebuilder:printcolumn:name=Guard,type=string,JSONPath=`.status.guard.state`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name=Image,type=string,JSONPath=`.status.image.name`,priority=1
+// +kubebuilder:printcolumn:name=Agent,type=string,JSONPath=`.status.running.agent.version`,priority=1
+type KilnNode struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	Spec KilnNodeSpec `json:"spec"`
+	// +optional
+	Status KilnNodeStatus `json:"status,omitzero"`
+}
+
+// KilnNodeList is a list of KilnNodes.
+//
+// +kubebuilder:object:root=true
+type KilnNodeList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitzero"`
+
+	Items []KilnNode `json:"items"`
+}
+
+// KilnNodeSpec is the controller's record of a node.
+//
+// +kubebuilder:object:generate=true
+type KilnNodeSpec struct {
+	Pool     string   `json:"pool"`
+	Identity Identity `json:"identity"`
+	// Order is given only to an agent that lists the capability for it.
+	Order *Order `json:"order,omitempty"`
+	// +optional
+	Owned Owned `json:"owned,omitzero"`
+	// RegisteredTaints came from the NodeConfig. They give way to a pool's taint of the same key.
+	RegisteredTaints []Taint `json:"registeredTaints,omitempty"`
+}
+
+// Identity is what a node proved when it was admitted.
+//
+// +kubebuilder:object:generate=true
+type Identity struct {
+	// Key is the SHA-256 of the public key in the admitted CSR.
+	Key string `json:"key"`
+	// Instance is the proven cloud machine, if any.
+	Instance string      `json:"instance,omitempty"`
+	Admitted metav1.Time `json:"admitted"`
+}
+
+// Order asks an agent to stage a set, or to run it.
+//
+// +kubebuilder:object:generate=true
+type Order struct {
+	ID string `json:"id"`
+	// +kubebuilder:validation:Enum=Stage;Switch
+	Action     string                      `json:"action"`
+	Components map[ComponentName]Component `json:"components,omitempty"`
+}
+
+// Owned lists what the controller put on the Node. It touches nothing else there.
+//
+// +kubebuilder:object:generate=true
+type Owned struct {
+	// Labels holds keys.
+	Labels []string `json:"labels,omitempty"`
+	// Taints holds key:Effect pairs.
+	Taints []string `json:"taints,omitempty"`
+	Cordon bool     `json:"cordon,omitempty"`
+}
+
+// KilnNodeStatus is an agent's report. It is not trusted, and every field is bounded.
+//
+// +kubebuilder:object:generate=true
+type KilnNodeStatus struct {
+	// Labels are those of the NodeConfig.
+	// +kubebuilder:validation:MaxProperties=128
+	// +kubebuilder:validation:XValidation:rule="self.all(k, size(k) <= 317 && size(self[k]) <= 63)",message="a label is too long"
+	Labels map[string]string `json:"labels,omitempty"`
+	// Taints are those of the NodeConfig.
+	// +kubebuilder:validation:MaxItems=64
+	Taints []Taint `json:"taints,omitempty"`
+	// +optional
+	Image BootImage `json:"image,omitzero"`
+	// Set is the id of the current set.
+	// +kubebuilder:validation:MaxLength=64
+	Set string `json:"set,omitempty"`
+	// +kubebuilder:validation:MaxProperties=16
+	// +kubebuilder:validation:XValidation:rule="self.all(k, size(k) <= 63)",message="a component's name is too long"
+	Running map[ComponentName]Release `json:"running,omitempty"`
+	// +optional
+	Guard    GuardStatus `json:"guard,omitzero"`
+	Progress *Progress   `json:"progress,omitempty"`
+	// Capabilities lists the orders that the agent can carry out.
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:items:MaxLength=63
+	Capabilities []string `json:"capabilities,omitempty"`
+}
+
+// BootImage names the disk that a node started from.
+type BootImage struct {
+	// +kubebuilder:validation:MaxLength=63
+	Name string `json:"name,omitempty"`
+	// +kubebuilder:validation:MaxLength=63
+	Distro string `json:"distro,omitempty"`
+	// +kubebuilder:validation:MaxLength=63
+	Release string `json:"release,omitempty"`
+	// +kubebuilder:validation:MaxLength=63
+	Arch Arch `json:"arch,omitempty"`
+}
+
+// Release is one component as installed.
+type Release struct {
+	// +kubebuilder:validation:MaxLength=128
+	Version string `json:"version"`
+	// +kubebuilder:validation:MaxLength=64
+	SHA256 string `json:"sha256,omitempty"`
+}
+
+// GuardState says whether the guard's filter is in the kernel.
+type GuardState string
+
+// The states.
+const (
+	GuardActive GuardState = "Active"
+	GuardOff    GuardState = "Off"
+	GuardFailed GuardState = "Failed"
+)
+
+// GuardStatus is the state of the router advertisement guard.
+//
+// +kubebuilder:object:generate=true
+type GuardStatus struct {
+	// +kubebuilder:validation:MaxLength=63
+	Policy GuardPolicy `json:"policy,omitempty"`
+	// +kubebuilder:validation:MaxLength=63
+	State GuardState `json:"state,omitempty"`
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:MaxLength=15
+	Uplinks []string `json:"uplinks,omitempty"`
+}
+
+// Progress says how far the agent has come with an order.
+type Progress struct {
+	// +kubebuilder:validation:MaxLength=64
+	Order string `json:"order"`
+	// +kubebuilder:validation:MaxLength=63
+	Phase string `json:"phase"`
+	// +kubebuilder:validation:MaxLength=1024
+	Message string `json:"message,omitempty"`
+}
+
+func (n *KilnNode) check(c *checker) {
+	c.nodeName("metadata.name", n.Name)
+	c.dnsLabel("spec.pool", n.Spec.Pool)
+	c.digest("spec.identity.key", n.Spec.Identity.Key)
+	if order := n.Spec.Order; order != nil {
+		oneOf(c, "spec.order.action", order.Action, "Stage", "Switch")
+	}
+	c.labels("status.labels", n.Status.Labels)
+	c.taints("status.taints", n.Status.Taints)
+}

@@ -1,0 +1,87 @@
+package api
+
+import (
+	"io/fs"
+	"regexp"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Lock pins every input of an Image.
+type Lock struct {
+	metav1.TypeMeta `json:",inline"`
+
+	Distro     string                      `json:"distro"`
+	Release    string                      `json:"release"`
+	Components map[ComponentName]Component `json:"components"`
+	// Images holds the sandbox image, then the preloaded ones.
+	Images []LockedImage `json:"images"`
+	Files  []LockedFile  `json:"files,omitempty"`
+	// Packages are the ones that the Image asked for by name.
+	Packages []string `json:"packages,omitempty"`
+	Bases    []Base   `json:"bases"`
+}
+
+// LockedImage pins a container image: an archive by its file, a reference by its manifest.
+type LockedImage struct {
+	Source string  `json:"source"`
+	SHA256 Digests `json:"sha256"`
+}
+
+// LockedFile pins the source of a File.
+type LockedFile struct {
+	Source string `json:"source"`
+	SHA256 string `json:"sha256"`
+}
+
+// Base lists all that the distro puts on one disk.
+type Base struct {
+	Platform Platform  `json:"platform"`
+	Arch     Arch      `json:"arch"`
+	Packages []Package `json:"packages"`
+}
+
+// Package pins one package of the distro.
+type Package struct {
+	Name    string `json:"name"`
+	Version string `json:"version"`
+	// Archive is "main" or "security".
+	Archive string `json:"archive"`
+	// Path is relative to that archive, so any mirror can serve it.
+	Path   string `json:"path"`
+	SHA256 string `json:"sha256"`
+}
+
+var packageVersionForm = regexp.MustCompile(`^[0-9][0-9A-Za-z.+~:-]*$`)
+
+func (l *Lock) check(c *checker) {
+	c.release(l.Distro, l.Release)
+	c.components("components", l.Components, imageComponents, []Arch{AMD64, ARM64})
+	for n, image := range l.Images {
+		c.imageSource(index("images", n)+".source", image.Source)
+		c.digests(index("images", n)+".sha256", image.SHA256)
+	}
+	for n, file := range l.Files {
+		l.Files[n].SHA256 = c.digest(index("files", n)+".sha256", file.SHA256)
+	}
+	for n, base := range l.Bases {
+		field := index("bases", n)
+		oneOf(c, field+".platform", base.Platform, AWS, Azure, QEMU)
+		oneOf(c, field+".arch", base.Arch, AMD64, ARM64)
+		if len(base.Packages) == 0 {
+			c.add(field+".packages", "is empty", "restore the lock from version control, or delete it and lock again")
+		}
+		for i := range base.Packages {
+			base.Packages[i].check(c, index(field+".packages", i))
+		}
+		unique(c, field+".packages", base.Packages, func(p Package) string { return p.Name })
+	}
+}
+
+func (p *Package) check(c *checker, field string) {
+	c.match(field+".name", p.Name, packageForm, "a package name")
+	c.match(field+".version", p.Version, packageVersionForm, "a package version")
+	oneOf(c, field+".archive", p.Archive, "main", "security")
+	c.require(field+".path", p.Path, fs.ValidPath(p.Path), "a path inside the archive")
+	p.SHA256 = c.digest(field+".sha256", p.SHA256)
+}
