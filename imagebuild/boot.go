@@ -1,0 +1,109 @@
+package imagebuild
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/nodekiln/nodekiln/imagebuild/internal/output"
+	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/progress"
+	"github.com/nodekiln/nodekiln/internal/qemu"
+	"github.com/nodekiln/nodekiln/internal/selfcheck"
+	"github.com/nodekiln/nodekiln/internal/tool"
+)
+
+// BootOptions are the arguments of `nodekiln boot`.
+type BootOptions struct {
+	// Dir is a folder that Build wrote.
+	Dir      string
+	Timeout  time.Duration
+	Progress io.Writer
+}
+
+const (
+	resultFile = "result.json"
+	checkData  = "#cloud-config\nruncmd:\n  - [/opt/nodekiln/current/nodekiln-agent, selfcheck]\n"
+)
+
+// Boot starts a throw-away overlay of a disk, cut off from every network, and returns its agent's self-check.
+func Boot(ctx context.Context, o BootOptions) (result selfcheck.Result, err error) {
+	manifest, err := output.Read(o.Dir)
+	if err != nil {
+		return result, err
+	}
+	if err := tool.Require(qemu.Needs...); err != nil {
+		return result, err
+	}
+	dir, err := os.MkdirTemp("", "nodekiln-boot-")
+	if err != nil {
+		return result, fmt.Errorf("making a folder for the overlay: %w; set TMPDIR", err)
+	}
+	defer os.RemoveAll(dir)
+	machine := qemu.Machine{
+		Dir: dir, Disk: filepath.Join(o.Dir, manifest.Disk.Name),
+		Seed: map[string]string{"meta-data": "instance-id: selfcheck\nlocal-hostname: selfcheck\n", "user-data": checkData},
+		Args: []string{
+			"-no-reboot", "-netdev", "user,id=net,restrict=on", "-device", "virtio-net-pci,netdev=net,romfile=",
+			"-chardev", "file,id=check,path=" + resultFile, "-device", "virtio-serial-pci", "-device", "virtserialport,chardev=check,name=" + selfcheck.Port,
+		},
+	}
+	err = progress.Run(o.Progress, "booting", func(step *progress.Step) (err error) {
+		result, err = awaitCheck(ctx, machine, o.Timeout, step)
+		return err
+	})
+	return result, err
+}
+
+func awaitCheck(ctx context.Context, machine qemu.Machine, timeout time.Duration, step *progress.Step) (result selfcheck.Result, err error) {
+	ctx, stop := context.WithTimeout(ctx, timeout)
+	defer stop()
+	cmd, err := machine.Command(ctx)
+	if err != nil {
+		return result, err
+	}
+	ended := make(chan error, 1)
+	go func() {
+		_, err := tool.Output(cmd)
+		ended <- err
+	}()
+	read := func(name string) []byte {
+		text, _ := os.ReadFile(filepath.Join(machine.Dir, name)) // empty until QEMU has started
+		return text
+	}
+	for tick := time.Tick(250 * time.Millisecond); ; {
+		select {
+		case <-tick:
+			step.Note(lastLines(read(qemu.ConsoleFile), 1))
+			if text := read(resultFile); bytes.HasSuffix(text, []byte("\n")) {
+				stop()
+				<-ended
+				return result, json.Unmarshal(text, &result)
+			}
+		case err := <-ended:
+			console := lastLines(read(qemu.ConsoleFile), 20)
+			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+				return result, exit.Report("the disk ran no self-check within %s; raise --timeout, or see how its console ends:\n%s", timeout, console)
+			} else if err != nil {
+				return result, err
+			}
+			return result, exit.Report("the machine stopped before its self-check; see how its console ends:\n%s", console)
+		}
+	}
+}
+
+var controlCodes = regexp.MustCompile(`\x1b\[[0-9;?=!]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]`)
+
+// lastLines keeps the guest from steering the user's terminal.
+func lastLines(console []byte, n int) string {
+	end := console[max(0, len(console)-8192):]
+	return tool.Tail(strings.ToValidUTF8(controlCodes.ReplaceAllString(string(end), ""), ""), n)
+}

@@ -1,0 +1,124 @@
+package imagebuild
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/base"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/disk"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/layer"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/lock"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/output"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/scratch"
+	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/progress"
+	"github.com/nodekiln/nodekiln/internal/tool"
+)
+
+// BuildOptions are the arguments of `nodekiln build`.
+type BuildOptions struct {
+	Spec, Out string
+	// Platform and Arch, if set, pick among the spec's.
+	Platform api.Platform
+	Arch     api.Arch
+	// Agents are tried in order. With none, the agent beside this program is used.
+	Agents   []string
+	Progress io.Writer
+}
+
+// Disk is one result of Build.
+type Disk struct {
+	Dir      string       `json:"dir"`
+	Platform api.Platform `json:"platform"`
+	Arch     api.Arch     `json:"arch"`
+	SHA256   string       `json:"sha256"`
+}
+
+// Build writes a folder under Out for each disk. It locks first if there is no lock, and refuses a stale one.
+func Build(ctx context.Context, o BuildOptions) ([]Disk, error) {
+	p, err := project.Load(o.Spec, o.Progress)
+	if err != nil {
+		return nil, err
+	}
+	targets := slices.DeleteFunc(slices.Clone(p.Targets), func(t project.Target) bool {
+		return o.Platform != "" && t.Platform != o.Platform || o.Arch != "" && t.Arch != o.Arch
+	})
+	if len(targets) == 0 {
+		return nil, exit.Refuse("--platform and --arch match none of %v; choose among those, or add to the spec", p.Targets)
+	}
+	plan, err := lock.NewPlan(p, nil)
+	if err != nil {
+		return nil, err
+	}
+	if stale := plan.Stale(); plan.Old.Kind != "" && stale != nil {
+		return nil, stale
+	}
+	agents, needs := make([]string, len(targets)), base.Needs()
+	for i, target := range targets {
+		if agents[i], err = layer.FindAgent(o.Agents, target); err != nil {
+			return nil, err
+		}
+		needs = append(needs, lock.Needs(target)...)
+	}
+	if err := tool.Require(needs...); err != nil {
+		return nil, err
+	}
+	if err := complete(ctx, p, plan); err != nil {
+		return nil, err
+	}
+	disks := make([]Disk, len(targets))
+	for i, target := range targets {
+		disks[i] = Disk{Dir: filepath.Join(o.Out, target.String()), Platform: target.Platform, Arch: target.Arch}
+		if disks[i].SHA256, err = build(ctx, p, plan.Next, target, agents[i], disks[i].Dir); err != nil {
+			return nil, err
+		}
+	}
+	return disks, nil
+}
+
+func build(ctx context.Context, p *project.Project, pins *api.Lock, target project.Target, agent, dir string) (digest string, err error) {
+	work, err := scratch.Claim(ctx, dir, p.Progress)
+	if err != nil {
+		return "", fmt.Errorf("%w; choose an --out that you can write", err)
+	}
+	defer work.Release()
+	// The layer comes first: a wrong digest should not cost the time of a base.
+	nodeLayer, err := layer.Stage(ctx, p, pins, target, agent, filepath.Join(work.Dir, "stage"))
+	if err != nil {
+		return "", err
+	}
+	b, err := base.Get(ctx, p, target, lock.Packages(pins, target))
+	if err != nil {
+		return "", err
+	}
+	result := filepath.Join(work.Dir, "result")
+	err = progress.Run(p.Progress, "writing the disk", func(*progress.Step) error {
+		room, err := nodeLayer.Room()
+		if err != nil {
+			return err
+		}
+		if err := os.Mkdir(result, 0o755); err != nil {
+			return err
+		}
+		root, err := disk.Create(ctx, filepath.Join(result, output.DiskFile), b, room)
+		if err != nil {
+			return err
+		}
+		return nodeLayer.Write(ctx, root)
+	})
+	if err != nil {
+		return "", err
+	}
+	manifest := output.Manifest{
+		Image: nodeLayer.Image.BootImage, Platform: target.Platform, Base: b.Key,
+		Components: nodeLayer.Set.Components, Images: nodeLayer.Image.Archives, Packages: lock.Packages(pins, target),
+	}
+	err = progress.Run(p.Progress, "sealing the disk", func(step *progress.Step) error { return manifest.Publish(ctx, result, dir, step) })
+	return manifest.Disk.SHA256, err
+}

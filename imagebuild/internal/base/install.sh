@@ -1,0 +1,50 @@
+#!/bin/sh
+# Installs the packages of ./repo, runs ./recipe.sh among them, and writes
+# ./out/root.ext4 and ./out/esp.vfat. Runs as root of its own namespaces.
+set -eu
+umask 022
+echo localhost >/proc/sys/kernel/hostname
+
+# The tree lives in memory, so files of mapped users never stay behind on the host.
+mount -t tmpfs -o mode=755 tmpfs /mnt
+mkdir /mnt/work /mnt/tmp out
+mount --no-canonicalize --bind . /mnt/work
+cd /mnt
+
+# shellcheck disable=SC2016 # mmdebstrap expands $1
+TMPDIR=/mnt/tmp mmdebstrap --verbose --mode=unshare --variant=essential --format=directory \
+	--architectures="$ARCH" --include="$PACKAGES" --skip=check/signed-by \
+	--setup-hook='rm -f "$1/etc/hostname" "$1/etc/resolv.conf"' \
+	--customize-hook='chroot "$1" sh -c "$(cat /mnt/work/recipe.sh)"' \
+	'' root 'deb [trusted=yes] copy:///mnt/work/repo ./' </dev/null
+
+echo 'Writing the file systems'
+# Only real root can make device nodes, and the kernel mounts its own.
+find root/dev -mindepth 1 -delete
+find root -newermt "@$SOURCE_DATE_EPOCH" -exec touch --no-dereference --date="@$SOURCE_DATE_EPOCH" {} +
+
+esp=work/out/esp.vfat
+mkfs.vfat --invariant -C -F 32 -n ESP -i "$(echo "$ESP_UUID" | tr -d -)" "$esp" 131072 >/dev/null
+mcopy -s -m -i "$esp" root/boot/efi/* ::
+rm -r root/boot/efi/*
+touch --date="@$SOURCE_DATE_EPOCH" root/boot/efi
+
+# The size leaves room for a usual node layer, and depends on the base alone.
+image=work/out/root.ext4
+gib=$(($(du -sm root | cut -f1) / 1024 + 2))
+# Features are listed because older GRUB and e2fsck cannot read some of the defaults.
+cat >mke2fs.conf <<END
+[fs_types]
+ext4 = {
+base_features = has_journal,ext_attr,resize_inode,dir_index,filetype,extent,64bit,flex_bg,sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum
+}
+END
+MKE2FS_CONFIG=mke2fs.conf mke2fs -q -t ext4 -d root -L root -U "$ROOT_UUID" -b 4096 -I 256 -i 16384 -m 1 -J size=64 \
+	-E "hash_seed=$HASH_SEED,nodiscard,lazy_itable_init=0,lazy_journal_init=0" "$image" "${gib}G"
+
+# mke2fs copies access and change times, which touch cannot fix. It numbers inodes without gaps.
+used=$(dumpe2fs -h "$image" 2>/dev/null | awk -F: '/^Inode count/ {n = $2} /^Free inodes/ {print n - $2}')
+{ echo 2; seq 11 "$used"; } |
+	sed "s/.*/sif <&> atime @$SOURCE_DATE_EPOCH\nsif <&> ctime @$SOURCE_DATE_EPOCH/" |
+	debugfs -w -f - "$image" >/dev/null
+sync "$image" "$esp"

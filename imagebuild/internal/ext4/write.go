@@ -1,0 +1,124 @@
+package ext4
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+)
+
+// Entry is a file if it has a Source, a link if it has a Target, and otherwise a folder. Root owns it.
+type Entry struct {
+	Path string
+	// Source is a file on the host.
+	Source string
+	Target string
+	// Mode holds the permission bits as chmod takes them.
+	Mode uint32
+}
+
+// PathError says that an entry does not fit what the file system holds.
+type PathError struct {
+	Path string
+	Err  error
+}
+
+func (e *PathError) Error() string { return fmt.Sprintf("placing %s: %v", e.Path, e.Err) }
+func (e *PathError) Unwrap() error { return e.Err }
+
+// Slot is the step by which the room for a group of entries grows.
+const Slot = 32 << 20
+
+// Write adds groups of entries in order, and replaces files and links that are in their way.
+//
+// Blocks are handed out first come, first served. So each group is padded to
+// whole slots until all are written: a group that changes size within its last
+// slot then moves no block of another.
+func (f FS) Write(ctx context.Context, groups ...[]Entry) error {
+	sources, err := os.MkdirTemp(filepath.Dir(f.Disk), "sources")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(sources)
+	var unpad []string
+	for i, group := range groups {
+		before, err := f.Usage()
+		if err != nil {
+			return err
+		}
+		if err := f.put(ctx, group, filepath.Join(sources, fmt.Sprint(i))); err != nil {
+			return err
+		}
+		after, err := f.Usage()
+		if err != nil {
+			return err
+		}
+		if i == len(groups)-1 {
+			break
+		}
+		slot := Slot / after.BlockSize
+		pad, name := slot-(before.FreeBlocks-after.FreeBlocks)%slot, fmt.Sprint(".nodekiln-pad-", i)
+		if _, err := f.debugfs(ctx, true, "write /dev/null "+name, fmt.Sprintf("fallocate %s 0 %d", name, pad-1)); err != nil {
+			return err
+		}
+		unpad = append(unpad, "rm "+name)
+	}
+	_, err = f.debugfs(ctx, true, unpad...)
+	return err
+}
+
+// put links each source under a plain name, so that no path of the host needs quoting.
+func (f FS) put(ctx context.Context, entries []Entry, aliasPrefix string) error {
+	t := &tree{fs: f, root: &inode{kind: folder, number: "2"}}
+	for i, e := range entries {
+		if e.Source != "" {
+			source, err := filepath.Abs(e.Source)
+			if err != nil {
+				return err
+			}
+			alias := fmt.Sprint(aliasPrefix, "-", i)
+			if err := os.Symlink(source, alias); err != nil {
+				return err
+			}
+			e.Source = filepath.Join(filepath.Base(filepath.Dir(alias)), filepath.Base(alias))
+		}
+		if err := t.add(ctx, e); err != nil {
+			return &PathError{e.Path, err}
+		}
+	}
+	_, err := f.debugfs(ctx, true, t.commands...)
+	return err
+}
+
+func (t *tree) add(ctx context.Context, e Entry) error {
+	dir, siblings, err := t.enter(ctx, path.Dir(e.Path))
+	if err != nil {
+		return err
+	}
+	base := path.Base(e.Path)
+	// Without ./ debugfs would read a name such as <2> as an inode's number.
+	old, name := siblings[base], quote("./"+base)
+	if e.Source == "" && e.Target == "" {
+		if old == nil {
+			t.mkdir(dir, siblings, base, e.Mode)
+		}
+		return nil
+	}
+	commands := []string{"cd " + quote(dir)}
+	if old != nil && old.kind == folder {
+		return errors.New("it is a folder")
+	} else if old != nil {
+		commands = append(commands, "rm "+name)
+	}
+	if e.Target != "" {
+		siblings[base] = &inode{kind: link, target: e.Target}
+		commands = append(commands, "symlink "+name+" "+quote(e.Target))
+	} else {
+		siblings[base] = &inode{kind: other}
+		commands = append(commands, "write "+e.Source+" "+name, fmt.Sprintf("sif %s mode 0%o", name, 0o100000|e.Mode))
+	}
+	t.commands = append(t.commands, commands...)
+	return nil
+}

@@ -1,0 +1,106 @@
+// Package layer gathers all that nodekiln adds to a base: the set, images, units and the spec's files.
+package layer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/ext4"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
+	"github.com/nodekiln/nodekiln/internal/progress"
+	"github.com/nodekiln/nodekiln/internal/store"
+)
+
+// Layer is staged on the host, checked, and ready to be written.
+type Layer struct {
+	Set   store.Set
+	Image store.Image
+
+	project *project.Project
+	lock    *api.Lock
+	target  project.Target
+	stage   store.Store
+	groups  [][]ext4.Entry
+}
+
+// Stage fetches and checks every input of the layer into dir.
+func Stage(ctx context.Context, p *project.Project, lock *api.Lock, target project.Target, agent, dir string) (*Layer, error) {
+	l := &Layer{
+		Set:     store.Set{Components: map[api.ComponentName]api.Release{}},
+		Image:   store.Image{BootImage: api.BootImage{Name: p.Image.Name, Distro: lock.Distro, Release: lock.Release, Arch: target.Arch}},
+		project: p, lock: lock, target: target, stage: store.Store{Root: dir},
+	}
+	return l, progress.Run(p.Progress, "fetching components and images", func(step *progress.Step) error {
+		for _, name := range project.Components {
+			step.Note(string(name))
+			if err := l.addComponent(ctx, name, step); err != nil {
+				return err
+			}
+		}
+		if err := l.addAgent(agent); err != nil {
+			return err
+		}
+		if err := l.addImages(ctx, step); err != nil {
+			return err
+		}
+		return l.addFiles()
+	})
+}
+
+// Room returns how many free bytes Write needs, with some left for the first boot.
+func (l *Layer) Room() (int64, error) {
+	room := int64(len(l.groups))*ext4.Slot + 256<<20
+	for _, entry := range slices.Concat(l.groups...) {
+		room += 4096
+		if entry.Source != "" {
+			info, err := os.Stat(entry.Source)
+			if err != nil {
+				return 0, fmt.Errorf("measuring the node layer: %w", err)
+			}
+			room += info.Size()
+		}
+	}
+	return room, nil
+}
+
+// Write puts the layer into a root file system.
+func (l *Layer) Write(ctx context.Context, root ext4.FS) error {
+	err := root.Write(ctx, l.groups...)
+	if clash, ok := errors.AsType[*ext4.PathError](err); ok {
+		if i := slices.IndexFunc(l.project.Image.Files, func(f api.File) bool { return f.Path == clash.Path }); i >= 0 {
+			return api.Problems{l.project.Doc.Problem(fmt.Sprintf("files[%d].path", i), "in the image, "+clash.Err.Error(), "choose another path")}
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("writing the node layer: %w", err)
+	}
+	return nil
+}
+
+// staged lists the files and links of a folder in the stage.
+func (l *Layer) staged(dir string) ([]ext4.Entry, error) {
+	found, err := os.ReadDir(l.stage.Path(dir))
+	if err != nil {
+		return nil, err
+	}
+	entries := make([]ext4.Entry, len(found))
+	for i, file := range found {
+		entries[i].Path = filepath.Join(dir, file.Name())
+		onHost := l.stage.Path(entries[i].Path)
+		info, err := file.Info()
+		if err != nil {
+			return nil, err
+		}
+		if info.Mode().IsRegular() {
+			entries[i].Source, entries[i].Mode = onHost, uint32(info.Mode().Perm())
+		} else if entries[i].Target, err = os.Readlink(onHost); err != nil {
+			return nil, err
+		}
+	}
+	return entries, nil
+}

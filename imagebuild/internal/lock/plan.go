@@ -1,0 +1,154 @@
+package lock
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
+	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/fetch"
+	"github.com/nodekiln/nodekiln/internal/oci"
+	"github.com/nodekiln/nodekiln/internal/release"
+)
+
+// allPackages is the name that --update takes for every package.
+const allPackages = "packages"
+
+// Plan is the next lock, as far as it is known with no network. What is still to be looked up has an empty digest.
+type Plan struct {
+	Old, Next *api.Lock
+
+	project  *project.Project
+	update   []string
+	problems api.Problems
+}
+
+// NewPlan carries over each pin that still fits the spec and is not named in update, and reads local files.
+func NewPlan(p *project.Project, update []string) (*Plan, error) {
+	old, err := Read(p.LockPath())
+	if err != nil {
+		return nil, err
+	}
+	plan := &Plan{Old: old, project: p, update: update, Next: &api.Lock{
+		TypeMeta: metav1.TypeMeta{APIVersion: api.Version, Kind: "Lock"},
+		Distro:   p.Image.Distro, Release: p.Image.Release,
+		Components: map[api.ComponentName]api.Component{},
+		Packages:   slices.Compact(slices.Sorted(slices.Values(p.Image.Packages))),
+	}}
+	plan.components()
+	plan.images()
+	plan.files()
+	plan.bases()
+	if len(plan.problems) > 0 {
+		return nil, plan.problems
+	}
+	for _, name := range update {
+		if !plan.knows(name) {
+			return nil, exit.Refuse("--update %s: the lock has no such input; name a component, an image, a package, or %q for all of those", name, allPackages)
+		}
+	}
+	return plan, nil
+}
+
+func (p *Plan) components() {
+	for _, name := range project.Components {
+		field, want, old := "components."+string(name), p.project.Image.Components[name], p.Old.Components[name]
+		next := api.Component{Version: want.Version, URL: want.URL, SHA256: api.Digests{}}
+		for _, arch := range p.project.Image.Archs {
+			location, pinned := release.Location(name, want, arch), want.SHA256[arch]
+			switch {
+			case release.IsLocal(location):
+				next.SHA256[arch] = p.digest(field+".url", p.project.Local(location))
+				if got := next.SHA256[arch]; pinned != "" && got != "" && got != pinned {
+					p.problems = append(p.problems, p.wrongDigest(name, location, &fetch.MismatchError{Got: got, Want: pinned}))
+				}
+			case slices.Contains(p.update, string(name)), old.Version != want.Version, old.URL != want.URL, pinned != "" && pinned != old.SHA256[arch]:
+				next.SHA256[arch] = ""
+			default:
+				next.SHA256[arch] = old.SHA256[arch]
+			}
+		}
+		p.Next.Components[name] = next
+	}
+}
+
+func (p *Plan) wrongDigest(name api.ComponentName, location string, mismatch error) api.Problem {
+	return p.project.Doc.Problem("components."+string(name)+".sha256", fmt.Sprintf("does not match %s: %v", location, mismatch), "correct the digest, or distrust that file")
+}
+
+func (p *Plan) images() {
+	for i, source := range append([]string{p.project.Image.SandboxImage}, p.project.Image.Images...) {
+		next := api.LockedImage{Source: source, SHA256: api.Digests{}}
+		old := slices.IndexFunc(p.Old.Images, func(image api.LockedImage) bool { return image.Source == source })
+		for _, arch := range p.project.Image.Archs {
+			switch {
+			case api.IsImageArchive(source):
+				next.SHA256[arch] = p.archive(project.ImageField(i), p.project.LocalArchive(source, arch))
+			case old >= 0 && !slices.Contains(p.update, source):
+				next.SHA256[arch] = p.Old.Images[old].SHA256[arch]
+			default:
+				next.SHA256[arch] = ""
+			}
+		}
+		p.Next.Images = append(p.Next.Images, next)
+	}
+}
+
+func (p *Plan) archive(field, path string) string {
+	digest := p.digest(field, path)
+	if digest != "" {
+		if _, err := oci.Names(path); err != nil {
+			p.problems = append(p.problems, p.project.Doc.Problem(field, fmt.Sprintf("%s: %v", path, err), "make it with `docker save NAME:TAG` or `ctr images export`"))
+		}
+	}
+	return digest
+}
+
+func (p *Plan) files() {
+	for i, file := range p.project.Image.Files {
+		if file.Source != "" {
+			p.Next.Files = append(p.Next.Files, api.LockedFile{Source: file.Source, SHA256: p.digest(fmt.Sprintf("files[%d].source", i), p.project.Local(file.Source))})
+		}
+	}
+}
+
+func (p *Plan) digest(field, path string) string {
+	digest, err := fetch.Digest(path)
+	if err != nil {
+		p.problems = append(p.problems, p.project.Doc.Problem(field, fmt.Sprintf("cannot read %s: %v", path, errors.Unwrap(err)), "name a file, relative to the spec's folder"))
+	}
+	return digest
+}
+
+func (p *Plan) bases() {
+	for _, target := range p.project.Targets {
+		base := api.Base{Platform: target.Platform, Arch: target.Arch}
+		if p.Old.Distro == p.Next.Distro && p.Old.Release == p.Next.Release {
+			base.Packages = Packages(p.Old, target)
+		}
+		p.Next.Bases = append(p.Next.Bases, base)
+	}
+}
+
+// Packages returns what a lock pins for one disk.
+func Packages(lock *api.Lock, target project.Target) []api.Package {
+	for _, base := range lock.Bases {
+		if base.Platform == target.Platform && base.Arch == target.Arch {
+			return base.Packages
+		}
+	}
+	return nil
+}
+
+func (p *Plan) knows(name string) bool {
+	_, component := p.Next.Components[api.ComponentName(name)]
+	return component || name == allPackages ||
+		slices.ContainsFunc(p.Next.Images, func(image api.LockedImage) bool { return image.Source == name }) ||
+		slices.ContainsFunc(p.Next.Bases, func(base api.Base) bool {
+			return slices.ContainsFunc(base.Packages, func(pkg api.Package) bool { return pkg.Name == name })
+		})
+}

@@ -1,0 +1,119 @@
+package lock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/apt"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/pull"
+	"github.com/nodekiln/nodekiln/internal/fetch"
+	"github.com/nodekiln/nodekiln/internal/progress"
+	"github.com/nodekiln/nodekiln/internal/release"
+	"github.com/nodekiln/nodekiln/internal/tool"
+)
+
+// Resolve looks up what the plan left open, and so completes Next.
+func (p *Plan) Resolve(ctx context.Context) error {
+	for _, arch := range p.project.Image.Archs {
+		for _, name := range project.Components {
+			err := p.fill(p.Next.Components[name].SHA256, arch, string(name), func(step *progress.Step) (string, error) {
+				return p.componentDigest(ctx, name, arch, step)
+			})
+			if err != nil {
+				return err
+			}
+		}
+		for _, image := range p.Next.Images {
+			err := p.fill(image.SHA256, arch, image.Source, func(*progress.Step) (string, error) { return pull.Digest(ctx, image.Source, arch) })
+			if err != nil {
+				return err
+			}
+		}
+	}
+	for i, target := range p.project.Targets {
+		if err := p.resolveBase(ctx, target, &p.Next.Bases[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *Plan) fill(digests api.Digests, arch api.Arch, name string, find func(*progress.Step) (string, error)) error {
+	if digests[arch] != "" {
+		return nil
+	}
+	return progress.Run(p.project.Progress, "locking "+name, func(step *progress.Step) (err error) {
+		digests[arch], err = find(step)
+		return err
+	})
+}
+
+func (p *Plan) componentDigest(ctx context.Context, name api.ComponentName, arch api.Arch, step *progress.Step) (string, error) {
+	want := p.project.Image.Components[name]
+	if want.URL == "" && want.SHA256[arch] == "" {
+		return release.Digest(ctx, p.project.Blobs.Client, name, want.Version, arch)
+	}
+	location := release.Location(name, want, arch)
+	path, err := p.project.Blobs.Get(ctx, location, want.SHA256[arch], step)
+	if mismatch, ok := errors.AsType[*fetch.MismatchError](err); ok {
+		return "", api.Problems{p.wrongDigest(name, location, mismatch)}
+	} else if err != nil {
+		return "", fmt.Errorf("%w; check components.%s and the network", err, name)
+	}
+	return filepath.Base(path), nil
+}
+
+func (p *Plan) resolveBase(ctx context.Context, target project.Target, base *api.Base) error {
+	keep := slices.DeleteFunc(slices.Clone(base.Packages), func(pkg api.Package) bool {
+		return slices.Contains(p.update, allPackages) || slices.Contains(p.update, pkg.Name)
+	})
+	if len(keep) > 0 && len(keep) == len(base.Packages) && slices.Equal(p.Old.Packages, p.Next.Packages) {
+		return nil
+	}
+	if err := tool.Require(Needs(target)...); err != nil {
+		return err
+	}
+	recipe := target.Recipe.Apt
+	return progress.Run(p.project.Progress, "locking packages for "+target.String(), func(step *progress.Step) error {
+		mirrors, err := apt.FindMirrors(ctx, recipe.Suite, p.project.Image.Archive)
+		if err != nil {
+			return err
+		}
+		base.Packages, err = apt.Resolve(ctx, apt.Query{
+			Suite: recipe.Suite, Keyring: recipe.Keyring, Mirrors: mirrors, Arch: target.Arch,
+			Want: slices.Concat(recipe.Packages, p.Next.Packages), Keep: keep,
+		}, p.project.Blobs, step)
+		return p.placeUnknown(err)
+	})
+}
+
+// Needs lists what locking a target's packages takes from the host.
+func Needs(target project.Target) []tool.Need {
+	keyring := target.Recipe.Apt.Keyring
+	return append(slices.Clone(apt.Needs), tool.Need{Name: keyring, Package: strings.TrimSuffix(filepath.Base(keyring), ".gpg")})
+}
+
+// placeUnknown points at the lines of the spec that name unknown packages.
+func (p *Plan) placeUnknown(err error) error {
+	unknown, ok := errors.AsType[*apt.UnknownError](err)
+	if !ok {
+		return err
+	}
+	var problems api.Problems
+	for i, name := range p.project.Image.Packages {
+		if slices.Contains(unknown.Names, name) {
+			problems = append(problems, p.project.Doc.Problem(fmt.Sprintf("packages[%d]", i),
+				fmt.Sprintf("%s %s has no package %q", p.Next.Distro, p.Next.Release, name), "look up its name with `apt-cache search`"))
+		}
+	}
+	if problems == nil {
+		return fmt.Errorf("%w, which the base needs; check that `archive` names a full mirror", err)
+	}
+	return problems
+}

@@ -1,0 +1,123 @@
+// Package project loads an Image with all that locking and building it have in common.
+package project
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/distros"
+	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/fetch"
+	"github.com/nodekiln/nodekiln/internal/spec"
+)
+
+// Project is an Image that this release can build.
+type Project struct {
+	Image   *api.Image
+	Doc     api.Document
+	Path    string
+	Targets []Target
+
+	CacheDir string
+	Blobs    fetch.Cache
+	Progress io.Writer
+}
+
+// Target is one disk.
+type Target struct {
+	Platform api.Platform
+	Arch     api.Arch
+	Recipe   distros.Recipe
+}
+
+func (t Target) String() string { return string(t.Platform) + "-" + string(t.Arch) }
+
+// Load reads a spec, and refuses what no recipe covers. It writes nothing.
+func Load(path string, progress io.Writer) (*Project, error) {
+	image, doc, err := spec.Load[*api.Image](path)
+	if err != nil {
+		return nil, err
+	}
+	p := &Project{Image: image, Doc: doc, Path: path, Progress: progress}
+	if p.LockPath() == path {
+		return nil, exit.Refuse("%s would be its own lock; give it a name that ends in .yaml", path)
+	}
+	if problems := slices.Concat(p.findTargets(), p.checkFiles()); len(problems) > 0 {
+		return nil, problems
+	}
+	if p.CacheDir, err = cacheDir(); err != nil {
+		return nil, fmt.Errorf("finding the cache: %w; set NODEKILN_CACHE", err)
+	}
+	p.Blobs = fetch.Cache{Dir: filepath.Join(p.CacheDir, "blobs"), Client: http.DefaultClient}
+	return p, nil
+}
+
+func (p *Project) findTargets() api.Problems {
+	var problems api.Problems
+	if len(p.Image.TrustedKeys) > 0 {
+		problems = append(problems, p.Doc.Problem("trustedKeys", unsigned, "remove it: each component is still checked against its SHA-256"))
+	}
+	for _, name := range Components {
+		if len(p.Image.Components[name].Signature) > 0 {
+			problems = append(problems, p.Doc.Problem("components."+string(name)+".signature", unsigned, "remove it"))
+		}
+	}
+	for _, platform := range p.Image.Platforms {
+		for _, arch := range p.Image.Archs {
+			recipe, err := distros.For(p.Image.Distro, p.Image.Release, platform, arch)
+			if no, ok := errors.AsType[*distros.UnsupportedError](err); ok {
+				if problem := p.Doc.Problem(no.Field, no.Error(), "use "+no.Supported); !slices.Contains(problems, problem) {
+					problems = append(problems, problem)
+				}
+			}
+			p.Targets = append(p.Targets, Target{platform, arch, recipe})
+		}
+	}
+	return problems
+}
+
+const unsigned = "this release cannot check signatures"
+
+// Components lists what an Image pins, the least often patched first.
+var Components = []api.ComponentName{api.Kubelet, api.CNI, api.Runc, api.Containerd}
+
+// LockPath returns NAME.lock for NAME.yaml.
+func (p *Project) LockPath() string {
+	return strings.TrimSuffix(p.Path, filepath.Ext(p.Path)) + ".lock"
+}
+
+// Local resolves a path that the spec names.
+func (p *Project) Local(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(filepath.Dir(p.Path), path)
+}
+
+// LocalArchive resolves the path of an image archive.
+func (p *Project) LocalArchive(source string, arch api.Arch) string {
+	return p.Local(strings.ReplaceAll(source, "{arch}", string(arch)))
+}
+
+// ImageField names the spec's field for an index into a lock's images.
+func ImageField(i int) string {
+	if i == 0 {
+		return "sandboxImage"
+	}
+	return fmt.Sprintf("images[%d]", i-1)
+}
+
+func cacheDir() (string, error) {
+	if dir := os.Getenv("NODEKILN_CACHE"); dir != "" {
+		return filepath.Abs(dir)
+	}
+	dir, err := os.UserCacheDir()
+	return filepath.Join(dir, "nodekiln"), err
+}

@@ -1,0 +1,81 @@
+// Package fetch downloads files, checks them as they stream, and caches them by digest.
+package fetch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/nodekiln/nodekiln/internal/retry"
+)
+
+const (
+	maxDownload = 8 << 30
+	attempts    = 3
+	stallLimit  = time.Minute
+)
+
+// StatusError is a server's refusal.
+type StatusError struct{ Code int }
+
+func (e *StatusError) Error() string {
+	return fmt.Sprintf("the server answers %d %s", e.Code, http.StatusText(e.Code))
+}
+
+// Download hands the body of url to use, and tries again after passing errors.
+func Download(ctx context.Context, client *http.Client, url string, use func(io.Reader) error) error {
+	for attempt := 1; ; attempt++ {
+		err := downloadOnce(ctx, client, url, use)
+		if err == nil {
+			return nil
+		}
+		if attempt == attempts || !passing(err) {
+			return fmt.Errorf("downloading %s: %w", url, err)
+		}
+		if err := retry.Sleep(ctx, time.Duration(attempt)*500*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
+func passing(err error) bool {
+	if status, ok := errors.AsType[*StatusError](err); ok {
+		return status.Code >= http.StatusInternalServerError || status.Code == http.StatusTooManyRequests
+	}
+	_, mismatch := errors.AsType[*MismatchError](err)
+	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
+	return !mismatch && !tooLarge
+}
+
+func downloadOnce(ctx context.Context, client *http.Client, url string, use func(io.Reader) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stall := time.AfterFunc(stallLimit, func() { cancel(errors.New("the server sent nothing for a minute")) })
+	defer stall.Stop()
+
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	// Otherwise a .tar.gz that is served as gzip-encoded would arrive unpacked.
+	request.Header.Set("Accept-Encoding", "identity")
+	response, err := client.Do(request)
+	if err != nil {
+		return errors.Unwrap(err) // the wrapper only repeats the URL
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return &StatusError{response.StatusCode}
+	}
+	return use(io.TeeReader(http.MaxBytesReader(nil, response.Body, maxDownload), heartbeat{stall}))
+}
+
+type heartbeat struct{ timer *time.Timer }
+
+func (h heartbeat) Write(p []byte) (int, error) {
+	h.timer.Reset(stallLimit)
+	return len(p), nil
+}

@@ -1,0 +1,43 @@
+package store
+
+import (
+	"fmt"
+
+	"github.com/nodekiln/nodekiln/api"
+)
+
+// ImageFile is where the builder describes a disk to its agent.
+const ImageFile = Dir + "/image.json"
+
+// Image is the content of ImageFile.
+type Image struct {
+	api.BootImage
+
+	// Archives holds the sandbox image, then the preloaded ones.
+	Archives []Archive `json:"archives"`
+}
+
+// Archive is a file of container images.
+type Archive struct {
+	SHA256 string `json:"sha256"`
+	// Names are the references that containerd gives its images.
+	Names []string `json:"names"`
+}
+
+// Path returns the archive's place, as a node sees it.
+func (a Archive) Path() string { return Dir + "/images/" + a.SHA256 + ".tar" }
+
+// Sandbox returns the name of the sandbox image.
+func (i Image) Sandbox() string { return i.Archives[0].Names[0] }
+
+// Image reads ImageFile.
+func (s Store) Image() (Image, error) {
+	var image Image
+	if err := readJSON(s.Path(ImageFile), &image); err != nil {
+		return image, fmt.Errorf("reading the image's description: %w", err)
+	}
+	if len(image.Archives) == 0 || len(image.Archives[0].Names) == 0 {
+		return image, fmt.Errorf("%s names no sandbox image", ImageFile)
+	}
+	return image, nil
+}

@@ -1,0 +1,97 @@
+package store
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/fetch"
+)
+
+const setFile = "set.json"
+
+// Set is one release of each component, and the config rendered for them.
+type Set struct {
+	Components map[api.ComponentName]api.Release `json:"components"`
+	// Config maps file names in the set's folder to their content.
+	Config map[string]string `json:"config,omitempty"`
+}
+
+// links maps names in a set's folder to a component and a file in it.
+var links = map[string]struct {
+	component api.ComponentName
+	file      string
+}{
+	"containerd":     {api.Containerd, "containerd"},
+	"ctr":            {api.Containerd, "ctr"},
+	"runc":           {api.Runc, "runc"},
+	"cni":            {api.CNI, ""},
+	"kubelet":        {api.Kubelet, "kubelet"},
+	"nodekiln-agent": {api.Agent, "nodekiln-agent"},
+}
+
+// Dir returns the folder of one of the set's components, as a node sees it.
+func (set Set) Dir(name api.ComponentName) string {
+	return ComponentDir(name, set.Components[name].SHA256)
+}
+
+// Add writes a set whose components are unpacked, and returns its id, which depends on its content alone.
+func (s Store) Add(set Set) (string, error) {
+	text, err := json.MarshalIndent(set, "", "  ")
+	if err != nil {
+		return "", fmt.Errorf("encoding a set: %w", err)
+	}
+	id := fetch.Sum(text)[:16]
+	err = s.publish(path.Join(Dir, "sets", id), func(dir string) error {
+		errs := []error{writeFile(filepath.Join(dir, setFile), bytes.NewReader(text), 0o600)}
+		for name, content := range set.Config {
+			errs = append(errs, writeFile(filepath.Join(dir, name), strings.NewReader(content), 0o600))
+		}
+		for name, link := range links {
+			target := "../.." + strings.TrimPrefix(path.Join(set.Dir(link.component), link.file), Dir)
+			errs = append(errs, os.Symlink(target, filepath.Join(dir, name)))
+		}
+		return errors.Join(errs...)
+	})
+	if err != nil {
+		return "", fmt.Errorf("adding set %s: %w", id, err)
+	}
+	return id, nil
+}
+
+// Switch makes a set current, in one step that a power cut cannot split.
+func (s Store) Switch(id string) error {
+	if err := renameio.Symlink(path.Join("sets", id), s.Path(Current)); err != nil {
+		return fmt.Errorf("switching to set %s: %w", id, err)
+	}
+	return SyncDir(s.Path(Dir))
+}
+
+// Current returns the set in use, and its id.
+func (s Store) Current() (Set, string, error) {
+	var set Set
+	target, err := os.Readlink(s.Path(Current))
+	if err == nil {
+		err = readJSON(s.Path(path.Join(Dir, target, setFile)), &set)
+	}
+	if err != nil {
+		return set, "", fmt.Errorf("reading the current set: %w", err)
+	}
+	return set, path.Base(target), nil
+}
+
+func readJSON[T Set | Image](name string, into *T) error {
+	text, err := os.ReadFile(name)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(text, into)
+}

@@ -1,0 +1,79 @@
+// Package store keeps a node's components and the sets that combine them.
+// Nothing in it changes once written, except the link that picks a set.
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+
+	"github.com/nodekiln/nodekiln/api"
+)
+
+// Paths as a node sees them.
+const (
+	Dir     = "/opt/nodekiln"
+	Current = Dir + "/current"
+)
+
+// Store is the store of the file system at Root.
+type Store struct{ Root string }
+
+// ComponentDir returns the folder of one component, as a node sees it.
+func ComponentDir(name api.ComponentName, digest string) string {
+	return path.Join(Dir, "components", string(name), digest)
+}
+
+// Path turns a node's path into one under Root.
+func (s Store) Path(onNode string) string { return filepath.Join(s.Root, onNode) }
+
+// publish makes a folder appear whole or not at all. One that exists is kept.
+func (s Store) publish(onNode string, fill func(dir string) error) error {
+	final := s.Path(onNode)
+	if _, err := os.Stat(final); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	parent := filepath.Dir(final)
+	if err := os.MkdirAll(parent, 0o755); err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp(parent, ".partial-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if err := fill(dir); err != nil {
+		return err
+	}
+	if err := errors.Join(os.Chmod(dir, 0o755), SyncDir(dir)); err != nil {
+		return err
+	}
+	if err := os.Rename(dir, final); err != nil {
+		return err
+	}
+	return SyncDir(parent)
+}
+
+func writeFile(name string, r io.Reader, mode fs.FileMode) error {
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return err
+	}
+	if _, err := io.Copy(file, r); err != nil {
+		return errors.Join(err, file.Close())
+	}
+	return errors.Join(file.Chmod(mode), file.Sync(), file.Close())
+}
+
+// SyncDir makes the renames in a folder durable.
+func SyncDir(dir string) error {
+	file, err := os.Open(dir)
+	if err != nil {
+		return fmt.Errorf("syncing a folder: %w", err)
+	}
+	return errors.Join(file.Sync(), file.Close())
+}

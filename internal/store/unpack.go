@@ -1,0 +1,95 @@
+package store
+
+import (
+	"archive/tar"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+
+	"github.com/klauspost/compress/gzip"
+
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/fetch"
+)
+
+const (
+	maxUnpacked = 2 << 30
+	maxEntries  = 1024
+)
+
+// shapes says how each component is published, and which programs it must hold.
+var shapes = map[api.ComponentName]struct {
+	archive  bool
+	programs []string
+}{
+	api.Containerd: {true, []string{"containerd", "containerd-shim-runc-v2"}},
+	api.CNI:        {true, []string{"loopback"}},
+	api.Runc:       {false, []string{"runc"}},
+	api.Kubelet:    {false, []string{"kubelet"}},
+	api.Agent:      {false, []string{"nodekiln-agent"}},
+}
+
+// Unpack adds a component from its file as downloaded. Unless that has the digest, nothing is added.
+func (s Store) Unpack(name api.ComponentName, digest string, file io.Reader) error {
+	shape := shapes[name]
+	file = fetch.Verify(file, digest)
+	err := s.publish(ComponentDir(name, digest), func(dir string) error {
+		if !shape.archive {
+			return writeFile(filepath.Join(dir, shape.programs[0]), file, 0o755)
+		}
+		failed := extractPrograms(dir, file)
+		// The digest is checked at the end of the stream, and explains any other failure best.
+		if _, err := io.Copy(io.Discard, file); err != nil {
+			return err
+		}
+		if failed != nil {
+			return fmt.Errorf("%w; use a .tar.gz shaped like the official release", failed)
+		}
+		for _, program := range shape.programs {
+			if _, err := os.Stat(filepath.Join(dir, program)); err != nil {
+				return fmt.Errorf("the archive has no executable %s; use one shaped like the official release", program)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("unpacking %s: %w", name, err)
+	}
+	return nil
+}
+
+// extractPrograms writes each executable under its last path element, so no entry can leave dir.
+func extractPrograms(dir string, r io.Reader) error {
+	unzipped, err := gzip.NewReader(r)
+	if err != nil {
+		return err
+	}
+	archive := tar.NewReader(unzipped)
+	var size int64
+	for range maxEntries {
+		entry, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if entry.Size > maxUnpacked-size {
+			return errors.New("the archive unpacks to over 2 GiB")
+		}
+		size += entry.Size
+		switch {
+		case !filepath.IsLocal(entry.Name):
+			return fmt.Errorf("entry %q leaves the archive's folder", entry.Name)
+		case entry.Typeflag == tar.TypeSymlink || entry.Typeflag == tar.TypeLink:
+			return fmt.Errorf("entry %q is a link", entry.Name)
+		case entry.Typeflag == tar.TypeReg && entry.Mode&0o111 != 0:
+			if err := writeFile(filepath.Join(dir, path.Base(entry.Name)), archive, 0o755); err != nil {
+				return err
+			}
+		}
+	}
+	return errors.New("the archive has 1024 entries or more")
+}

@@ -1,0 +1,81 @@
+// Package tool finds and runs the host's programs.
+package tool
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// systemDirs hold mke2fs and its like, but are not on a Debian user's PATH.
+var systemDirs = []string{"/usr/sbin", "/sbin"}
+
+// Need is a program, or a file if Name is absolute, and the Debian package that has it.
+type Need struct{ Name, Package string }
+
+// Require names all that is missing, in one error.
+func Require(needs ...Need) error {
+	var names, packages []string
+	for _, need := range needs {
+		if _, ok := find(need.Name); !ok && !slices.Contains(names, need.Name) {
+			names = append(names, need.Name)
+			packages = append(packages, need.Package)
+		}
+	}
+	if names == nil {
+		return nil
+	}
+	slices.Sort(packages)
+	return fmt.Errorf("this machine lacks %s; run `apt-get install %s`", strings.Join(names, ", "), strings.Join(slices.Compact(packages), " "))
+}
+
+func find(name string) (string, bool) {
+	if filepath.IsAbs(name) {
+		_, err := os.Stat(name)
+		return name, err == nil
+	}
+	for _, dir := range append([]string{""}, systemDirs...) {
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
+			return path, true
+		}
+	}
+	return name, false
+}
+
+// Path is the caller's PATH with the system's folders added.
+func Path() string { return os.Getenv("PATH") + ":" + strings.Join(systemDirs, ":") }
+
+// Command prepares a program that speaks English, and ends with all its children when ctx does.
+func Command(ctx context.Context, name string, args ...string) *exec.Cmd {
+	path, _ := find(name)
+	cmd := exec.CommandContext(ctx, path, args...)
+	cmd.Env = append(os.Environ(), "LC_ALL=C", "TZ=UTC", "PATH="+Path())
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.WaitDelay = 10 * time.Second
+	return cmd
+}
+
+// Output runs cmd and returns what it printed. An error ends with what it complained of.
+func Output(cmd *exec.Cmd) (string, error) {
+	var complaints bytes.Buffer
+	cmd.Stderr = &complaints
+	out, err := cmd.Output()
+	if err != nil {
+		return string(out), fmt.Errorf("running %s: %w: %s", filepath.Base(cmd.Path), err, Tail(complaints.String(), 8))
+	}
+	return string(out), nil
+}
+
+// Tail returns the last lines of text.
+func Tail(text string, lines int) string {
+	all := strings.Split(strings.TrimSpace(text), "\n")
+	return strings.Join(all[max(0, len(all)-lines):], "\n")
+}
