@@ -1,0 +1,99 @@
+// Package boot runs the steps that turn a machine into a node.
+package boot
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/nodekiln/nodekiln/agent/internal/guard"
+	"github.com/nodekiln/nodekiln/agent/internal/host"
+	"github.com/nodekiln/nodekiln/agent/internal/join"
+	"github.com/nodekiln/nodekiln/agent/internal/kube"
+	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/report"
+	"github.com/nodekiln/nodekiln/agent/internal/runtime"
+	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/store"
+)
+
+// Step is one stage of the boot. Run again, it changes nothing.
+type Step struct {
+	Name string
+	Run  func(*Plan, context.Context) error
+}
+
+// Local lists the steps that need no cluster.
+var Local = []Step{{"host", (*Plan).host}, {"guard", (*Plan).guard}, {"runtime", (*Plan).runtime}}
+
+// All is the whole boot, in order.
+var All = append(slices.Clone(Local), Step{"join", (*Plan).join}, Step{"report", (*Plan).report})
+
+// Plan is what the steps make of one config on one machine.
+type Plan struct {
+	Image store.Image
+
+	services systemd.Services
+	set      store.Set
+	node     kubelet.Node
+}
+
+// NewPlan finds every fault of a config that shows without a cluster, before anything is changed.
+func NewPlan(services systemd.Services, config *api.NodeConfig) (*Plan, error) {
+	m := services.Machine
+	s := store.Store{Root: m.Root}
+	image, errImage := s.Image()
+	set, _, errSet := s.Current()
+	if err := cmp.Or(errImage, errSet); err != nil {
+		return nil, exit.Refuse("%w; run the agent on a disk from `nodekiln build`", err)
+	}
+	p := &Plan{Image: image, services: services, node: kubelet.Node{Config: config, Binary: set.Components[api.Kubelet].SHA256}}
+	var err error
+	if p.set, err = runtime.Configure(set, image, config.Containerd); err != nil {
+		return nil, err
+	}
+	if p.node.Name, err = host.Name(m, config, services.Journal.Member); err != nil {
+		return nil, err
+	}
+	if config.Kubelet["resolvConf"] == nil {
+		if p.node.Resolver, err = host.Resolver(m); err != nil {
+			return nil, fmt.Errorf("choosing the pods' resolver: %w", err)
+		}
+	}
+	return p, nil
+}
+
+func (p *Plan) host(ctx context.Context) error {
+	return host.Prepare(ctx, p.services.Machine, p.node.Name, p.node.Config.Kubelet)
+}
+
+func (p *Plan) guard(ctx context.Context) error {
+	return guard.Enforce(ctx, p.services.Machine, p.node.Config.RouterAdvertisements)
+}
+
+func (p *Plan) runtime(ctx context.Context) error {
+	return runtime.Start(ctx, p.services, p.set, p.Image, p.node.Config.Containerd.Mirrors)
+}
+
+func (p *Plan) join(ctx context.Context) error { return join.Join(ctx, p.services, p.node) }
+
+func (p *Plan) report(ctx context.Context) error {
+	m, config := p.services.Machine, p.node.Config
+	client, err := kube.AsNode(config.Cluster.Server)
+	if err != nil {
+		return err
+	}
+	if config.Pool == "" {
+		err = report.Label(ctx, m, p.services.Journal, client, config.Labels)
+	} else {
+		var status api.KilnNodeStatus
+		if status, err = report.Observe(ctx, m, config); err == nil {
+			err = report.Send(ctx, m, client, p.node.Name, status)
+		}
+	}
+	// The daemon also keeps the guard, so it starts whether or not the report got through.
+	return cmp.Or(p.services.Ensure(ctx, "nodekiln-agent.service", p.set.Components[api.Agent].SHA256), err)
+}

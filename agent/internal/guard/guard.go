@@ -1,0 +1,79 @@
+// Package guard lets router advertisements in on uplinks alone. Three layers do
+// it, since each has a gap: nftables, per-link sysctls, and networkd's policy.
+package guard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/tool"
+)
+
+// Apply sets up the guard in the current network namespace. It needs no
+// systemd, so it only reports whether networkd has yet to read new files.
+func Apply(m *machine.Machine, settings api.RouterAdvertisements) (reload bool, err error) {
+	if settings.Policy == api.GuardUnmanaged {
+		if err := removeFilter(m); err != nil {
+			return false, err
+		}
+		return removeDropIns(m)
+	}
+	links, err := classify(m, settings)
+	if err != nil {
+		return false, err
+	}
+	if err := installFilter(m, links); err != nil {
+		return false, fmt.Errorf("installing the packet filter: %w; run as root, on a kernel with nftables for the inet and bridge families", err)
+	}
+	if err := setSysctls(m, links); err != nil {
+		return false, err
+	}
+	if err := forget(m, links); err != nil {
+		return false, fmt.Errorf("removing what denied links have learned: %w", err)
+	}
+	if reload, err = writeDropIns(m, links); err != nil {
+		return false, err
+	}
+	// Last, because the kernel now drops the learned route of any link that is not at accept_ra=2.
+	return reload, sysctl(m, "all", "forwarding", "1")
+}
+
+// Enforce is Apply on a running node.
+func Enforce(ctx context.Context, m *machine.Machine, settings api.RouterAdvertisements) error {
+	reload, err := Apply(m, settings)
+	if err != nil || !reload {
+		return err
+	}
+	if _, err := tool.Output(tool.Command(ctx, "networkctl", "reload")); err != nil {
+		return fmt.Errorf("%w; run that by hand", err)
+	}
+	m.Changed("reloaded systemd-networkd")
+	return nil
+}
+
+// setSysctls sets each link, since the kernel reads neither accept_ra of "all" nor that of "default" for one that exists.
+func setSysctls(m *machine.Machine, links []link) error {
+	errs := []error{sysctl(m, "default", "accept_ra", "0"), sysctl(m, "default", "accept_redirects", "0")}
+	for _, l := range links {
+		switch {
+		case !l.uplink:
+			errs = append(errs, sysctl(m, l.Attrs().Name, "accept_ra", "0"), sysctl(m, l.Attrs().Name, "accept_redirects", "0"))
+		case l.networkFile == "" && l.Attrs().MasterIndex == 0:
+			// Under networkd this would start a second client.
+			errs = append(errs, sysctl(m, l.Attrs().Name, "accept_ra", "2"))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func sysctl(m *machine.Machine, link, key, value string) error {
+	err := m.Sysctl("net/ipv6/conf/"+link+"/"+key, value)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // IPv6 is off, or the link has gone
+	}
+	return err
+}

@@ -1,0 +1,88 @@
+package guard
+
+import (
+	"fmt"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/binaryutil"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+const tableName = "nodekiln_guard"
+
+var (
+	inetTable   = &nftables.Table{Family: nftables.TableFamilyINet, Name: tableName}
+	bridgeTable = &nftables.Table{Family: nftables.TableFamilyBridge, Name: tableName}
+)
+
+// chains all hold the same rules.
+var chains = []*nftables.Chain{
+	// Before conntrack reassembles fragments, at -400.
+	chain(inetTable, "prerouting", nftables.ChainHookPrerouting, -450),
+	// After that, and before any raw socket.
+	chain(inetTable, "input", nftables.ChainHookInput, -450),
+	// From one port of a bridge to another.
+	chain(bridgeTable, "prerouting", nftables.ChainHookPrerouting, -450),
+}
+
+func chain(table *nftables.Table, name string, hook *nftables.ChainHook, priority nftables.ChainPriority) *nftables.Chain {
+	return &nftables.Chain{Table: table, Name: name, Type: nftables.ChainTypeFilter, Hooknum: hook, Priority: &priority}
+}
+
+// rule's comment says all that it does, so that comments tell whether a chain is current.
+type rule struct {
+	comment string
+	exprs   []expr.Any
+}
+
+const (
+	loopbackIndex = 1
+	uplinkComment = "uplink %d %s"
+
+	routerAdvertisement = 134
+	redirect            = 137
+)
+
+func rules(links []link) []rule {
+	accept := &expr.Verdict{Kind: expr.VerdictAccept}
+	from := func(index int) []expr.Any {
+		return []expr.Any{meta(expr.MetaKeyIIF), equals(binaryutil.NativeEndian.PutUint32(uint32(index))...), accept}
+	}
+	drop := func(match ...expr.Any) []expr.Any {
+		return append(match, &expr.Counter{}, &expr.Verdict{Kind: expr.VerdictDrop})
+	}
+	// l4proto walks the extension headers.
+	icmp := func(kind byte) []expr.Any {
+		return drop(meta(expr.MetaKeyL4PROTO), equals(unix.IPPROTO_ICMPV6), load(expr.PayloadBaseTransportHeader, 0, 1), equals(kind))
+	}
+
+	list := []rule{
+		{"not IPv6", []expr.Any{meta(expr.MetaKeyPROTOCOL), &expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: binaryutil.BigEndian.PutUint16(unix.ETH_P_IPV6)}, accept}},
+		{"loopback", from(loopbackIndex)},
+	}
+	for _, l := range links {
+		if l.uplink {
+			// By index, which a rename keeps and no later link inherits.
+			list = append(list, rule{fmt.Sprintf(uplinkComment, l.Attrs().Index, l.Attrs().Name), from(l.Attrs().Index)})
+		}
+	}
+	return append(list,
+		rule{"router advertisement", icmp(routerAdvertisement)},
+		rule{"redirect", icmp(redirect)},
+		// A fragment can hide its type. Only one from a link-local address at hop limit 255 could be a valid advertisement.
+		rule{"fragment of neighbour discovery", drop(
+			load(expr.PayloadBaseNetworkHeader, 7, 1), equals(255),
+			load(expr.PayloadBaseNetworkHeader, 8, 2), &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 2, Mask: []byte{0xff, 0xc0}, Xor: []byte{0, 0}}, equals(0xfe, 0x80),
+			&expr.Exthdr{Op: expr.ExthdrOpIpv6, Type: unix.IPPROTO_FRAGMENT, Flags: unix.NFT_EXTHDR_F_PRESENT, DestRegister: 1, Len: 1}, equals(1),
+		)},
+	)
+}
+
+func meta(key expr.MetaKey) expr.Any { return &expr.Meta{Key: key, Register: 1} }
+
+func load(base expr.PayloadBase, offset, length uint32) expr.Any {
+	return &expr.Payload{Base: base, Offset: offset, Len: length, DestRegister: 1}
+}
+
+func equals(data ...byte) expr.Any { return &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: data} }

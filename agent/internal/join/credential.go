@@ -1,0 +1,105 @@
+package join
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/util/cert"
+
+	"github.com/nodekiln/nodekiln/agent/internal/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/kube"
+	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/cluster"
+	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/fetch"
+)
+
+// ensureCredential keeps a certificate that is still valid, so a reboot needs no token.
+func ensureCredential(ctx context.Context, m *machine.Machine, j *journal.Journal, config *api.NodeConfig, name string) error {
+	member := &journal.Member{Name: name, Pool: config.Pool, Trust: fetch.Sum([]byte(config.Cluster.CA + config.Cluster.CAHash))}
+	held, err := heldCertificate(m)
+	if err != nil {
+		return err
+	}
+	if held != nil {
+		return keep(m, j, config, member, held)
+	}
+	t, err := discover(ctx, config.Cluster)
+	if err != nil {
+		return err
+	}
+	client, err := authenticate(ctx, config, t)
+	if err != nil {
+		return err
+	}
+	credential, err := requestCredential(ctx, m, client, name, config.Pool)
+	if err != nil {
+		return err
+	}
+	// The kubelet's own layout, which lets it rotate. The link comes last, and commits the join.
+	dated := path.Join(path.Dir(kube.CredentialFile), time.Now().Format("kubelet-client-2006-01-02-15-04-05.pem"))
+	j.Member = member
+	if err := errors.Join(m.WriteFile(kube.CAFile, t.ca, 0o644), m.WriteFile(dated, credential, 0o600), j.Save()); err != nil {
+		return err
+	}
+	if err := m.Symlink(dated, kube.CredentialFile); err != nil {
+		return err
+	}
+	return m.Remove(pendingKey)
+}
+
+// heldCertificate returns nil if the node has none that it could use.
+func heldCertificate(m *machine.Machine) (*x509.Certificate, error) {
+	text, err := m.ReadFile(kube.CredentialFile)
+	if err != nil {
+		return nil, fmt.Errorf("reading the node's certificate: %w", err)
+	}
+	if pair, err := tls.X509KeyPair(text, text); err == nil && time.Now().Before(pair.Leaf.NotAfter) {
+		return pair.Leaf, nil
+	}
+	return nil, nil
+}
+
+// keep refuses a config that describes another node than the one that joined.
+func keep(m *machine.Machine, j *journal.Journal, config *api.NodeConfig, want *journal.Member, held *x509.Certificate) error {
+	const remedy = "restore the NodeConfig, or replace the machine"
+	joined := j.Member
+	if joined == nil {
+		joined = &journal.Member{Pool: want.Pool}
+	}
+	if name := strings.TrimPrefix(held.Subject.CommonName, nodePrefix); name != want.Name {
+		return exit.Refuse("this node joined as %s, not %s; %s", name, want.Name, remedy)
+	}
+	if joined.Pool != want.Pool {
+		return exit.Refuse("this node joined with pool %q, not %q; %s", joined.Pool, want.Pool, remedy)
+	}
+	// While the config is unchanged the CA file is not checked, since an operator may have rotated it.
+	if joined.Trust != want.Trust {
+		if !trusts(config.Cluster, m.Path(kube.CAFile)) {
+			return exit.Refuse("this node joined a cluster with another CA than the configured one; %s", remedy)
+		}
+		if config.Cluster.CA != "" {
+			if err := m.WriteFile(kube.CAFile, []byte(config.Cluster.CA), 0o644); err != nil {
+				return err
+			}
+		}
+	}
+	want.DNS, j.Member = joined.DNS, want
+	return errors.Join(j.Save(), m.Remove(pendingKey))
+}
+
+func trusts(c api.Cluster, file string) bool {
+	stored, _ := cert.CertsFromFile(file)             // none, if it cannot be read
+	configured, _ := cert.ParseCertsPEM([]byte(c.CA)) // none, if there is a pin
+	return slices.ContainsFunc(stored, func(ca *x509.Certificate) bool {
+		return cluster.Pin(ca) == c.CAHash || slices.ContainsFunc(configured, ca.Equal)
+	})
+}

@@ -1,0 +1,117 @@
+package join
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509/pkix"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+
+	"github.com/nodekiln/nodekiln/agent/internal/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/kube"
+	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/fetch"
+	"github.com/nodekiln/nodekiln/internal/retry"
+)
+
+const (
+	// pendingKey outlasts a power cut, because the controller binds the name to the first key.
+	pendingKey = journal.Dir + "/join.key"
+	csrPath    = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
+	// csrPatience ends an attempt, so that it is reported and the config is read again. The request stays.
+	csrPatience = 30 * time.Second
+	nodePrefix  = "system:node:"
+)
+
+// requestCredential returns the kubelet's certificate, followed by its key.
+func requestCredential(ctx context.Context, m *machine.Machine, client kube.Client, node, pool string) ([]byte, error) {
+	key, err := loadKey(m)
+	if err != nil {
+		return nil, fmt.Errorf("making the kubelet's key: %w", err)
+	}
+	csr, err := newCSR(key, node, pool)
+	if err != nil {
+		return nil, fmt.Errorf("making the certificate request: %w", err)
+	}
+	if _, err := kube.Create(ctx, client, csrPath, csr); err != nil && !apierrors.IsAlreadyExists(err) {
+		return nil, fmt.Errorf("asking for a certificate: %w; check that the token may create CSRs", err)
+	}
+	certificate, err := awaitCertificate(ctx, client, csr.Name, pool)
+	if exit.Code(err) == exit.BadInput {
+		// The request is named after the key, so only a new key can ask again.
+		return nil, errors.Join(err, m.Remove(pendingKey))
+	} else if err != nil {
+		return nil, err
+	}
+	if _, err := tls.X509KeyPair(certificate, key); err != nil {
+		return nil, fmt.Errorf("the certificate of CSR %s does not fit: %w; delete that CSR", csr.Name, err)
+	}
+	return slices.Concat(certificate, key), nil
+}
+
+func loadKey(m *machine.Machine) ([]byte, error) {
+	key, err := m.ReadFile(pendingKey)
+	if err != nil || key != nil {
+		return key, err
+	}
+	if key, err = keyutil.MakeEllipticPrivateKeyPEM(); err != nil {
+		return nil, err
+	}
+	return key, m.WriteFile(pendingKey, key, 0o600)
+}
+
+func newCSR(key []byte, node, pool string) (*certificatesv1.CertificateSigningRequest, error) {
+	signer, err := keyutil.ParsePrivateKeyPEM(key)
+	if err != nil {
+		return nil, err
+	}
+	request, err := cert.MakeCSR(signer, &pkix.Name{Organization: []string{"system:nodes"}, CommonName: nodePrefix + node}, nil, nil)
+	return &certificatesv1.CertificateSigningRequest{
+		ObjectMeta: metav1.ObjectMeta{Name: "node-csr-" + fetch.Sum(fmt.Appendf(nil, "%s %s %s", node, pool, key))[:32]},
+		Spec: certificatesv1.CertificateSigningRequestSpec{
+			Request:    request,
+			SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
+			Usages:     []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth},
+		},
+	}, err
+}
+
+// awaitCertificate polls, since a pool's token may not watch.
+func awaitCertificate(ctx context.Context, client kube.Client, name, pool string) ([]byte, error) {
+	pace := retry.Backoff{Next: 20 * time.Millisecond, Most: 2 * time.Second}
+	for start := time.Now(); ; {
+		if err := pace.Sleep(ctx); err != nil {
+			return nil, err
+		}
+		csr, err := kube.Get[certificatesv1.CertificateSigningRequest](ctx, client, csrPath+"/"+name)
+		if err != nil {
+			return nil, fmt.Errorf("reading CSR %s: %w", name, err)
+		}
+		for _, c := range csr.Status.Conditions {
+			if c.Type == certificatesv1.CertificateDenied || c.Type == certificatesv1.CertificateFailed {
+				return nil, exit.Refuse("the cluster refuses this node: %s", cmp.Or(c.Message, "see `kubectl describe csr "+name+"`"))
+			}
+		}
+		switch {
+		case len(csr.Status.Certificate) > 0:
+			return csr.Status.Certificate, nil
+		case time.Since(start) < csrPatience:
+		case len(csr.Status.Conditions) > 0:
+			return nil, fmt.Errorf("CSR %s is approved but not signed yet; check kube-controller-manager", name)
+		case pool != "":
+			return nil, fmt.Errorf("CSR %s is not approved yet; check that the controller runs, and `kubectl describe kilnpool %s`", name, pool)
+		default:
+			return nil, fmt.Errorf("CSR %s is not approved yet; run `kubectl certificate approve %[1]s`", name)
+		}
+	}
+}

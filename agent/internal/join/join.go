@@ -1,0 +1,88 @@
+// Package join gets the node its certificate, and has the kubelet register it.
+package join
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/yaml"
+
+	"github.com/nodekiln/nodekiln/agent/internal/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/kube"
+	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/internal/retry"
+)
+
+const registerPatience = 90 * time.Second
+
+// Join returns once the Node exists. Without a CNI it stays NotReady, which is no failure.
+func Join(ctx context.Context, services systemd.Services, node kubelet.Node) error {
+	m, j, server := services.Machine, services.Journal, node.Config.Cluster.Server
+	if err := ensureCredential(ctx, m, j, node.Config, node.Name); err != nil {
+		return err
+	}
+	client, err := kube.AsNode(server)
+	if err != nil {
+		return err
+	}
+	if len(node.Config.Cluster.DNS) == 0 && node.Config.Kubelet["clusterDNS"] == nil {
+		if err := learnDNS(ctx, client, j); err != nil {
+			return err
+		}
+		node.DNS = *j.Member.DNS
+	}
+	// The kubelet starts even while the API server is down.
+	before := len(m.Changes)
+	if err := kubelet.Start(ctx, services, node); err != nil {
+		return err
+	}
+	registered := func() error {
+		_, err := kube.Get[corev1.Node](ctx, client, "/api/v1/nodes/"+node.Name)
+		return err
+	}
+	// A kubelet registers only when it starts, so one whose Node was deleted needs a restart.
+	if len(m.Changes) == before && apierrors.IsNotFound(registered()) {
+		if err := services.Restart(ctx, kubelet.Unit); err != nil {
+			return err
+		}
+	}
+	pace := retry.Backoff{Next: 50 * time.Millisecond, Most: time.Second}
+	for start := time.Now(); ; {
+		switch err := registered(); {
+		case err == nil:
+			return nil
+		case !apierrors.IsNotFound(err):
+			return unreachable(server, err)
+		case time.Since(start) > registerPatience:
+			return errors.New("the kubelet has not registered its Node; see `journalctl -u kubelet`")
+		}
+		if err := pace.Sleep(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// learnDNS asks once, so that later boots need no API server to start the kubelet.
+func learnDNS(ctx context.Context, client kube.Client, j *journal.Journal) error {
+	if j.Member.DNS != nil {
+		return nil
+	}
+	var dns journal.DNS
+	published, err := kube.Get[corev1.ConfigMap](ctx, client, "/api/v1/namespaces/kube-system/configmaps/kubelet-config")
+	if err == nil {
+		err = yaml.Unmarshal([]byte(published.Data["kubelet"]), &dns)
+	}
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		slog.Warn("the cluster publishes no kubelet-config, so pods get the node's resolver; set cluster.dns")
+	} else if err != nil {
+		return fmt.Errorf("reading the cluster's DNS address: %w; set cluster.dns", err)
+	}
+	j.Member.DNS = &dns
+	return j.Save()
+}

@@ -1,0 +1,96 @@
+// Package kube is a small client of the API server. The generated clients would double the agent's size.
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodekiln/nodekiln/internal/version"
+)
+
+// The files by which a joined node is known. They are where kubeadm has them.
+const (
+	CAFile         = "/etc/kubernetes/pki/ca.crt"
+	CredentialFile = "/var/lib/kubelet/pki/kubelet-client-current.pem"
+)
+
+const maxReply = 4 << 20
+
+// Client calls one API server as one user.
+type Client struct{ rest *rest.RESTClient }
+
+// New makes a client. It contacts nothing.
+func New(config rest.Config) (Client, error) {
+	scheme := runtime.NewScheme()
+	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"}) // for the Status in an error
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	config.Timeout, config.QPS, config.UserAgent = 15*time.Second, -1, "nodekiln-agent/"+version.Version
+	config.WarningHandlerWithContext = rest.NoWarnings{}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return limited{next} })
+	client, err := rest.UnversionedRESTClientFor(&config)
+	if err != nil {
+		return Client{}, fmt.Errorf("making a client of %s: %w", config.Host, err)
+	}
+	return Client{client}, nil
+}
+
+// AsNode uses the kubelet's certificate, and follows its rotation.
+func AsNode(server string) (Client, error) {
+	return New(rest.Config{Host: server, TLSClientConfig: rest.TLSClientConfig{CAFile: CAFile, CertFile: CredentialFile, KeyFile: CredentialFile}})
+}
+
+// limited bounds replies, the first of which comes from a server that is not trusted yet.
+type limited struct{ next http.RoundTripper }
+
+func (l limited) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := l.next.RoundTrip(request)
+	if err == nil {
+		response.Body = http.MaxBytesReader(nil, response.Body, maxReply)
+	}
+	return response, err
+}
+
+// Get reads the object at a path.
+func Get[T any](ctx context.Context, c Client, path string) (*T, error) {
+	return decode[T](c.rest.Get().AbsPath(path).Do(ctx))
+}
+
+// Create posts an object, and returns it as the server stored it.
+func Create[T any](ctx context.Context, c Client, path string, object *T) (*T, error) {
+	body, err := json.Marshal(object)
+	if err != nil {
+		return nil, err
+	}
+	return decode[T](c.rest.Post().AbsPath(path).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).Do(ctx))
+}
+
+// Patch changes the object at a path.
+func Patch[T any](ctx context.Context, c Client, path string, kind types.PatchType, patch T) error {
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	return c.rest.Patch(kind).AbsPath(path).Body(body).Do(ctx).Error()
+}
+
+func decode[T any](result rest.Result) (*T, error) {
+	if err := result.Error(); err != nil {
+		return nil, err
+	}
+	body, _ := result.Raw() // its error is the one above
+	object := new(T)
+	if err := json.Unmarshal(body, object); err != nil {
+		return nil, fmt.Errorf("reading the reply: %w", err)
+	}
+	return object, nil
+}

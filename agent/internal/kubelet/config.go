@@ -1,0 +1,67 @@
+package kubelet
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	"sigs.k8s.io/yaml"
+
+	"github.com/nodekiln/nodekiln/agent/internal/kube"
+	"github.com/nodekiln/nodekiln/agent/internal/runtime"
+	"github.com/nodekiln/nodekiln/api"
+)
+
+// defaults are those of a kubeadm node. The upstream type would also write
+// fields that older kubelets do not know.
+const defaults = `{
+	"apiVersion": "kubelet.config.k8s.io/v1beta1",
+	"kind": "KubeletConfiguration",
+	"authentication": {"anonymous": {"enabled": false}, "webhook": {"enabled": true}, "x509": {"clientCAFile": "` + kube.CAFile + `"}},
+	"authorization": {"mode": "Webhook"},
+	"cgroupDriver": "systemd",
+	"containerRuntimeEndpoint": "` + runtime.Endpoint + `",
+	"rotateCertificates": true,
+	"staticPodPath": "` + staticPods + `"
+}`
+
+// derived is what the agent found out about this node.
+type derived struct {
+	ClusterDNS         []string    `json:"clusterDNS,omitempty"`
+	ClusterDomain      string      `json:"clusterDomain"`
+	ResolvConf         string      `json:"resolvConf"`
+	RegisterWithTaints []api.Taint `json:"registerWithTaints,omitempty"`
+}
+
+// render merges the user's settings as written, so that 0 and false survive.
+func (n Node) render(taints []api.Taint) ([]byte, error) {
+	found := derived{n.Config.Cluster.DNS, cmp.Or(n.DNS.Domain, "cluster.local"), n.Resolver, taints}
+	if len(found.ClusterDNS) == 0 {
+		found.ClusterDNS = n.DNS.Servers
+	}
+	config, err := merge([]byte(defaults), found)
+	if err == nil && n.Config.Kubelet != nil {
+		config, err = merge(config, n.Config.Kubelet)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("rendering the kubelet's config: %w", err)
+	}
+	return yaml.JSONToYAML(config)
+}
+
+func merge[T derived | api.KubeletSettings](config []byte, over T) ([]byte, error) {
+	patch, err := json.Marshal(over)
+	if err != nil {
+		return nil, err
+	}
+	return jsonpatch.MergePatch(config, patch)
+}
+
+func (n Node) taints() []api.Taint {
+	if n.Config.Pool == "" {
+		return n.Config.Taints
+	}
+	return append(slices.Clone(n.Config.Taints), api.Taint{Key: api.StartingTaint, Effect: "NoSchedule"})
+}

@@ -1,0 +1,68 @@
+// Package kubelet writes the kubelet's files, where kubeadm expects them, and runs it.
+package kubelet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/tools/clientcmd"
+	kubeconfig "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/nodekiln/nodekiln/agent/internal/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/kube"
+	"github.com/nodekiln/nodekiln/agent/internal/runtime"
+	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/api"
+)
+
+// Unit is the kubelet's service.
+const Unit = "kubelet.service"
+
+const staticPods = "/etc/kubernetes/manifests"
+
+// Node is all that the kubelet's files depend on.
+type Node struct {
+	Name     string
+	Config   *api.NodeConfig
+	Resolver string
+	DNS      journal.DNS
+	// Binary is the digest of the kubelet component.
+	Binary string
+}
+
+// Start restarts a running kubelet only for a change that it would act on.
+// Labels and taints are none: it reads them only to register.
+func Start(ctx context.Context, services systemd.Services, n Node) error {
+	config, errConfig := n.render(n.taints())
+	effective, errEffective := n.render(nil)
+	access, errAccess := clientcmd.Write(kubeconfig.Config{
+		Clusters:       map[string]*kubeconfig.Cluster{"cluster": {Server: n.Config.Cluster.Server, CertificateAuthority: kube.CAFile}},
+		AuthInfos:      map[string]*kubeconfig.AuthInfo{"node": {ClientCertificate: kube.CredentialFile, ClientKey: kube.CredentialFile}},
+		Contexts:       map[string]*kubeconfig.Context{"node": {Cluster: "cluster", AuthInfo: "node"}},
+		CurrentContext: "node",
+	})
+	m := services.Machine
+	ca, errCA := m.ReadFile(kube.CAFile)
+	if err := errors.Join(errConfig, errEffective, errAccess, errCA); err != nil {
+		return err
+	}
+	// Names and labels are validated, and hold nothing that needs quoting.
+	flags := "--hostname-override=" + n.Name
+	if n.Config.Pool == "" && len(n.Config.Labels) > 0 {
+		flags += " --node-labels=" + labels.Set(n.Config.Labels).String()
+	}
+	err := errors.Join(
+		os.MkdirAll(m.Path(staticPods), 0o755),
+		m.WriteFile("/etc/kubernetes/kubelet.conf", access, 0o600),
+		m.WriteFile("/var/lib/kubelet/config.yaml", config, 0o600),
+		m.WriteFile("/var/lib/kubelet/instance-config.yaml", []byte("containerRuntimeEndpoint: "+runtime.Endpoint+"\n"), 0o600),
+		m.WriteFile("/var/lib/kubelet/kubeadm-flags.env", fmt.Appendf(nil, "KUBELET_KUBEADM_ARGS=%q\n", flags), 0o600),
+	)
+	if err != nil {
+		return err
+	}
+	return services.Ensure(ctx, Unit, n.Binary, n.Name, string(effective), string(access), string(ca))
+}

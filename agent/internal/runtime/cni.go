@@ -1,0 +1,55 @@
+package runtime
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+
+	"github.com/nodekiln/nodekiln/agent/internal/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/store"
+)
+
+const cniDir = "/opt/cni/bin"
+
+// installPlugins makes copies. CNI installers write into this folder, and through a link they would damage the store.
+func installPlugins(m *machine.Machine, j *journal.Journal, digest string) error {
+	from := store.ComponentDir(api.CNI, digest)
+	plugins, err := os.ReadDir(m.Path(from))
+	if err != nil {
+		return fmt.Errorf("listing the CNI plugins: %w", err)
+	}
+	for _, plugin := range plugins {
+		due, err := needsCopy(m, plugin.Name(), j.CNI, digest)
+		if err != nil {
+			return fmt.Errorf("checking CNI plugin %s: %w", plugin.Name(), err)
+		} else if !due {
+			continue
+		}
+		content, err := os.ReadFile(m.Path(path.Join(from, plugin.Name())))
+		if err != nil {
+			return fmt.Errorf("reading a CNI plugin: %w", err)
+		}
+		if err := m.WriteFile(path.Join(cniDir, plugin.Name()), content, 0o755); err != nil {
+			return err
+		}
+	}
+	j.CNI = digest
+	return j.Save()
+}
+
+// needsCopy is true for a missing plugin, and for our own copy from an earlier component. Another's file stays.
+func needsCopy(m *machine.Machine, plugin, installed, wanted string) (bool, error) {
+	if _, err := os.Lstat(m.Path(path.Join(cniDir, plugin))); errors.Is(err, fs.ErrNotExist) {
+		return true, nil
+	} else if err != nil || installed == "" || installed == wanted {
+		return false, err
+	}
+	present, errPresent := m.ReadFile(path.Join(cniDir, plugin))
+	ours, errOurs := m.ReadFile(path.Join(store.ComponentDir(api.CNI, installed), plugin))
+	return ours != nil && bytes.Equal(present, ours), errors.Join(errPresent, errOurs)
+}

@@ -1,0 +1,94 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/pkg/archive/compression"
+	"github.com/containerd/containerd/v2/pkg/namespaces"
+	"github.com/containerd/errdefs"
+	"github.com/distribution/reference"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/fetch"
+	"github.com/nodekiln/nodekiln/internal/store"
+)
+
+const (
+	// pinnedLabel keeps the kubelet from collecting an image.
+	pinnedLabel  = "io.cri-containerd.pinned"
+	archiveLabel = "nodekiln.dev/archive"
+)
+
+// preload imports, unpacks and pins an archive, unless containerd has all its images from it.
+func (d *Daemon) preload(ctx context.Context, m *machine.Machine, archive store.Archive) error {
+	ctx = namespaces.WithNamespace(ctx, "k8s.io")
+	client, err := containerd.NewWithConn(d.ClientConn)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(archive.Names, func(name string) bool {
+		image, err := client.ImageService().Get(ctx, name)
+		return err != nil || image.Labels[archiveLabel] != archive.SHA256 || image.Labels[pinnedLabel] != "pinned"
+	}) {
+		if err := importArchive(ctx, client, m.Path(archive.Path()), archive); err != nil {
+			return err
+		}
+		m.Changed("imported " + strings.Join(archive.Names, ", "))
+	}
+	// CRI learns of an image by an event, and the kubelet would try to pull one that CRI lacks.
+	images := cri.NewImageServiceClient(d.ClientConn)
+	return poll(ctx, func(ctx context.Context) error {
+		status, err := images.ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: archive.Names[0]}})
+		if err == nil && status.GetImage() == nil {
+			return errors.New("CRI does not list it; check that it is built for this architecture")
+		}
+		return err
+	})
+}
+
+func importArchive(ctx context.Context, client *containerd.Client, path string, archive store.Archive) error {
+	if digest, err := fetch.Digest(path); err != nil {
+		return err
+	} else if digest != archive.SHA256 {
+		return exit.Refuse("%s is damaged: %w; replace the node", path, &fetch.MismatchError{Got: digest, Want: archive.SHA256})
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	plain, err := compression.DecompressStream(file)
+	if err != nil {
+		return err
+	}
+	defer plain.Close()
+	imported, err := client.Import(ctx, plain, containerd.WithImageLabels(map[string]string{pinnedLabel: "pinned"}), containerd.WithSkipMissing())
+	if err != nil {
+		return err
+	}
+	for _, image := range imported {
+		ref, err := reference.ParseDockerRef(image.Name)
+		if err != nil || !slices.Contains(archive.Names, ref.String()) {
+			continue
+		}
+		if err := containerd.NewImage(client, image).Unpack(ctx, "overlayfs"); err != nil {
+			return err
+		}
+		// Labelled last, so an import that was cut short is repeated.
+		image.Name, image.Labels = ref.String(), map[string]string{pinnedLabel: "pinned", archiveLabel: archive.SHA256}
+		if _, err = client.ImageService().Update(ctx, image, "target", "labels."+pinnedLabel, "labels."+archiveLabel); errdefs.IsNotFound(err) {
+			_, err = client.ImageService().Create(ctx, image)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

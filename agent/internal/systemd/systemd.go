@@ -1,0 +1,88 @@
+// Package systemd starts the node's services, and restarts one only when its inputs changed.
+package systemd
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"strings"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/dbus"
+
+	"github.com/nodekiln/nodekiln/agent/internal/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/internal/fetch"
+	"github.com/nodekiln/nodekiln/units"
+)
+
+const jobTimeout = 3 * time.Minute
+
+// Services runs the units of package units.
+type Services struct {
+	Machine *machine.Machine
+	Journal *journal.Journal
+}
+
+// Ensure leaves a service running with these inputs and its current unit file.
+func (s Services) Ensure(ctx context.Context, unit string, inputs ...string) error {
+	text, err := fs.ReadFile(units.Files(), "etc/systemd/system/"+unit)
+	if err != nil {
+		return fmt.Errorf("reading the unit: %w", err)
+	}
+	digest := fetch.Sum([]byte(strings.Join(append([]string{string(text)}, inputs...), "\x00")))
+	if err := s.start(ctx, unit, s.Journal.Units[unit] != digest); err != nil {
+		return err
+	}
+	// Recorded last, so a crash before this repeats the restart and never loses it.
+	s.Journal.Units[unit] = digest
+	return s.Journal.Save()
+}
+
+// Restart restarts a service whose inputs have not changed.
+func (s Services) Restart(ctx context.Context, unit string) error { return s.start(ctx, unit, true) }
+
+func (s Services) start(ctx context.Context, unit string, restart bool) error {
+	if err := s.runJob(ctx, unit, restart); err != nil {
+		return fmt.Errorf("starting %s: %w; see `journalctl -u %[1]s`", unit, err)
+	}
+	return nil
+}
+
+func (s Services) runJob(ctx context.Context, unit string, restart bool) error {
+	ctx, cancel := context.WithTimeout(ctx, jobTimeout)
+	defer cancel()
+	conn, err := dbus.NewSystemdConnectionContext(ctx)
+	if err != nil {
+		return fmt.Errorf("connecting to systemd: %w", err)
+	}
+	defer conn.Close()
+	state, err := conn.GetUnitPropertiesContext(ctx, unit)
+	if err != nil {
+		return err
+	}
+	active := state["ActiveState"] == "active"
+	if active && !restart {
+		return nil
+	}
+	if state["NeedDaemonReload"] == true || state["LoadState"] == "not-found" {
+		if err := conn.ReloadContext(ctx); err != nil {
+			return err
+		}
+	}
+	// A restart also starts, and does not wait out the delay of a failing unit.
+	done := make(chan string, 1)
+	if _, err := conn.RestartUnitContext(ctx, unit, "replace", done); err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case result := <-done:
+		if result != "done" {
+			return fmt.Errorf("its job ended as %q", result)
+		}
+	}
+	s.Machine.Changed(map[bool]string{true: "restarted ", false: "started "}[active] + unit)
+	return nil
+}

@@ -1,0 +1,74 @@
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodekiln/nodekiln/agent/internal/boot"
+	"github.com/nodekiln/nodekiln/agent/internal/guard"
+	"github.com/nodekiln/nodekiln/agent/internal/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/report"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/command"
+)
+
+type status struct {
+	Node    string                            `json:"node,omitempty"`
+	Pool    string                            `json:"pool,omitempty"`
+	Set     string                            `json:"set"`
+	Running map[api.ComponentName]api.Release `json:"running"`
+	Guard   guard.Status                      `json:"guard"`
+	Steps   []stepStatus                      `json:"steps"`
+}
+
+type stepStatus struct {
+	Name string `json:"name"`
+	journal.Step
+}
+
+func statusCommand(config *string) *cobra.Command {
+	return command.WithOutput(&cobra.Command{
+		Use: "status", Short: "Show the boot steps, what runs, and the guard", Args: cobra.NoArgs,
+		RunE: onNode(func(cmd *cobra.Command, m *machine.Machine) error {
+			settings, _ := guardSettings(*config, false) // a fault of the config shows among the steps
+			j, errJournal := journal.Open(m)
+			observed, errObserved := report.Observe(cmd.Context(), m, &api.NodeConfig{RouterAdvertisements: settings})
+			filter, errFilter := guard.Observe(settings.Policy)
+			if err := errors.Join(errJournal, errObserved, errFilter); err != nil {
+				return err
+			}
+			s := status{Set: observed.Set, Running: observed.Running, Guard: filter}
+			if j.Member != nil {
+				s.Node, s.Pool = j.Member.Name, j.Member.Pool
+			}
+			for _, step := range append([]boot.Step{{Name: boot.ConfigStep}}, boot.All...) {
+				s.Steps = append(s.Steps, stepStatus{step.Name, cmp.Or(j.Steps[step.Name], journal.Step{State: journal.Pending})})
+			}
+			return command.Print(cmd, s, s.print)
+		}),
+	})
+}
+
+func (s status) print(w io.Writer) {
+	fmt.Fprintf(w, "node\t%s\npool\t%s\nset\t%s\n", cmp.Or(s.Node, "not joined"), cmp.Or(s.Pool, "none"), s.Set)
+	for _, name := range slices.Sorted(maps.Keys(s.Running)) {
+		fmt.Fprintf(w, "%s\t%s\n", name, s.Running[name].Version)
+	}
+	fmt.Fprintf(w, "guard\t%s, policy %s, uplinks [%s], %d dropped\n\n", s.Guard.State, s.Guard.Policy, strings.Join(s.Guard.Uplinks, " "), s.Guard.Dropped)
+	for _, step := range s.Steps {
+		since := ""
+		if !step.Since.IsZero() {
+			since = "since " + step.Since.Format(time.RFC3339)
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", step.Name, step.State, since, step.Error)
+	}
+}
