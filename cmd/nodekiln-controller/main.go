@@ -1,0 +1,37 @@
+// Nodekiln-controller admits nodes to pools and labels them.
+package main
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+	ctrl "sigs.k8s.io/controller-runtime"
+
+	"github.com/nodekiln/nodekiln/controller"
+	"github.com/nodekiln/nodekiln/internal/command"
+)
+
+func main() {
+	var o controller.Options
+	root := &cobra.Command{
+		Use: "nodekiln-controller", Short: "Admit nodes to pools, and keep their labels and taints", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			logger := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, nil))
+			ctrl.SetLogger(logger)
+			klog.SetLogger(logger)
+			config, err := ctrl.GetConfig()
+			if err != nil {
+				return fmt.Errorf("finding the cluster: %w; run in a pod, or set KUBECONFIG", err)
+			}
+			return controller.Run(cmd.Context(), config, o)
+		},
+	}
+	root.Flags().StringVar(&o.Namespace, "namespace", "nodekiln-system", "namespace of the leader's Lease")
+	root.Flags().StringVar(&o.HealthAddress, "health-address", "127.0.0.1:10470", "address of /healthz and /readyz")
+	root.Flags().StringVar(&o.MetricsAddress, "metrics-address", ":10471", "address of /metrics, over HTTPS; 0 turns it off")
+	os.Exit(command.Main(root))
+}

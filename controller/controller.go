@@ -1,0 +1,84 @@
+// Package controller admits nodes to pools, and keeps their labels and taints in place.
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/metrics/filters"
+	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/controller/internal/admit"
+	"github.com/nodekiln/nodekiln/controller/internal/nodes"
+	"github.com/nodekiln/nodekiln/controller/internal/pools"
+)
+
+// Options are the flags of nodekiln-controller.
+type Options struct {
+	// Namespace holds the leader's Lease.
+	Namespace      string
+	HealthAddress  string
+	MetricsAddress string
+}
+
+// Run serves until ctx ends or the leadership is lost.
+func Run(ctx context.Context, config *rest.Config, o Options) error {
+	scheme := runtime.NewScheme()
+	if err := errors.Join(api.AddToScheme(scheme), corev1.AddToScheme(scheme), certificatesv1.AddToScheme(scheme), coordinationv1.AddToScheme(scheme)); err != nil {
+		return fmt.Errorf("registering types: %w", err)
+	}
+	manager, err := ctrl.NewManager(config, ctrl.Options{
+		Scheme:                        scheme,
+		LeaderElection:                true,
+		LeaderElectionID:              "nodekiln-controller",
+		LeaderElectionNamespace:       o.Namespace,
+		LeaderElectionReleaseOnCancel: true,
+		HealthProbeBindAddress:        o.HealthAddress,
+		Metrics:                       server.Options{BindAddress: o.MetricsAddress, SecureServing: true, FilterProvider: filters.WithAuthenticationAndAuthorization},
+		Cache: cache.Options{
+			DefaultTransform: cache.TransformStripManagedFields(),
+			ByObject:         map[client.Object]cache.ByObject{&corev1.Node{}: {Transform: trimNode}},
+		},
+	})
+	if err != nil {
+		return fmt.Errorf("connecting to the API server: %w", err)
+	}
+	err = errors.Join(
+		admit.Add(manager), nodes.Add(ctx, manager), pools.Add(ctx, manager),
+		manager.AddHealthzCheck("ping", healthz.Ping), manager.AddReadyzCheck("caches", synced(manager.GetCache())),
+	)
+	if err != nil {
+		return fmt.Errorf("setting up: %w; apply `nodekiln manifests`, and check that the API server is in reach", err)
+	}
+	return manager.Start(ctx)
+}
+
+func synced(c cache.Cache) healthz.Checker {
+	return func(r *http.Request) error {
+		if !c.WaitForCacheSync(r.Context()) {
+			return errors.New("the caches are not filled yet")
+		}
+		return nil
+	}
+}
+
+// trimNode drops most of a Node's bytes. Nodes are only ever patched, so nothing is lost.
+func trimNode(object any) (any, error) {
+	if node, ok := object.(*corev1.Node); ok {
+		node.ManagedFields, node.Annotations = nil, nil
+		node.Status = corev1.NodeStatus{Conditions: node.Status.Conditions}
+	}
+	return object, nil
+}

@@ -1,0 +1,127 @@
+// Package admit approves or denies the certificate requests that pool tokens make.
+package admit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/controller/internal/pools"
+)
+
+const recheck = 10 * time.Second
+
+type reconciler struct {
+	client client.Client
+	// live bypasses the cache: a name must not be given away on stale knowledge.
+	live      client.Reader
+	decisions *prometheus.CounterVec
+}
+
+// Add registers the reconciler.
+func Add(manager ctrl.Manager) error {
+	r := &reconciler{client: manager.GetClient(), live: manager.GetAPIReader(), decisions: prometheus.NewCounterVec(
+		prometheus.CounterOpts{Name: "nodekiln_admissions_total", Help: "Certificate requests that were decided."}, []string{"pool", "decision"})}
+	return errors.Join(
+		metrics.Registry.Register(r.decisions),
+		ctrl.NewControllerManagedBy(manager).Named("admit").For(&certificatesv1.CertificateSigningRequest{}).
+			WithOptions(controller.Options{MaxConcurrentReconciles: 4}).Complete(reconcile.AsReconciler(r.client, r)),
+	)
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, csr *certificatesv1.CertificateSigningRequest) (ctrl.Result, error) {
+	name, ours := poolOf(csr)
+	if !ours {
+		return ctrl.Result{}, nil
+	}
+	c, err := parse(csr.Spec, name)
+	if err != nil {
+		return ctrl.Result{}, r.decide(ctx, csr, name, certificatesv1.CertificateDenied, err.Error())
+	}
+	// A pool may yet be created or mended, so its requests wait.
+	pool, err := find[api.KilnPool](ctx, r.client, "", name)
+	if err != nil {
+		return ctrl.Result{}, err
+	} else if pool == nil || pools.Closed(pool) != nil {
+		return ctrl.Result{RequeueAfter: recheck}, nil
+	}
+	h, err := r.holderOf(ctx, c.node)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	switch v := judge(c, h, time.Now()); {
+	case v.deny != "":
+		return ctrl.Result{}, r.decide(ctx, csr, name, certificatesv1.CertificateDenied, v.deny)
+	case v.wait > 0:
+		return ctrl.Result{RequeueAfter: min(v.wait, recheck)}, nil
+	}
+	if err := r.bind(ctx, c, h.record); err != nil {
+		return ctrl.Result{}, fmt.Errorf("binding %s to pool %s: %w", c.node, name, err)
+	}
+	return ctrl.Result{}, r.decide(ctx, csr, name, certificatesv1.CertificateApproved, "admitted "+c.node+" to pool "+name)
+}
+
+func (r *reconciler) holderOf(ctx context.Context, name string) (holder, error) {
+	record, errRecord := find[api.KilnNode](ctx, r.live, "", name)
+	node, errNode := find[corev1.Node](ctx, r.live, "", name)
+	lease, errLease := find[coordinationv1.Lease](ctx, r.live, corev1.NamespaceNodeLease, name)
+	return holder{record, node, lease}, errors.Join(errRecord, errNode, errLease)
+}
+
+func find[T any, P interface {
+	*T
+	client.Object
+}](ctx context.Context, from client.Reader, namespace, name string) (P, error) {
+	object := P(new(T))
+	err := from.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, object)
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("reading %T %s: %w", object, name, err)
+	}
+	return object, nil
+}
+
+// bind writes with preconditions, so of two requests for one name only one gets through.
+func (r *reconciler) bind(ctx context.Context, c claim, record *api.KilnNode) error {
+	identity := api.Identity{Key: c.key, Admitted: metav1.Now()}
+	if record == nil {
+		return r.client.Create(ctx, &api.KilnNode{ObjectMeta: metav1.ObjectMeta{Name: c.node}, Spec: api.KilnNodeSpec{Pool: c.pool, Identity: identity}})
+	}
+	if record.Spec.Identity.Key == c.key {
+		return nil
+	}
+	// The report of the name's former machine says nothing about this one.
+	record.Status = api.KilnNodeStatus{}
+	if err := r.client.Status().Update(ctx, record); err != nil {
+		return err
+	}
+	record.Spec.Identity = identity
+	return r.client.Update(ctx, record)
+}
+
+func (r *reconciler) decide(ctx context.Context, csr *certificatesv1.CertificateSigningRequest, pool string, decision certificatesv1.RequestConditionType, message string) error {
+	csr.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{
+		Type: decision, Status: corev1.ConditionTrue, Reason: "Nodekiln" + string(decision), Message: message,
+	}}
+	if err := r.client.SubResource("approval").Update(ctx, csr); err != nil {
+		return fmt.Errorf("recording the decision: %w", err)
+	}
+	r.decisions.WithLabelValues(pool, string(decision)).Inc()
+	ctrl.LoggerFrom(ctx).Info(message, "decision", decision)
+	return nil
+}

@@ -1,0 +1,61 @@
+package admit
+
+import (
+	"fmt"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodekiln/nodekiln/api"
+)
+
+// joinTime is how long an admitted machine holds its name before its first heartbeat.
+const joinTime = 2 * time.Minute
+
+// holder is what the cluster has under one name. Each part may be nil.
+type holder struct {
+	record *api.KilnNode
+	node   *corev1.Node
+	lease  *coordinationv1.Lease
+}
+
+// verdict is an approval, unless one of its fields is set.
+type verdict struct {
+	// deny gives the cause and the remedy.
+	deny string
+	wait time.Duration
+}
+
+func judge(c claim, h holder, now time.Time) verdict {
+	switch {
+	case h.record == nil && h.node != nil:
+		return verdict{deny: fmt.Sprintf("Node %s exists and belongs to no pool; give this machine another name, or delete that Node", c.node)}
+	case h.record == nil:
+		return verdict{}
+	case h.record.Spec.Pool != c.pool:
+		return verdict{deny: fmt.Sprintf("the name %s belongs to pool %s; give this machine another name, or delete that Node and KilnNode", c.node, h.record.Spec.Pool)}
+	case h.record.Spec.Identity.Key == c.key:
+		return verdict{}
+	case h.heartbeats(now):
+		return verdict{deny: fmt.Sprintf("Node %s is alive under another key; give this machine another name, or stop the other and wait until its Node is Unknown", c.node)}
+	}
+	return verdict{wait: max(0, h.record.Spec.Identity.Admitted.Add(joinTime).Sub(now))}
+}
+
+// heartbeats takes either sign of life. The Lease is the earlier one, but is
+// dated by the node's clock; the Ready condition turns Unknown by the control plane's.
+func (h holder) heartbeats(now time.Time) bool {
+	if h.node == nil {
+		return false
+	}
+	for _, condition := range h.node.Status.Conditions {
+		if condition.Type == corev1.NodeReady && condition.Status != corev1.ConditionUnknown {
+			return true
+		}
+	}
+	if h.lease == nil || h.lease.Spec.RenewTime == nil || h.lease.Spec.LeaseDurationSeconds == nil {
+		return false
+	}
+	return now.Before(h.lease.Spec.RenewTime.Add(time.Duration(*h.lease.Spec.LeaseDurationSeconds) * time.Second))
+}

@@ -1,0 +1,138 @@
+// Package nodes keeps each Node's labels and taints as its pool and its report ask.
+package nodes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/tools/events"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/nodekiln/nodekiln/api"
+)
+
+const byPool = "spec.pool"
+
+type reconciler struct {
+	client client.Client
+	events events.EventRecorder
+}
+
+// Add registers the reconciler.
+func Add(ctx context.Context, manager ctrl.Manager) error {
+	r := &reconciler{client: manager.GetClient(), events: manager.GetEventRecorder("nodekiln-controller")}
+	return errors.Join(
+		manager.GetFieldIndexer().IndexField(ctx, &api.KilnNode{}, byPool, poolOf),
+		ctrl.NewControllerManagedBy(manager).Named("nodes").For(&api.KilnNode{}).
+			Watches(&corev1.Node{}, &handler.EnqueueRequestForObject{}, builder.WithPredicates(predicate.Funcs{UpdateFunc: marksChanged})).
+			Watches(&api.KilnPool{}, handler.EnqueueRequestsFromMapFunc(r.members), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+			WithOptions(controller.Options{MaxConcurrentReconciles: 16}).Complete(reconcile.AsReconciler(r.client, r)),
+	)
+}
+
+func poolOf(object client.Object) []string {
+	if record, ok := object.(*api.KilnNode); ok {
+		return []string{record.Spec.Pool}
+	}
+	return nil
+}
+
+func marksChanged(e event.UpdateEvent) bool {
+	before, okBefore := e.ObjectOld.(*corev1.Node)
+	after, okAfter := e.ObjectNew.(*corev1.Node)
+	return !okBefore || !okAfter || !sameMarks(before, after)
+}
+
+func sameMarks(a, b *corev1.Node) bool {
+	return equality.Semantic.DeepEqual(a.Labels, b.Labels) && equality.Semantic.DeepEqual(a.Spec.Taints, b.Spec.Taints)
+}
+
+func (r *reconciler) members(ctx context.Context, pool client.Object) []ctrl.Request {
+	var records api.KilnNodeList
+	if err := r.client.List(ctx, &records, client.MatchingFields{byPool: pool.GetName()}, client.UnsafeDisableDeepCopy); err != nil {
+		ctrl.LoggerFrom(ctx).Error(err, "listing a pool's KilnNodes", "pool", pool.GetName())
+	}
+	requests := make([]ctrl.Request, len(records.Items))
+	for i := range records.Items {
+		requests[i].Name = records.Items[i].Name
+	}
+	return requests
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, record *api.KilnNode) (ctrl.Result, error) {
+	var (
+		node corev1.Node
+		pool api.KilnPool
+	)
+	if err := r.client.Get(ctx, client.ObjectKey{Name: record.Name}, &node); err != nil {
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	// A pool that is gone or invalid changes nothing: to lose a taint by mistake would let any pod in.
+	if err := r.client.Get(ctx, client.ObjectKey{Name: record.Spec.Pool}, &pool); err != nil || len(pool.Validate()) > 0 {
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	p := makePlan(&pool, record, &node)
+	if err := r.apply(ctx, p, record, &node); apierrors.IsConflict(err) {
+		return ctrl.Result{RequeueAfter: 200 * time.Millisecond}, nil
+	} else if err != nil {
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	if len(p.notes) > 0 {
+		r.events.Eventf(&node, nil, corev1.EventTypeWarning, "NotApplied", "Label", "%.1000s", strings.Join(p.notes, "; "))
+	}
+	return ctrl.Result{}, nil
+}
+
+// apply claims keys before it sets them and releases keys after it removes
+// them, so a crash between two writes leaves nothing on the Node unowned.
+func (r *reconciler) apply(ctx context.Context, p plan, record *api.KilnNode, node *corev1.Node) error {
+	claimed := *record.Spec.DeepCopy()
+	claimed.Owned.Labels = union(claimed.Owned.Labels, p.spec.Owned.Labels)
+	claimed.Owned.Taints = union(claimed.Owned.Taints, p.spec.Owned.Taints)
+	for _, taint := range p.spec.RegisteredTaints {
+		if !slices.Contains(claimed.RegisteredTaints, taint) {
+			claimed.RegisteredTaints = append(claimed.RegisteredTaints, taint)
+		}
+	}
+	if err := r.record(ctx, record, claimed); err != nil {
+		return err
+	}
+	next := node.DeepCopy()
+	next.Labels, next.Spec.Taints = p.labels, p.taints
+	// Before a release even an empty patch is sent: its precondition proves that the cached Node is current.
+	if !sameMarks(node, next) || !equality.Semantic.DeepEqual(claimed, p.spec) {
+		if err := r.client.Patch(ctx, next, client.MergeFromWithOptions(node, client.MergeFromWithOptimisticLock{})); err != nil {
+			return fmt.Errorf("patching the Node: %w", err)
+		}
+	}
+	return r.record(ctx, record, p.spec)
+}
+
+func (r *reconciler) record(ctx context.Context, record *api.KilnNode, spec api.KilnNodeSpec) error {
+	if equality.Semantic.DeepEqual(record.Spec, spec) {
+		return nil
+	}
+	record.Spec = *spec.DeepCopy()
+	if err := r.client.Update(ctx, record); err != nil {
+		return fmt.Errorf("recording what is owned: %w", err)
+	}
+	return nil
+}
+
+func union(a, b []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
+}

@@ -1,0 +1,99 @@
+package nodes
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/nodekiln/nodekiln/api"
+)
+
+// plan is how a Node and its record should look.
+type plan struct {
+	labels map[string]string
+	taints []corev1.Taint
+	spec   api.KilnNodeSpec
+	// notes say what was wanted and left undone.
+	notes []string
+}
+
+func makePlan(pool *api.KilnPool, record *api.KilnNode, node *corev1.Node) plan {
+	p := plan{spec: *record.Spec.DeepCopy()}
+	p.planLabels(p.wantedLabels(pool, record.Status.Labels), node.Labels)
+	p.planTaints(pool.Spec.Taints, record.Status, node.Spec.Taints)
+	return p
+}
+
+func (p *plan) wantedLabels(pool *api.KilnPool, reported map[string]string) map[string]string {
+	wanted := map[string]string{}
+	for _, key := range slices.Sorted(maps.Keys(reported)) {
+		if api.KubeletMaySet(key) && validation.IsQualifiedName(key) == nil && validation.IsValidLabelValue(reported[key]) == nil {
+			wanted[key] = reported[key]
+		} else {
+			p.notes = append(p.notes, fmt.Sprintf("refused the reported label %q, which no kubelet could set", key))
+		}
+	}
+	maps.Copy(wanted, pool.Spec.Labels)
+	wanted[api.PoolLabel] = pool.Name
+	return wanted
+}
+
+func (p *plan) planLabels(wanted, present map[string]string) {
+	owned := append([]string{api.PoolLabel}, p.spec.Owned.Labels...)
+	p.labels, p.spec.Owned.Labels = map[string]string{}, nil
+	for key, value := range present {
+		if !slices.Contains(owned, key) {
+			p.labels[key] = value
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(wanted)) {
+		if foreign, taken := p.labels[key]; !taken {
+			p.labels[key] = wanted[key]
+			p.spec.Owned.Labels = append(p.spec.Owned.Labels, key)
+		} else if foreign != wanted[key] {
+			p.notes = append(p.notes, fmt.Sprintf("kept the label %s=%s, which someone else set; remove it to get %q", key, foreign, wanted[key]))
+		}
+	}
+}
+
+func (p *plan) planTaints(wanted []api.Taint, report api.KilnNodeStatus, present []corev1.Taint) {
+	reported := report.Set != ""
+	// A node's word on its taints counts only as it registers, when it could set any.
+	if reported && slices.ContainsFunc(present, func(t corev1.Taint) bool { return t.Key == api.StartingTaint }) {
+		p.spec.RegisteredTaints = slices.Clone(report.Taints)
+	}
+	overruled := func(t api.Taint) bool {
+		return slices.ContainsFunc(wanted, func(w api.Taint) bool { return w.Key == t.Key })
+	}
+	owned := p.spec.Owned.Taints
+	p.spec.Owned.Taints = nil
+	for _, taint := range present {
+		t := api.Taint{Key: taint.Key, Value: taint.Value, Effect: string(taint.Effect)}
+		ours := slices.Contains(owned, taintID(t)) || slices.Contains(p.spec.RegisteredTaints, t) && overruled(t)
+		switch {
+		case t.Key == api.StartingTaint && reported:
+		case !ours:
+			p.taints = append(p.taints, taint)
+		case slices.Contains(wanted, t):
+			// It keeps its place and its time, which tolerations count from.
+			p.taints = append(p.taints, taint)
+			p.spec.Owned.Taints = append(p.spec.Owned.Taints, taintID(t))
+		}
+	}
+	for _, t := range wanted {
+		taint := corev1.Taint{Key: t.Key, Value: t.Value, Effect: corev1.TaintEffect(t.Effect)}
+		if i := slices.IndexFunc(p.taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) }); i < 0 {
+			p.taints = append(p.taints, taint)
+			p.spec.Owned.Taints = append(p.spec.Owned.Taints, taintID(t))
+		} else if p.taints[i].Value != t.Value {
+			p.notes = append(p.notes, fmt.Sprintf("kept the taint %s, which someone else set; remove it to get %s", p.taints[i].ToString(), taint.ToString()))
+		}
+	}
+	slices.Sort(p.spec.Owned.Taints)
+	p.spec.RegisteredTaints = slices.DeleteFunc(p.spec.RegisteredTaints, overruled)
+}
+
+func taintID(t api.Taint) string { return t.Key + ":" + t.Effect }

@@ -1,0 +1,307 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: kilnnodes.nodekiln.dev
+spec:
+  group: nodekiln.dev
+  names:
+    categories:
+    - nodekiln
+    kind: KilnNode
+    listKind: KilnNodeList
+    plural: kilnnodes
+    singular: kilnnode
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.pool
+      name: Pool
+      type: string
+    - jsonPath: .status.running.containerd.version
+      name: Containerd
+      type: string
+    - jsonPath: .status.running.runc.version
+      name: Runc
+      type: string
+    - jsonPath: .status.running.kubelet.version
+      name: Kubelet
+      type: string
+    - jsonPath: .status.guard.state
+      name: Guard
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.image.name
+      name: Image
+      priority: 1
+      type: string
+    - jsonPath: .status.running.agent.version
+      name: Agent
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          KilnNode binds a Node's name to an identity and a pool. The controller
+          writes its spec, and the node's agent its status.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: KilnNodeSpec is the controller's record of a node.
+            properties:
+              identity:
+                description: Identity is what a node proved when it was admitted.
+                properties:
+                  admitted:
+                    format: date-time
+                    type: string
+                  instance:
+                    description: Instance is the proven cloud machine, if any.
+                    type: string
+                  key:
+                    description: Key is the SHA-256 of the public key in the admitted
+                      CSR.
+                    type: string
+                required:
+                - admitted
+                - key
+                type: object
+              order:
+                description: Order is given only to an agent that lists the capability
+                  for it.
+                properties:
+                  action:
+                    enum:
+                    - Stage
+                    - Switch
+                    type: string
+                  components:
+                    additionalProperties:
+                      description: Component pins one component.
+                      properties:
+                        sha256:
+                          additionalProperties:
+                            type: string
+                          description: SHA256 is the digest of the file as downloaded,
+                            by architecture.
+                          type: object
+                        signature:
+                          additionalProperties:
+                            type: string
+                          description: Signature is the file's base64 signature by
+                            one of the image's trustedKeys, by architecture.
+                          type: object
+                        url:
+                          description: URL names a mirror or, in an Image, a local
+                            file. It may hold {arch}.
+                          type: string
+                        version:
+                          description: Version alone means the official release.
+                          pattern: ^v?(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}([-+][0-9A-Za-z.+-]+)?$
+                          type: string
+                      required:
+                      - version
+                      type: object
+                    type: object
+                  id:
+                    type: string
+                required:
+                - action
+                - id
+                type: object
+              owned:
+                description: Owned lists what the controller put on the Node. It touches
+                  nothing else there.
+                properties:
+                  cordon:
+                    type: boolean
+                  labels:
+                    description: Labels holds keys.
+                    items:
+                      type: string
+                    type: array
+                  taints:
+                    description: Taints holds key:Effect pairs.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              pool:
+                type: string
+              registeredTaints:
+                description: RegisteredTaints came from the NodeConfig. They give
+                  way to a pool's taint of the same key.
+                items:
+                  description: Taint is a Node's taint. A NodeConfig may write it
+                    as key=value:Effect.
+                  properties:
+                    effect:
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      maxLength: 317
+                      type: string
+                    value:
+                      maxLength: 63
+                      type: string
+                  required:
+                  - effect
+                  - key
+                  type: object
+                type: array
+            required:
+            - identity
+            - pool
+            type: object
+          status:
+            description: KilnNodeStatus is an agent's report. It is not trusted, and
+              every field is bounded.
+            properties:
+              capabilities:
+                description: Capabilities lists the orders that the agent can carry
+                  out.
+                items:
+                  maxLength: 63
+                  type: string
+                maxItems: 32
+                type: array
+              guard:
+                description: GuardStatus is the state of the router advertisement
+                  guard.
+                properties:
+                  policy:
+                    description: GuardPolicy says which links may hear router advertisements.
+                    maxLength: 63
+                    type: string
+                  state:
+                    description: GuardState says whether the guard's filter is in
+                      the kernel.
+                    maxLength: 63
+                    type: string
+                  uplinks:
+                    items:
+                      maxLength: 15
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
+              image:
+                description: BootImage names the disk that a node started from.
+                properties:
+                  arch:
+                    description: Arch is a processor architecture.
+                    maxLength: 63
+                    type: string
+                  distro:
+                    maxLength: 63
+                    type: string
+                  name:
+                    maxLength: 63
+                    type: string
+                  release:
+                    maxLength: 63
+                    type: string
+                type: object
+              labels:
+                additionalProperties:
+                  type: string
+                description: Labels are those of the NodeConfig.
+                maxProperties: 128
+                type: object
+                x-kubernetes-validations:
+                - message: a label is too long
+                  rule: self.all(k, size(k) <= 317 && size(self[k]) <= 63)
+              progress:
+                description: Progress says how far the agent has come with an order.
+                properties:
+                  message:
+                    maxLength: 1024
+                    type: string
+                  order:
+                    maxLength: 64
+                    type: string
+                  phase:
+                    maxLength: 63
+                    type: string
+                required:
+                - order
+                - phase
+                type: object
+              running:
+                additionalProperties:
+                  description: Release is one component as installed.
+                  properties:
+                    sha256:
+                      maxLength: 64
+                      type: string
+                    version:
+                      maxLength: 128
+                      type: string
+                  required:
+                  - version
+                  type: object
+                maxProperties: 16
+                type: object
+                x-kubernetes-validations:
+                - message: a component's name is too long
+                  rule: self.all(k, size(k) <= 63)
+              set:
+                description: Set is the id of the current set.
+                maxLength: 64
+                type: string
+              taints:
+                description: Taints are those of the NodeConfig.
+                items:
+                  description: Taint is a Node's taint. A NodeConfig may write it
+                    as key=value:Effect.
+                  properties:
+                    effect:
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      maxLength: 317
+                      type: string
+                    value:
+                      maxLength: 63
+                      type: string
+                  required:
+                  - effect
+                  - key
+                  type: object
+                maxItems: 64
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,304 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: kilnpools.nodekiln.dev
+spec:
+  group: nodekiln.dev
+  names:
+    categories:
+    - nodekiln
+    kind: KilnPool
+    listKind: KilnPoolList
+    plural: kilnpools
+    singular: kilnpool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.readyNodes
+      name: Ready
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Unsupported")].status
+      name: Unsupported
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: KilnPool says who may join a group of nodes, and what they carry
+          and run.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: KilnPoolSpec is what an administrator wants of a pool.
+            properties:
+              components:
+                additionalProperties:
+                  description: Component pins one component.
+                  properties:
+                    sha256:
+                      additionalProperties:
+                        type: string
+                      description: SHA256 is the digest of the file as downloaded,
+                        by architecture.
+                      type: object
+                    signature:
+                      additionalProperties:
+                        type: string
+                      description: Signature is the file's base64 signature by one
+                        of the image's trustedKeys, by architecture.
+                      type: object
+                    url:
+                      description: URL names a mirror or, in an Image, a local file.
+                        It may hold {arch}.
+                      type: string
+                    version:
+                      description: Version alone means the official release.
+                      pattern: ^v?(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}([-+][0-9A-Za-z.+-]+)?$
+                      type: string
+                  required:
+                  - version
+                  type: object
+                description: Components pins what the nodes run. One that is left
+                  out stays as the image has it.
+                type: object
+              labels:
+                additionalProperties:
+                  type: string
+                description: Labels may hold roles and other keys that no kubelet
+                  can set.
+                maxProperties: 128
+                type: object
+              members:
+                description: Members lists the cloud machines that may join. Without
+                  it, the pool's token alone admits a node.
+                properties:
+                  aws:
+                    items:
+                      description: AWSMember matches the instances that run under
+                        one role.
+                      properties:
+                        account:
+                          type: string
+                        role:
+                          type: string
+                      required:
+                      - account
+                      - role
+                      type: object
+                    type: array
+                  azure:
+                    items:
+                      description: AzureMember matches the machines of a resource
+                        group, or of one scale set in it.
+                      properties:
+                        resourceGroup:
+                          type: string
+                        scaleSet:
+                          type: string
+                        subscription:
+                          type: string
+                      required:
+                      - resourceGroup
+                      - subscription
+                      type: object
+                    type: array
+                type: object
+              rollout:
+                description: Rollout bounds how a changed pin reaches the pool.
+                properties:
+                  canary:
+                    description: Canary is how many nodes of each distro and architecture
+                      go first.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  drain:
+                    enum:
+                    - Auto
+                    - Always
+                    - Never
+                    type: string
+                  drainTimeout:
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration such as 5m
+                      rule: duration(self) >= duration('0s')
+                  maxFailures:
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  maxUnavailable:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    x-kubernetes-int-or-string: true
+                  retryFor:
+                    description: RetryFor is how long a passing error is retried before
+                      it counts as a failure.
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration such as 5m
+                      rule: duration(self) >= duration('0s')
+                  soak:
+                    description: Soak is how long the canaries must stay healthy.
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration such as 5m
+                      rule: duration(self) >= duration('0s')
+                  windows:
+                    description: Windows limits when a node may start its update.
+                    items:
+                      description: Window is a weekly maintenance window.
+                      properties:
+                        days:
+                          description: Days holds Mon to Sun, and defaults to all.
+                          items:
+                            type: string
+                          type: array
+                        duration:
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration such as 5m
+                            rule: duration(self) >= duration('0s')
+                        start:
+                          description: Start is a time of day, as HH:MM.
+                          type: string
+                        timeZone:
+                          description: TimeZone is an IANA name, and defaults to UTC.
+                          type: string
+                      required:
+                      - duration
+                      - start
+                      type: object
+                    maxItems: 32
+                    type: array
+                type: object
+              taints:
+                items:
+                  description: Taint is a Node's taint. A NodeConfig may write it
+                    as key=value:Effect.
+                  properties:
+                    effect:
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      maxLength: 317
+                      type: string
+                    value:
+                      maxLength: 63
+                      type: string
+                  required:
+                  - effect
+                  - key
+                  type: object
+                maxItems: 64
+                type: array
+            type: object
+          status:
+            description: KilnPoolStatus is what the controller sees of a pool.
+            properties:
+              conditions:
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              nodes:
+                description: Nodes counts the pool's registered Nodes.
+                format: int32
+                type: integer
+              readyNodes:
+                format: int32
+                type: integer
+            type: object
+        type: object
+        x-kubernetes-validations:
+        - message: a pool's name must be a DNS label
+          rule: self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+    served: true
+    storage: true
+    subresources:
+      status: {}

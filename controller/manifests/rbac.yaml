@@ -1,0 +1,153 @@
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{quote .Namespace}}
+  labels:
+    # Pod Security allows the host's network at no stricter level.
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: nodekiln-controller
+  namespace: {{quote .Namespace}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodekiln:controller
+rules:
+  - apiGroups: [nodekiln.dev]
+    resources: [kilnpools]
+    verbs: [list, watch]
+  - apiGroups: [nodekiln.dev]
+    resources: [kilnnodes]
+    verbs: [get, list, watch, create, update]
+  - apiGroups: [nodekiln.dev]
+    resources: [kilnpools/status, kilnnodes/status]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [list, watch]
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests/approval]
+    verbs: [update]
+  - apiGroups: [certificates.k8s.io]
+    resources: [signers]
+    resourceNames: [kubernetes.io/kube-apiserver-client-kubelet]
+    verbs: [approve]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  # To check who asks for /metrics.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodekiln:controller
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "nodekiln:controller"}
+subjects:
+  - {kind: ServiceAccount, name: nodekiln-controller, namespace: {{quote .Namespace}}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodekiln:leader
+  namespace: {{quote .Namespace}}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [nodekiln-controller]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodekiln:leader
+  namespace: {{quote .Namespace}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "nodekiln:leader"}
+subjects:
+  - {kind: ServiceAccount, name: nodekiln-controller, namespace: {{quote .Namespace}}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodekiln:heartbeats
+  namespace: kube-node-lease
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodekiln:heartbeats
+  namespace: kube-node-lease
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "nodekiln:heartbeats"}
+subjects:
+  - {kind: ServiceAccount, name: nodekiln-controller, namespace: {{quote .Namespace}}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodekiln:node
+rules:
+  - apiGroups: [nodekiln.dev]
+    resources: [kilnnodes]
+    verbs: [get, list, watch]
+  # The policy nodekiln-own-status narrows this to the node's own.
+  - apiGroups: [nodekiln.dev]
+    resources: [kilnnodes/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodekiln:node
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "nodekiln:node"}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodekiln:bootstrapper
+rules:
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [create, get]
+---
+# RBAC has no pattern for the groups of all pools. Asking for a certificate grants none.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodekiln:bootstrapper
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "nodekiln:bootstrapper"}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers"}
+---
+# Bind this to whoever scrapes the controller.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodekiln:metrics-reader
+rules:
+  - nonResourceURLs: [/metrics]
+    verbs: [get]

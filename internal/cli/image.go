@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"regexp"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodekiln/nodekiln/imagebuild"
+	"github.com/nodekiln/nodekiln/internal/command"
+	"github.com/nodekiln/nodekiln/internal/exit"
+)
+
+func lockCommand() *cobra.Command {
+	var o imagebuild.LockOptions
+	cmd := &cobra.Command{
+		Use: "lock FILE", Short: "Pin every input of an Image", Args: cobra.ExactArgs(1),
+		Example: "  nodekiln lock image.yaml\n  nodekiln lock image.yaml --update packages",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			o.Spec, o.Progress = args[0], cmd.ErrOrStderr()
+			result, err := imagebuild.Lock(cmd.Context(), o)
+			if err != nil {
+				return err
+			}
+			err = command.Print(cmd, result, func(w io.Writer) {
+				for _, c := range result.Changes {
+					fmt.Fprintf(w, "%s: %s -> %s\n", c.Input, short(c.From), short(c.To))
+				}
+				if len(result.Changes) == 0 {
+					fmt.Fprintf(w, "%s is up to date\n", result.Lock)
+				}
+			})
+			if err == nil && o.Check && len(result.Changes) > 0 {
+				return exit.Report("%s does not match its spec; run `nodekiln lock %s`", result.Lock, o.Spec)
+			}
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&o.Check, "check", false, "write nothing, and exit with 3 if the lock is missing or stale")
+	cmd.Flags().StringSliceVar(&o.Update, "update", nil, "look up `NAME` again: a component, an image, a package, or \"packages\" for all of those")
+	cmd.MarkFlagsMutuallyExclusive("check", "update")
+	return command.WithOutput(cmd)
+}
+
+var longDigest = regexp.MustCompile(`\b([0-9a-f]{12})[0-9a-f]{52}\b`)
+
+func short(pin string) string { return cmp.Or(longDigest.ReplaceAllString(pin, "$1"), "none") }
+
+func buildCommand() *cobra.Command {
+	var o imagebuild.BuildOptions
+	cmd := &cobra.Command{
+		Use: "build FILE --out DIR", Short: "Build the disks of an Image", Args: cobra.ExactArgs(1),
+		Example: "  nodekiln build image.yaml --out out",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if o.Out == "" {
+				return exit.Refuse("--out is missing; name the folder for the disks")
+			}
+			o.Spec, o.Progress = args[0], cmd.ErrOrStderr()
+			disks, err := imagebuild.Build(cmd.Context(), o)
+			if err != nil {
+				return err
+			}
+			result := struct {
+				Disks []imagebuild.Disk `json:"disks"`
+			}{disks}
+			return command.Print(cmd, result, func(w io.Writer) {
+				for _, disk := range disks {
+					fmt.Fprintf(w, "%s\tsha256:%s\n", disk.Dir, disk.SHA256)
+				}
+			})
+		},
+	}
+	cmd.Flags().StringVar(&o.Out, "out", "", "write each disk to `DIR`/PLATFORM-ARCH")
+	cmd.Flags().StringVar((*string)(&o.Platform), "platform", "", "build only this one of the spec's platforms")
+	cmd.Flags().StringVar((*string)(&o.Arch), "arch", "", "build only this one of the spec's architectures")
+	cmd.Flags().StringArrayVar(&o.Agents, "agent", nil, "agent `FILE`, once for each architecture (default: the one beside this program)")
+	return command.WithOutput(cmd)
+}
+
+func bootCommand() *cobra.Command {
+	var o imagebuild.BootOptions
+	cmd := &cobra.Command{
+		Use: "boot DIR", Short: "Boot a built disk in QEMU, and run its agent's self-check", Args: cobra.ExactArgs(1),
+		Example: "  nodekiln boot out/qemu-amd64",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if o.Timeout <= 0 {
+				return exit.Refuse("--timeout is %s; give a time such as 10m", o.Timeout)
+			}
+			o.Dir, o.Progress = args[0], cmd.ErrOrStderr()
+			result, err := imagebuild.Boot(cmd.Context(), o)
+			if err != nil {
+				return err
+			}
+			err = command.Print(cmd, result, func(w io.Writer) {
+				for _, check := range result.Checks {
+					fmt.Fprintf(w, "%s\t%s\t%s\n", map[bool]string{true: "ok", false: "FAILED"}[check.OK], check.Name, printable(check.Detail))
+				}
+			})
+			if err == nil && !result.OK {
+				return exit.Report("the disk failed its self-check; mend what the last check names, and build again")
+			}
+			return err
+		},
+	}
+	cmd.Flags().DurationVar(&o.Timeout, "timeout", 10*time.Minute, "how long to wait for the self-check")
+	return command.WithOutput(cmd)
+}

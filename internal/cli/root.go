@@ -1,0 +1,16 @@
+// Package cli holds the commands of nodekiln.
+package cli
+
+import "github.com/spf13/cobra"
+
+// Root returns the command tree.
+func Root() *cobra.Command {
+	root := &cobra.Command{Use: "nodekiln", Short: "Bake Kubernetes node images, and look after their pools"}
+	token := &cobra.Command{Use: "token", Short: "Manage the join tokens of pools"}
+	token.AddCommand(tokenCreateCommand())
+	root.AddCommand(
+		initCommand(), validateCommand(), lockCommand(), buildCommand(), bootCommand(),
+		userdataCommand(), manifestsCommand(), token, fleetCommand(),
+	)
+	return root
+}

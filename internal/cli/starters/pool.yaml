@@ -1,0 +1,12 @@
+# A group of nodes. Apply it after the controller:
+#   nodekiln manifests | kubectl apply -f -
+#   kubectl apply -f pool.yaml
+apiVersion: nodekiln.dev/v1
+kind: KilnPool
+metadata:
+  name: workers
+spec:
+  # The controller sets these, so they may be roles. They win over a NodeConfig's.
+  labels:
+    node-role.kubernetes.io/worker: ""
+  taints: []              # such as {key: tier, value: batch, effect: NoSchedule}
