@@ -70,10 +70,11 @@ func awaitCheck(ctx context.Context, machine qemu.Machine, timeout time.Duration
 	if err != nil {
 		return result, err
 	}
-	ended := make(chan error, 1)
+	var failure error
+	ended := make(chan struct{})
 	go func() {
-		_, err := tool.Output(cmd)
-		ended <- err
+		defer close(ended)
+		_, failure = tool.Output(cmd)
 	}()
 	read := func(name string) []byte {
 		text, _ := os.ReadFile(filepath.Join(machine.Dir, name)) // empty until QEMU has started
@@ -88,12 +89,12 @@ func awaitCheck(ctx context.Context, machine qemu.Machine, timeout time.Duration
 				<-ended
 				return result, json.Unmarshal(text, &result)
 			}
-		case err := <-ended:
+		case <-ended:
 			console := lastLines(read(qemu.ConsoleFile), 20)
 			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 				return result, exit.Report("the disk ran no self-check within %s; raise --timeout, or see how its console ends:\n%s", timeout, console)
-			} else if err != nil {
-				return result, err
+			} else if failure != nil {
+				return result, failure
 			}
 			return result, exit.Report("the machine stopped before its self-check; see how its console ends:\n%s", console)
 		}

@@ -39,11 +39,12 @@ func tokenCreateCommand() *cobra.Command {
 		Use: "create --pool POOL", Short: "Make a token that admits nodes to one pool", Args: cobra.NoArgs,
 		Example: "  nodekiln token create --pool workers -o json",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if result.Pool == "" {
+			switch {
+			case result.Pool == "":
 				return exit.Refuse("--pool is missing; name one that `kubectl get kilnpools` shows")
-			} else if ttl < 0 {
+			case ttl < 0:
 				return exit.Refuse("--ttl is negative; give a time such as 24h, or 0 for no expiry")
-			} else if ttl > 0 {
+			case ttl > 0:
 				result.Expires = time.Now().Add(ttl).UTC().Truncate(time.Second)
 			}
 			kube, err := conn.open()

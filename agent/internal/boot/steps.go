@@ -58,6 +58,9 @@ func NewPlan(services systemd.Services, config *api.NodeConfig) (*Plan, error) {
 	if p.node.Name, err = host.Name(m, config, services.Journal.Member); err != nil {
 		return nil, err
 	}
+	if err := join.Check(m, services.Journal.Member, config, p.node.Name); err != nil {
+		return nil, err
+	}
 	if config.Kubelet["resolvConf"] == nil {
 		if p.node.Resolver, err = host.Resolver(m); err != nil {
 			return nil, fmt.Errorf("choosing the pods' resolver: %w", err)

@@ -50,7 +50,7 @@ func Run(ctx context.Context, m *machine.Machine, configPath string) error {
 		return fmt.Errorf("telling systemd of readiness: %w", err)
 	}
 	var last string
-	for {
+	for stopped := false; !stopped; stopped = retry.Sleep(ctx, interval) != nil {
 		err := errors.Join(d.reload(), d.guard(ctx), d.report(ctx))
 		if err != nil && err.Error() != last && ctx.Err() == nil {
 			slog.Warn(err.Error())
@@ -64,10 +64,8 @@ func Run(ctx context.Context, m *machine.Machine, configPath string) error {
 		if _, err := notify.SdNotify(false, notify.SdNotifyWatchdog); err != nil {
 			return fmt.Errorf("answering systemd's watchdog: %w", err)
 		}
-		if retry.Sleep(ctx, interval) != nil {
-			return nil
-		}
 	}
+	return nil
 }
 
 func (d *daemon) reload() error {

@@ -1,6 +1,7 @@
 package join
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -24,13 +25,13 @@ import (
 
 // ensureCredential keeps a certificate that is still valid, so a reboot needs no token.
 func ensureCredential(ctx context.Context, m *machine.Machine, j *journal.Journal, config *api.NodeConfig, name string) error {
-	member := &journal.Member{Name: name, Pool: config.Pool, Trust: fetch.Sum([]byte(config.Cluster.CA + config.Cluster.CAHash))}
+	member := &journal.Member{Name: name, Pool: config.Pool, Trust: trustOf(config.Cluster)}
 	held, err := heldCertificate(m)
 	if err != nil {
 		return err
 	}
 	if held != nil {
-		return keep(m, j, config, member, held)
+		return keep(m, j, config.Cluster.CA, member)
 	}
 	t, err := discover(ctx, config.Cluster)
 	if err != nil {
@@ -68,33 +69,41 @@ func heldCertificate(m *machine.Machine) (*x509.Certificate, error) {
 	return nil, nil
 }
 
-// keep refuses a config that describes another node than the one that joined.
-func keep(m *machine.Machine, j *journal.Journal, config *api.NodeConfig, want *journal.Member, held *x509.Certificate) error {
+// Check refuses a config that describes another node than the one that joined. It changes nothing.
+func Check(m *machine.Machine, joined *journal.Member, config *api.NodeConfig, name string) error {
 	const remedy = "restore the NodeConfig, or replace the machine"
-	joined := j.Member
+	held, err := heldCertificate(m)
+	if held == nil {
+		return err
+	}
 	if joined == nil {
-		joined = &journal.Member{Pool: want.Pool}
+		joined = &journal.Member{Pool: config.Pool} // the journal was lost
 	}
-	if name := strings.TrimPrefix(held.Subject.CommonName, nodePrefix); name != want.Name {
-		return exit.Refuse("this node joined as %s, not %s; %s", name, want.Name, remedy)
-	}
-	if joined.Pool != want.Pool {
-		return exit.Refuse("this node joined with pool %q, not %q; %s", joined.Pool, want.Pool, remedy)
-	}
+	switch known := strings.TrimPrefix(held.Subject.CommonName, nodePrefix); {
+	case known != name:
+		return exit.Refuse("this node joined as %s, not %s; %s", known, name, remedy)
+	case joined.Pool != config.Pool:
+		return exit.Refuse("this node joined with pool %q, not %q; %s", joined.Pool, config.Pool, remedy)
 	// While the config is unchanged the CA file is not checked, since an operator may have rotated it.
-	if joined.Trust != want.Trust {
-		if !trusts(config.Cluster, m.Path(kube.CAFile)) {
-			return exit.Refuse("this node joined a cluster with another CA than the configured one; %s", remedy)
-		}
-		if config.Cluster.CA != "" {
-			if err := m.WriteFile(kube.CAFile, []byte(config.Cluster.CA), 0o644); err != nil {
-				return err
-			}
+	case joined.Trust != trustOf(config.Cluster) && !trusts(config.Cluster, m.Path(kube.CAFile)):
+		return exit.Refuse("this node joined a cluster with another CA than the configured one; %s", remedy)
+	}
+	return nil
+}
+
+// keep takes over what Check has let through: a CA bundle that overlaps the stored one.
+func keep(m *machine.Machine, j *journal.Journal, ca string, member *journal.Member) error {
+	joined := cmp.Or(j.Member, &journal.Member{})
+	if ca != "" && joined.Trust != member.Trust {
+		if err := m.WriteFile(kube.CAFile, []byte(ca), 0o644); err != nil {
+			return err
 		}
 	}
-	want.DNS, j.Member = joined.DNS, want
+	member.DNS, j.Member = joined.DNS, member
 	return errors.Join(j.Save(), m.Remove(pendingKey))
 }
+
+func trustOf(c api.Cluster) string { return fetch.Sum([]byte(c.CA + c.CAHash)) }
 
 func trusts(c api.Cluster, file string) bool {
 	stored, _ := cert.CertsFromFile(file)             // none, if it cannot be read

@@ -61,11 +61,12 @@ func base(release *version.Version, sandbox string, handlers map[string]api.Runt
 	}
 	runtime := table{"containerd": table{"runtimes": runtimes}, "cni": cni}
 	registry := table{"config_path": hostsDir}
+	grpc := table{"address": strings.TrimPrefix(Endpoint, "unix://")}
 	if release.Major() == 1 {
 		runtime["sandbox_image"], runtime["registry"] = sandbox, registry
-		return table{"version": int64(2), "plugins": table{criPlugin: runtime}}
+		return table{"version": int64(2), "grpc": grpc, "plugins": table{criPlugin: runtime}}
 	}
-	return table{"version": int64(3), "plugins": table{
+	return table{"version": int64(3), "grpc": grpc, "plugins": table{
 		runtimePlugin: runtime,
 		imagesPlugin:  table{"pinned_images": table{"sandbox": sandbox}, "registry": registry},
 	}}

@@ -18,7 +18,7 @@ var script string
 // Needs lists what building a base takes from the host, beside what apt does.
 func Needs() []tool.Need {
 	needs := []tool.Need{
-		{Name: "unshare", Package: "util-linux"}, {Name: "mount", Package: "mount"},
+		{Name: "unshare", Package: "util-linux"}, {Name: "mount", Package: "mount"}, {Name: "hostname", Package: "hostname"},
 		{Name: "mke2fs", Package: "e2fsprogs"}, {Name: "debugfs", Package: "e2fsprogs"},
 		{Name: "mkfs.vfat", Package: "dosfstools"}, {Name: "mcopy", Package: "mtools"},
 	}
@@ -39,7 +39,7 @@ func install(ctx context.Context, dir string, step *progress.Step, env []string)
 		return fmt.Errorf("%w; allow user namespaces, and give your user a range in /etc/subuid and /etc/subgid", err)
 	}
 	cmd := tool.Command(ctx, "unshare", append(args, "sh", "-c", script)...)
-	cmd.Dir, cmd.Env = dir, append(env, "PATH="+tool.Path(), "LC_ALL=C.UTF-8", "TZ=UTC", "HOME=/root")
+	cmd.Dir, cmd.Env = dir, append([]string{"PATH=" + tool.Path(), "LC_ALL=C.UTF-8", "TZ=UTC", "HOME=/root"}, env...)
 	output := &transcript{step: step}
 	cmd.Stdout, cmd.Stderr = output, output
 	if err := cmd.Run(); err != nil {

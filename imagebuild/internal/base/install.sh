@@ -3,7 +3,7 @@
 # ./out/root.ext4 and ./out/esp.vfat. Runs as root of its own namespaces.
 set -eu
 umask 022
-echo localhost >/proc/sys/kernel/hostname
+hostname localhost
 
 # The tree lives in memory, so files of mapped users never stay behind on the host.
 mount -t tmpfs -o mode=755 tmpfs /mnt

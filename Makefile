@@ -1,0 +1,55 @@
+export NODEKILN_LAB ?= /var/cache/nodekiln-lab
+export PATH := $(NODEKILN_LAB)/tools/go/bin:$(PATH)
+export CGO_ENABLED := 0
+export GOFLAGS := -trimpath -buildvcs=false
+
+# Programs are compiled as you. Only the set-up and the lab run as root.
+ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env "PATH=$(PATH)" "NODEKILN_LAB=$(NODEKILN_LAB)"
+LAB_TEST := go test -tags lab -count 1 -p 1 -timeout 80m -exec '$(ROOT)'
+CONTROLLER_GEN := go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
+# Through the environment, so that the shell never reads the expression.
+export TEST_RUN := $(value RUN)
+
+.PHONY: build setup lab lint test test-long demo generate check-generated
+.NOTPARALLEL:
+
+# The three programs and the controller's image, in out/.
+build:
+	go build -ldflags '-s -w' -o out/ ./cmd/...
+	go run ./internal/oci/pack out/nodekiln-controller $$(go env GOARCH) out/nodekiln-controller.tar
+
+setup:
+	@$(ROOT) test/setup.sh
+
+lab: setup build
+	go build -ldflags '-s -w' -o out/lab/ ./test/workload
+
+lint: setup
+	go vet -tags lab ./...
+	$(NODEKILN_LAB)/tools/lint/golangci-lint run
+
+ifeq ($(TEST_RUN),)
+test: lab lint
+	go test ./...
+	@$(LAB_TEST) -v ./test/e2e
+else
+test: lab
+	go test -count 1 -v -run "$$TEST_RUN" ./...
+	@$(LAB_TEST) -v -run "$$TEST_RUN" ./test/e2e ./test/long
+endif
+
+test-long: lab check-generated
+	@$(LAB_TEST) -v -run "$$TEST_RUN" ./test/long
+
+demo: lab
+	@go run -exec '$(ROOT)' ./test/demo
+
+# Run after a change to KilnPool or KilnNode.
+generate:
+	$(CONTROLLER_GEN) object crd paths=./api output:crd:dir=controller/manifests
+
+check-generated:
+	rm -rf out/generated
+	$(CONTROLLER_GEN) object crd paths=./api output:dir=out/generated
+	diff out/generated/zz_generated.deepcopy.go api/
+	for crd in out/generated/*.yaml; do diff $$crd controller/manifests/ || exit; done

@@ -1,0 +1,61 @@
+package guard
+
+import (
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// The lab's namespaces can have no NIC, bond or VLAN, so these links are described, not made.
+func TestUplinksAreFoundFromRoutesAndDevices(t *testing.T) {
+	attrs := func(index int, name string, master, parent int) netlink.LinkAttrs {
+		return netlink.LinkAttrs{Index: index, Name: name, MasterIndex: master, ParentIndex: parent, Flags: net.FlagUp, NetNsID: -1}
+	}
+	via := func(index int, protocol netlink.RouteProtocol) netlink.Route {
+		return netlink.Route{LinkIndex: index, Protocol: protocol}
+	}
+	for want, c := range map[string]struct {
+		routes  []netlink.Route
+		managed string
+	}{
+		"nic":                                {routes: []netlink.Route{via(2, unix.RTPROT_DHCP), via(9, unix.RTPROT_RA), via(10, unix.RTPROT_RA)}},
+		"nic spare":                          {routes: []netlink.Route{via(2, unix.RTPROT_RA)}, managed: "spare"},
+		"spare":                              {routes: []netlink.Route{via(3, unix.RTPROT_DHCP)}, managed: "pod"},
+		"vlan":                               {routes: []netlink.Route{via(6, unix.RTPROT_RA)}},
+		"port br0":                           {routes: []netlink.Route{via(8, unix.RTPROT_STATIC)}},
+		"nic vlan":                           {routes: []netlink.Route{{MultiPath: []*netlink.NexthopInfo{{LinkIndex: 2}, {LinkIndex: 6}}}}},
+		"nic spare slave bond vlan port br0": {},
+	} {
+		links := []link{
+			{Link: &netlink.Device{LinkAttrs: attrs(2, "nic", 0, 0)}},
+			{Link: &netlink.Device{LinkAttrs: attrs(3, "spare", 0, 0)}},
+			{Link: &netlink.Device{LinkAttrs: attrs(4, "slave", 5, 0)}},
+			{Link: &netlink.Bond{LinkAttrs: attrs(5, "bond", 0, 0)}},
+			{Link: &netlink.Vlan{LinkAttrs: attrs(6, "vlan", 0, 5)}},
+			{Link: &netlink.Device{LinkAttrs: attrs(7, "port", 8, 0)}},
+			{Link: &netlink.Bridge{LinkAttrs: attrs(8, "br0", 0, 0)}},
+			{Link: &netlink.Bridge{LinkAttrs: attrs(9, "cni0", 0, 0)}},
+			{Link: &netlink.Veth{LinkAttrs: attrs(10, "pod", 0, 2)}},
+			{Link: &netlink.Veth{LinkAttrs: attrs(11, "podOnUplink", 8, 2)}},
+		}
+		for i := range links {
+			if links[i].Attrs().Name == c.managed {
+				links[i].networkFile = "10-any.network"
+			}
+		}
+		markFound(links, c.routes)
+		markPorts(links)
+		var got []string
+		for _, l := range links {
+			if l.uplink {
+				got = append(got, l.Attrs().Name)
+			}
+		}
+		if strings.Join(got, " ") != want {
+			t.Errorf("got %v, want %s", got, want)
+		}
+	}
+}

@@ -1,0 +1,84 @@
+package host
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/nodekiln/nodekiln/agent/internal/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/exit"
+)
+
+type files map[string]string
+
+func (f files) machine(t *testing.T) *machine.Machine {
+	t.Helper()
+	m := &machine.Machine{Root: t.TempDir()}
+	for name, content := range f {
+		if err := m.WriteFile(name, []byte(content), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return m
+}
+
+func TestResolverIsChosenByContent(t *testing.T) {
+	const etc, upstream = "/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"
+	const stub, plain = "nameserver 127.0.0.53\n", "# nameserver 127.0.0.1\nnameserver 192.0.2.1\n"
+	for name, c := range map[string]struct {
+		files files
+		want  string
+	}{
+		"plain file":        {files{etc: plain, upstream: plain}, etc},
+		"stub":              {files{etc: stub, upstream: plain}, upstream},
+		"dangling link":     {files{upstream: plain}, upstream},
+		"no lease yet":      {files{etc: stub, upstream: "# No DNS servers known.\n"}, upstream},
+		"no resolver":       {files{}, "/dev/null"},
+		"only the loopback": {files{etc: plain + "nameserver ::1\n"}, ""},
+	} {
+		got, err := Resolver(c.files.machine(t))
+		if got != c.want || (c.want == "") != (exit.Code(err) == exit.BadInput) {
+			t.Errorf("%s: got %q, %v", name, got, err)
+		}
+	}
+}
+
+func TestName(t *testing.T) {
+	const hostname, vendor = "/proc/sys/kernel/hostname", "/sys/class/dmi/id/sys_vendor"
+	for _, c := range []struct {
+		files  files
+		config api.NodeConfig
+		member *journal.Member
+		want   string
+	}{
+		{files: files{hostname: "Web-1\n"}, want: "web-1"},
+		{files: files{hostname: "web-1\n"}, config: api.NodeConfig{Name: "chosen"}, want: "chosen"},
+		{files: files{hostname: "renamed\n"}, member: &journal.Member{Name: "web-1"}, want: "web-1"},
+		{files: files{hostname: "localhost\n"}, want: "cannot name a node"},
+		{files: files{hostname: "a_b\n"}, want: "cannot name a node"},
+		{files: files{hostname: "a\n", vendor: "Amazon EC2\n"}, want: "set `cloud: none`"},
+		{files: files{hostname: "a\n", "/sys/class/dmi/id/chassis_asset_tag": azureAssetTag}, want: "set `cloud: none`"},
+		{files: files{hostname: "a\n", vendor: "Amazon EC2\n"}, config: api.NodeConfig{Cloud: "none"}, want: "a"},
+	} {
+		got, err := Name(c.files.machine(t), &c.config, c.member)
+		if got != c.want && (exit.Code(err) != exit.BadInput || !strings.Contains(c.want, " ") || !strings.Contains(err.Error(), c.want)) {
+			t.Errorf("want %q, got %q, %v", c.want, got, err)
+		}
+	}
+}
+
+func TestHostsGainsOneLine(t *testing.T) {
+	for before, after := range map[string]string{
+		"127.0.0.1 localhost":           "127.0.0.1 localhost\n127.0.1.1 web # nodekiln\n",
+		"192.0.2.1 web-2 # web\n":       "192.0.2.1 web-2 # web\n127.0.1.1 web # nodekiln\n",
+		"127.0.1.1 old # nodekiln\n":    "127.0.1.1 web # nodekiln\n",
+		"192.0.2.7\tweb.example\tWEB\n": "192.0.2.7\tweb.example\tWEB\n",
+	} {
+		m := files{"/etc/hosts": before}.machine(t)
+		err := listInHosts(m, "web")
+		if got, _ := m.ReadFile("/etc/hosts"); err != nil || string(got) != after {
+			t.Errorf("got %q, want %q: %v", got, after, err)
+		}
+	}
+}

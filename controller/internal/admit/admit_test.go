@@ -1,0 +1,100 @@
+package admit
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509/pkix"
+	"strings"
+	"testing"
+	"time"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/cert"
+
+	"github.com/nodekiln/nodekiln/api"
+)
+
+type csrSpec = certificatesv1.CertificateSigningRequestSpec
+
+func TestOnlyAKubeletsRequestParses(t *testing.T) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		t.Fatal(err)
+	}
+	request := func(commonName string, organizations ...string) []byte {
+		text, err := cert.MakeCSR(key, &pkix.Name{Organization: organizations, CommonName: commonName}, nil, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return text
+	}
+	good := func() csrSpec {
+		return csrSpec{
+			Username: "system:bootstrap:abcdef", Groups: []string{"system:bootstrappers", api.PoolGroupPrefix + "web", "system:authenticated"},
+			Request: request("system:node:a", "system:nodes"), SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
+			Usages: []certificatesv1.KeyUsage{certificatesv1.UsageClientAuth, certificatesv1.UsageDigitalSignature},
+		}
+	}
+	accepted := func(spec csrSpec) bool {
+		pool, ours := poolOf(&certificatesv1.CertificateSigningRequest{Spec: spec})
+		c, err := parse(spec, pool)
+		return ours && err == nil && c.pool != ""
+	}
+	if !accepted(good()) {
+		t.Fatal("a kubelet's request is refused")
+	}
+	for name, edit := range map[string]func(*csrSpec){
+		"signer":           func(s *csrSpec) { s.SignerName = certificatesv1.KubeAPIServerClientSignerName },
+		"user":             func(s *csrSpec) { s.Username = "alice" },
+		"no pool":          func(s *csrSpec) { s.Groups = s.Groups[:1] },
+		"two pools":        func(s *csrSpec) { s.Groups = append(s.Groups, api.PoolGroupPrefix+"db") },
+		"extra usage":      func(s *csrSpec) { s.Usages = append(s.Usages, certificatesv1.UsageServerAuth) },
+		"not PEM":          func(s *csrSpec) { s.Request = []byte("text") },
+		"extra group":      func(s *csrSpec) { s.Request = request("system:node:a", "system:nodes", "system:masters") },
+		"not a node":       func(s *csrSpec) { s.Request = request("admin", "system:nodes") },
+		"name with a path": func(s *csrSpec) { s.Request = request("system:node:../a", "system:nodes") },
+	} {
+		spec := good()
+		if edit(&spec); accepted(spec) {
+			t.Errorf("%s: accepted", name)
+		}
+	}
+}
+
+func TestWhoMayTakeAName(t *testing.T) {
+	now := time.Now()
+	record := func(pool, key string, age time.Duration) *api.KilnNode {
+		return &api.KilnNode{Spec: api.KilnNodeSpec{Pool: pool, Identity: api.Identity{Key: key, Admitted: metav1.NewTime(now.Add(-age))}}}
+	}
+	node := func(ready corev1.ConditionStatus) *corev1.Node {
+		return &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: ready}}}}
+	}
+	lease := func(age time.Duration) *coordinationv1.Lease {
+		return &coordinationv1.Lease{Spec: coordinationv1.LeaseSpec{RenewTime: new(metav1.NewMicroTime(now.Add(-age))), LeaseDurationSeconds: new(int32(40))}}
+	}
+	old := record("web", "other", time.Hour)
+	for name, c := range map[string]struct {
+		holder holder
+		deny   string
+		wait   time.Duration
+	}{
+		"free":                    {},
+		"same key":                {holder: holder{record("web", "key", 0), node(corev1.ConditionTrue), lease(0)}},
+		"dead":                    {holder: holder{old, node(corev1.ConditionUnknown), lease(time.Minute)}},
+		"Node deleted":            {holder: holder{record: old}},
+		"foreign Node, even dead": {holder: holder{node: node(corev1.ConditionUnknown)}, deny: "belongs to no pool"},
+		"another pool":            {holder: holder{record: record("db", "key", time.Hour)}, deny: "belongs to pool db"},
+		"fresh Lease":             {holder: holder{old, node(corev1.ConditionUnknown), lease(time.Second)}, deny: "is alive"},
+		"alive with a slow clock": {holder: holder{old, node(corev1.ConditionFalse), lease(time.Hour)}, deny: "is alive"},
+		"another is joining":      {holder: holder{record: record("web", "other", time.Minute)}, wait: time.Minute},
+	} {
+		got := judge(claim{node: "a", pool: "web", key: "key"}, c.holder, now)
+		if (got.deny == "") != (c.deny == "") || !strings.Contains(got.deny, c.deny) || got.wait != c.wait {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}

@@ -1,0 +1,74 @@
+package ext4
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/nodekiln/nodekiln/internal/tool"
+)
+
+func newFS(t *testing.T) (FS, string) {
+	t.Helper()
+	dir := filepath.Join(t.TempDir(), `odd "name" ?x`)
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		t.Fatal(err)
+	}
+	long := "/usr/" + strings.Repeat("long", 20)
+	cmd := tool.Command(t.Context(), "sh", "-ec", `mkdir -p root/usr/lib root/etc root`+long+`; echo old >root/etc/motd; echo content >source
+		ln -s usr/lib root/lib; ln -s ../../../../etc root/usr/up; ln -s `+long+` root/far; ln -s loop root/loop; ln -s /etc/motd root/etc/link
+		mke2fs -q -t ext4 -b 4096 -d root disk 200M`)
+	cmd.Dir = dir
+	if _, err := tool.Output(cmd); err != nil {
+		t.Fatal(err)
+	}
+	return FS{Disk: filepath.Join(dir, "disk")}, filepath.Join(dir, "source")
+}
+
+func TestWriteFollowsLinksInsideTheImage(t *testing.T) {
+	f, source := newFS(t)
+	var group []Entry
+	landsAt := map[string]string{
+		"/lib/new/a": "/usr/lib/new/a", "/usr/up/b": "/etc/b", "/far/c": "/usr/" + strings.Repeat("long", 20) + "/c",
+		"/etc/link": "/etc/link", `/etc/ "-x" #<2>`: `/etc/ "-x" #<2>`,
+	}
+	for path := range landsAt {
+		group = append(group, Entry{Path: path, Source: source, Mode: 0o644})
+	}
+	if err := f.Write(t.Context(), group[:2], group[2:]); err != nil {
+		t.Fatal(err)
+	}
+	want := map[string]string{"/etc/motd": "old\n"}
+	for _, path := range landsAt {
+		want[path] = "content\n"
+	}
+	for path, content := range want {
+		if out, err := f.debugfs(t.Context(), false, "cat "+quote(path)); err != nil || !strings.HasSuffix(out, content) {
+			t.Errorf("%s: got %q, %v", path, out, err)
+		}
+	}
+	check := tool.Command(t.Context(), "e2fsck", "-fn", "disk")
+	check.Dir = filepath.Dir(f.Disk)
+	if out, err := tool.Output(check); err != nil {
+		t.Errorf("%v\n%s", err, out)
+	}
+}
+
+func TestWriteReportsWhatDoesNotFit(t *testing.T) {
+	f, source := newFS(t)
+	large := source + ".large"
+	if err := os.WriteFile(large, []byte(strings.Repeat("x", 200<<20)), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	for want, entry := range map[string]Entry{
+		"it is a folder":           {Path: "/usr", Source: source},
+		"is a file, not a folder":  {Path: "/etc/motd/a", Source: source},
+		"links form a loop":        {Path: "/loop/a", Source: source},
+		"Could not allocate block": {Path: "/large", Source: large},
+	} {
+		if err := f.Write(t.Context(), []Entry{entry}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("want %q, got %v", want, err)
+		}
+	}
+}

@@ -1,0 +1,84 @@
+package store
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/fetch"
+)
+
+func archive(t *testing.T, entries ...tar.Header) []byte {
+	t.Helper()
+	var out bytes.Buffer
+	zipped := gzip.NewWriter(&out)
+	w := tar.NewWriter(zipped)
+	for _, entry := range entries {
+		if err := w.WriteHeader(&entry); err != nil {
+			t.Fatal(err)
+		}
+	}
+	_ = w.Close() // fails after a header that promises content
+	if err := zipped.Close(); err != nil {
+		t.Fatal(err)
+	}
+	return out.Bytes()
+}
+
+func TestUnpackKeepsNothingOfABadArchive(t *testing.T) {
+	loopback := tar.Header{Name: "./loopback", Mode: 0o755}
+	for want, file := range map[string][]byte{
+		"leaves the archive's folder": archive(t, loopback, tar.Header{Name: "../../evil", Mode: 0o755}),
+		"is a link":                   archive(t, loopback, tar.Header{Name: "bridge", Typeflag: tar.TypeSymlink, Linkname: "/etc/shadow"}),
+		"over 2 GiB":                  archive(t, loopback, tar.Header{Name: "huge", Size: 3 << 30}),
+		"no executable loopback":      archive(t, tar.Header{Name: "loopback", Mode: 0o644}),
+		"shaped like the official":    []byte("<html>a portal</html>"),
+	} {
+		s := Store{Root: t.TempDir()}
+		err := s.Unpack(api.CNI, fetch.Sum(file), bytes.NewReader(file))
+		if left, _ := filepath.Glob(s.Path(Dir + "/components/cni/*")); err == nil || !strings.Contains(err.Error(), want) || left != nil {
+			t.Errorf("want %q, got %v, leaving %v", want, err, left)
+		}
+	}
+}
+
+func TestUnpackChecksTheDigestToTheLastByte(t *testing.T) {
+	file := archive(t, tar.Header{Name: "loopback", Mode: 0o755})
+	for _, name := range []api.ComponentName{api.CNI, api.Runc} {
+		s := Store{Root: t.TempDir()}
+		err := s.Unpack(name, fetch.Sum(file), bytes.NewReader(append(file, 0)))
+		_, kept := os.Stat(s.Path(ComponentDir(name, fetch.Sum(file))))
+		if _, ok := errors.AsType[*fetch.MismatchError](err); !ok || kept == nil {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestSwitchPicksAWholeSet(t *testing.T) {
+	s := Store{Root: t.TempDir()}
+	for _, version := range []string{"1.0.0", "2.0.0", "1.0.0"} {
+		digest := fetch.Sum([]byte(version))
+		set := Set{Components: map[api.ComponentName]api.Release{api.Runc: {Version: version, SHA256: digest}}, Config: map[string]string{"config": version}}
+		errUnpack := s.Unpack(api.Runc, digest, strings.NewReader(version))
+		id, errAdd := s.Add(set)
+		errSwitch := s.Switch(id)
+		current, currentID, errCurrent := s.Current()
+		runc, errRunc := os.ReadFile(s.Path(Current + "/runc"))
+		config, errConfig := os.ReadFile(s.Path(Current + "/config"))
+		if err := errors.Join(errUnpack, errAdd, errSwitch, errCurrent, errRunc, errConfig); err != nil {
+			t.Fatal(err)
+		}
+		if currentID != id || current.Components[api.Runc].Version != version || string(runc) != version || string(config) != version {
+			t.Errorf("want %s, got %+v with runc %s and config %s", version, current, runc, config)
+		}
+	}
+	if sets, _ := os.ReadDir(s.Path(Dir + "/sets")); len(sets) != 2 {
+		t.Errorf("the sets are %v", sets)
+	}
+}

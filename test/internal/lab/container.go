@@ -1,0 +1,178 @@
+package lab
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/containerd/containerd/v2/pkg/cap"
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/spec"
+)
+
+const cgroupPrefix = "nodekiln-lab-"
+
+// Container is a built disk's root under runc, with systemd as its first process.
+type Container struct {
+	Name, Address string
+
+	dir string
+}
+
+// masked units would change the kernel that the node shares with the machine, or wait for what a container lacks.
+var masked = []string{
+	"systemd-sysctl.service", "systemd-binfmt.service", "proc-sys-fs-binfmt_misc.automount", "systemd-modules-load.service",
+	"systemd-udevd.service", "systemd-udev-trigger.service", "systemd-random-seed.service", "systemd-pstore.service",
+	"systemd-timesyncd.service", "apparmor.service", "systemd-networkd-wait-online.service", "ssh.service",
+	"console-getty.service", "getty@.service", "grub-common.service", "fstrim.timer", "e2scrub_reap.service",
+}
+
+// firstProcess hides the machine's swap from the agent, and gives the kubelet copies of the sysctls that it sets.
+const firstProcess = `
+mount --make-rshared /
+mkdir -p /run/lab
+cover() { printf "$2" >"/run/lab/${1##*/}"; mount --bind "/run/lab/${1##*/}" "$1"; }
+cover /proc/swaps 'Filename Type Size Used Priority\n'
+cover /proc/sys/vm/overcommit_memory 1
+cover /proc/sys/vm/panic_on_oom 0
+cover /proc/sys/kernel/panic 10
+cover /proc/sys/kernel/panic_on_oops 1
+cover /proc/sys/kernel/keys/root_maxkeys 1000000
+cover /proc/sys/kernel/keys/root_maxbytes 25000000
+ln -s null /dev/kmsg
+exec /sbin/init
+`
+
+// NewContainer boots a node that has no NodeConfig yet.
+func NewContainer(t T, disk Disk, hostname string) *Container {
+	t.Helper()
+	address, port := nextHost()
+	n := &Container{Name: hostname, Address: address, dir: Dir(t, "node")}
+	for _, dir := range []string{"upper", "overlay", "rootfs", "containerd", "kubelet"} {
+		Must(t, os.Mkdir(filepath.Join(n.dir, dir), 0o755))
+	}
+	Run("mount", "-t", "overlay", "overlay", "-o", fmt.Sprintf("lowerdir=%s,upperdir=%s/upper,workdir=%[2]s/overlay", disk.Mount(t), n.dir), n.Path("/")).Out(t)
+	t.Cleanup(func() { Run("umount", "--lazy", n.Path("/")).Out(t) })
+	for _, unit := range masked {
+		Must(t, os.Symlink("/dev/null", n.Path("/etc/systemd/system/"+unit)))
+	}
+	WriteFile(t, n.Path("/etc/fstab"), "")
+	WriteFile(t, n.Path("/etc/cloud/cloud-init.disabled"), "")
+	n.boot(t, port)
+	t.Cleanup(func() {
+		showJournal(t, n.Name, n)
+		n.PowerOff(t)
+	})
+	return n
+}
+
+// Path returns where the machine sees a file of the node's root.
+func (n *Container) Path(onNode string) string { return filepath.Join(n.dir, "rootfs", onNode) }
+
+func (n *Container) runc(args ...string) []string {
+	return append([]string{"--root", work("runc")}, args...)
+}
+
+func (n *Container) id() string { return filepath.Base(n.dir) }
+
+// Sh runs a script as root in the node.
+func (n *Container) Sh(script string) Result {
+	return Run("runc", n.runc("exec", n.id(), "sh", "-ec", script)...)
+}
+
+// Configure writes the NodeConfig as cloud-init would, which starts the agent.
+func (n *Container) Configure(t T, config *api.NodeConfig) {
+	t.Helper()
+	n.WriteConfig(t, spec.NodeConfigPath, config)
+}
+
+// WriteConfig puts a NodeConfig at any path of the node.
+func (n *Container) WriteConfig(t T, path string, config *api.NodeConfig) {
+	t.Helper()
+	WriteFile(t, n.Path("/root/next.yaml"), encode(t, config))
+	n.Sh("chmod 600 /root/next.yaml; mv /root/next.yaml " + path).Out(t)
+}
+
+// PowerOff kills every process of the node.
+func (n *Container) PowerOff(t T) {
+	t.Helper()
+	Run("runc", n.runc("delete", "--force", n.id())...).Out(t)
+}
+
+// PowerCycle boots the node again with its files, and with a new network namespace.
+func (n *Container) PowerCycle(t T) {
+	t.Helper()
+	n.PowerOff(t)
+	var port string
+	n.Address, port = nextHost()
+	n.boot(t, port)
+}
+
+func (n *Container) boot(t T, port string) {
+	t.Helper()
+	text, err := json.Marshal(n.spec(t))
+	Must(t, err)
+	WriteFile(t, filepath.Join(n.dir, "config.json"), string(text))
+	// Not through Start, since a reboot in a subtest must outlast that subtest.
+	log, err := os.Create(filepath.Join(n.dir, "runc.log"))
+	Must(t, err)
+	defer log.Close()
+	cmd := Command("runc", n.runc("run", "--bundle", n.dir, n.id())...)
+	cmd.Stdout, cmd.Stderr = log, log
+	Must(t, cmd.Start())
+	go func() { _ = cmd.Wait() }() // it ends when the node is killed
+	Eventually(t, "runc", func() error {
+		if r := Run("runc", n.runc("state", n.id())...); !strings.Contains(r.Stdout, `"running"`) {
+			return fmt.Errorf("%s%s", r.Stderr, ReadFile(t, log.Name()))
+		}
+		return nil
+	})
+	pid := JSON[specs.State](t, Run("runc", n.runc("state", n.id())...)).Pid
+	Run("sh", "-ec", fmt.Sprintf("ip link add %s master %s up type veth peer name eth0 netns %d", port, bridge, pid)).Out(t)
+	Netns(fmt.Sprintf("/proc/%d/ns/net", pid)).Sh("ip address add " + n.Address + "/24 dev eth0; ip link set eth0 up; ip route add default via " + Gateway).Out(t)
+	Eventually(t, "systemd", func() error { return n.Sh("systemctl is-active multi-user.target").Err() })
+}
+
+func (n *Container) spec(t T) specs.Spec {
+	t.Helper()
+	caps, err := cap.Current()
+	Must(t, err)
+	caps = slices.DeleteFunc(caps, func(c string) bool { return c == "CAP_SYS_TIME" || c == "CAP_SYS_MODULE" })
+	mount := func(kind, source, destination string, options ...string) specs.Mount {
+		return specs.Mount{Type: kind, Source: source, Destination: destination, Options: options}
+	}
+	var namespaces []specs.LinuxNamespace
+	for _, kind := range []specs.LinuxNamespaceType{specs.PIDNamespace, specs.IPCNamespace, specs.UTSNamespace, specs.MountNamespace, specs.CgroupNamespace, specs.NetworkNamespace} {
+		namespaces = append(namespaces, specs.LinuxNamespace{Type: kind})
+	}
+	return specs.Spec{
+		Version: "1.0.2", Hostname: n.Name, Root: &specs.Root{Path: "rootfs"},
+		Process: &specs.Process{
+			// It waits for its route, as a real node's units wait for network-online.target.
+			Args: []string{"sh", "-ec", `until [ -n "$(ip route show default)" ]; do sleep 0.05; done` + firstProcess}, Cwd: "/",
+			Env:          []string{"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/opt/nodekiln/current", "container=other"},
+			Capabilities: &specs.LinuxCapabilities{Bounding: caps, Effective: caps, Permitted: caps},
+		},
+		Mounts: []specs.Mount{
+			mount("proc", "proc", "/proc"),
+			mount("tmpfs", "tmpfs", "/dev", "mode=755"),
+			mount("devpts", "devpts", "/dev/pts", "newinstance", "ptmxmode=0666"),
+			mount("tmpfs", "tmpfs", "/run", "mode=755"),
+			mount("sysfs", "sysfs", "/sys", "ro"),
+			mount("cgroup", "cgroup", "/sys/fs/cgroup", "rw"),
+			// An overlay cannot hold another, and the kubelet cannot measure one.
+			mount("bind", filepath.Join(n.dir, "containerd"), "/var/lib/containerd", "bind"),
+			mount("bind", filepath.Join(n.dir, "kubelet"), "/var/lib/kubelet", "bind"),
+		},
+		Linux: &specs.Linux{
+			Namespaces:  namespaces,
+			CgroupsPath: cgroupPrefix + filepath.Base(work()) + "-" + n.id(),
+			Resources:   &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Allow: true, Access: "rwm"}}},
+		},
+	}
+}

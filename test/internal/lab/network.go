@@ -1,0 +1,57 @@
+package lab
+
+import (
+	"fmt"
+	"path/filepath"
+	"sync/atomic"
+
+	"github.com/nodekiln/nodekiln/test/internal/ra"
+)
+
+// The lab's network uses a range for documentation. Its gateway forwards nothing.
+const (
+	Gateway = "192.0.2.1"
+	bridge  = "lab0"
+)
+
+var hosts atomic.Int32
+
+func prepareNetwork(t T) {
+	Run("sh", "-ec", "ip link set lo up; ip link add "+bridge+" address 02:00:00:00:00:01 type bridge mcast_snooping 0;"+
+		"ip address add "+Gateway+"/24 dev "+bridge+"; ip link set "+bridge+" up").Out(t)
+}
+
+// nextHost returns a free address, and a name for the bridge's port to it.
+func nextHost() (address, port string) {
+	n := 10 + hosts.Add(1)
+	return fmt.Sprint("192.0.2.", n), fmt.Sprint("port", n)
+}
+
+// Netns is a network namespace, by the file that keeps it.
+type Netns string
+
+// NewNetns makes one with only its loopback.
+func NewNetns(t T) Netns {
+	t.Helper()
+	ns := Netns(WriteFile(t, filepath.Join(Dir(t, "netns"), "net"), ""))
+	Run("unshare", "--net="+string(ns), "ip", "link", "set", "lo", "up").Out(t)
+	t.Cleanup(func() { Run("umount", "--lazy", string(ns)).Out(t) })
+	return ns
+}
+
+// Sh runs a script in the namespace.
+func (ns Netns) Sh(script string) Result {
+	return Run("nsenter", "--net="+string(ns), "sh", "-ec", script)
+}
+
+// Advertise makes the namespace an IPv6 router on a link, until stop is called or the test ends.
+func (ns Netns) Advertise(t T, link, prefix string, padding int) (stop func()) {
+	t.Helper()
+	return Start(t, Command("nsenter", "--net="+string(ns), "workload", "advertise", link, prefix, fmt.Sprint(padding)))
+}
+
+// AdvertiseOnUplinks makes the lab's gateway an IPv6 router.
+func AdvertiseOnUplinks(t T) (stop func()) {
+	t.Helper()
+	return Netns("/proc/self/ns/net").Advertise(t, bridge, ra.Uplink, 0)
+}

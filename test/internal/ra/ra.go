@@ -1,0 +1,75 @@
+// Package ra sends and hears IPv6 router advertisements, for tests of the guard.
+package ra
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"time"
+
+	"golang.org/x/net/icmp"
+	"golang.org/x/net/ipv6"
+)
+
+// Prefixes from the range for documentation.
+const (
+	Rogue  = "2001:db8:bad::/64"
+	Uplink = "2001:db8:1::/64"
+)
+
+const listenAll = "ip6:ipv6-icmp"
+
+// Send offers a default route and a prefix on a link, once. Padding of over a link's MTU makes it fragment.
+func Send(link, prefix string, padding int) error {
+	network, err := netip.ParsePrefix(prefix)
+	if err != nil {
+		return err
+	}
+	body := []byte{
+		64, 0, 0x07, 0x08, 0, 0, 0, 0, 0, 0, 0, 0, // hop limit, flags, a router lifetime of 30 minutes, timers
+		3, 4, byte(network.Bits()), 0xc0, 0, 0, 0x07, 0x08, 0, 0, 0x07, 0x08, 0, 0, 0, 0, // an on-link prefix to make addresses from
+	}
+	body = append(body, network.Addr().AsSlice()...)
+	if units := padding / 8; units > 0 {
+		body = append(append(body, 253, byte(units)), make([]byte, units*8-2)...) // an experimental option
+	}
+	packet, err := (&icmp.Message{Type: ipv6.ICMPTypeRouterAdvertisement, Body: &icmp.RawBody{Data: body}}).Marshal(nil)
+	if err != nil {
+		return err
+	}
+	conn, err := icmp.ListenPacket(listenAll, "::")
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if err := errors.Join(conn.IPv6PacketConn().SetMulticastHopLimit(255), conn.IPv6PacketConn().SetMulticastLoopback(false)); err != nil {
+		return err
+	}
+	_, err = conn.WriteTo(packet, &net.IPAddr{IP: net.IPv6linklocalallnodes, Zone: link})
+	return err
+}
+
+// Hear counts the advertisements that reach a raw socket, such as networkd's, within a time.
+func Hear(within time.Duration) (int, error) {
+	conn, err := icmp.ListenPacket(listenAll, "::")
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	if err := conn.SetReadDeadline(time.Now().Add(within)); err != nil {
+		return 0, err
+	}
+	heard := 0
+	for packet := make([]byte, 1<<16); ; {
+		if _, _, err := conn.ReadFrom(packet); errors.Is(err, os.ErrDeadlineExceeded) {
+			return heard, nil
+		} else if err != nil {
+			return heard, fmt.Errorf("listening: %w", err)
+		}
+		if packet[0] == byte(ipv6.ICMPTypeRouterAdvertisement) {
+			heard++
+		}
+	}
+}

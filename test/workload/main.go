@@ -1,0 +1,51 @@
+// Workload is the program in the lab's pods. With no arguments it waits, as a sandbox's does.
+//
+//	workload advertise LINK PREFIX PADDING   acts as an IPv6 router for half an hour
+//	workload hear                            prints how many advertisements arrive in two seconds
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/nodekiln/nodekiln/test/internal/ra"
+)
+
+func main() {
+	if err := run(os.Args[1:]); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(args []string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	switch {
+	case len(args) == 0:
+		<-ctx.Done()
+		return nil
+	case args[0] == "hear":
+		heard, err := ra.Hear(2 * time.Second)
+		fmt.Println(heard)
+		return err
+	case args[0] == "advertise" && len(args) == 4:
+		padding, err := strconv.Atoi(args[3])
+		if err != nil {
+			return err
+		}
+		for end := time.Now().Add(30 * time.Minute); ctx.Err() == nil && time.Now().Before(end); time.Sleep(200 * time.Millisecond) {
+			// It fails until the link's address has passed duplicate detection.
+			if err := ra.Send(args[1], args[2], padding); err != nil {
+				log.Print(err)
+			}
+		}
+		return nil
+	}
+	return fmt.Errorf("unknown arguments %q", args)
+}
