@@ -60,6 +60,11 @@ func (c *checker) convertMapping(n *yaml.Node, t reflect.Type, field string) jso
 	out := map[string]json.RawMessage{}
 	for _, e := range entries(n) {
 		name := e.key.Value
+		if e.key.Kind != yaml.ScalarNode || len(name) > maxKey {
+			c.add(field, "has a key that is not a name", "write `key: value`, and fill in any {{ template }}")
+			c.unread[field] = true
+			continue
+		}
 		path := strings.TrimPrefix(field+"."+name, ".")
 		first := c.doc.lines[path]
 		c.doc.lines[path] = e.key.Line

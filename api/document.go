@@ -11,7 +11,6 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -46,8 +45,13 @@ func (d Document) Problem(field, cause, remedy string) Problem {
 	for at != "" && d.lines[at] == 0 {
 		at = at[:max(strings.LastIndexAny(at, ".["), 0)]
 	}
-	return Problem{File: d.file, Line: d.lines[at], Field: field, Cause: cause, Remedy: remedy}
+	return Problem{File: d.file, Line: d.lines[at], Field: redact(field), Cause: redact(cause), Remedy: remedy}
 }
+
+var strayToken = regexp.MustCompile(`\b([a-z0-9]{6})\.[a-z0-9]{16}\b`)
+
+// redact hides a token that a slip has put in the wrong place, since problems reach a node's console.
+func redact(text string) string { return strayToken.ReplaceAllString(text, "$1.[secret]") }
 
 // Parse decodes, defaults and validates every YAML or JSON document in r. Faults
 // of the content come as Problems, beside as much as could be decoded.
@@ -69,7 +73,7 @@ func Parse(file string, r io.Reader) ([]Document, error) {
 		if err := stream.Decode(&tree); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			problems = append(problems, syntaxProblem(file, err))
+			problems = append(problems, syntaxProblem(file, string(text), err))
 			break
 		}
 		root := tree.Content[0]
@@ -119,17 +123,4 @@ func decode(file string, root *yaml.Node) (Document, Problems) {
 	c.doc.Object = object
 	object.check(c)
 	return c.doc, c.problems
-}
-
-var syntaxLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
-
-func syntaxProblem(file string, err error) Problem {
-	p := Problem{File: file, Line: 1, Cause: "not valid YAML: " + syntaxLine.ReplaceAllString(err.Error(), ""),
-		Remedy: "indent with spaces, not tabs, and quote text that holds `: ` or starts with a symbol"}
-	if m := syntaxLine.FindStringSubmatch(err.Error()); m != nil {
-		if line, err := strconv.Atoi(m[1]); err == nil {
-			p.Line = line
-		}
-	}
-	return p
 }

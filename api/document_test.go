@@ -128,9 +128,14 @@ func TestEachFaultNamesItsField(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                  "holds no document",
 		"- a":                               "not a mapping",
-		"a: b\n\tc: d":                      "not valid YAML",
+		"a: b\n\tc: d":                      "f.yaml:2: not valid YAML: the line is indented with a tab",
+		"a: b\nc:\u00a0d\ne: f":             "f.yaml:2: not valid YAML: the line has a non-breaking space",
+		"```yaml\na: b\n```":                "f.yaml:1: not valid YAML: the line is a Markdown fence",
+		"a: b # caf\xe9\n":                  "save the file as UTF-8",
+		"a: b\nc: d: e":                     "f.yaml:2: not valid YAML: mapping values",
 		"apiVersion: v1\nkind: Image":       "apiVersion: \"v1\" is not supported",
 		"apiVersion: nodekiln.dev/v1":       "kind: is missing; use Image, KilnNode, KilnPool, Lock or NodeConfig",
+		image + "archive: {{ mirror }}":     "archive: has a key that is not a name",
 		image + "name: again":               "name: already set on line 3",
 		image + "archs: [amd64, amd64]":     "archs[1]: \"amd64\" is listed twice",
 		image + "platforms: aws":            "platforms: cannot be \"aws\"; write a list",
@@ -153,6 +158,7 @@ func TestEachFaultNamesItsField(t *testing.T) {
 		strings.Replace(node, "caHash", "ca", 1):                               "cluster.ca: holds no PEM",
 		node + "labels: {node-role.kubernetes.io/web: ''}":                     "put it in the KilnPool",
 		node + "labels: {a: 'b c'}":                                            "labels.a:",
+		node + "name: " + strings.Repeat("a.", 32) + "a":                       "name: is too long",
 		node + "taints: [a=b]":                                                 "taints[0]: cannot be \"a=b\"; write key=value:Effect",
 		node + "taints: [nodekiln.dev/starting:NoSchedule]":                    "taints[0].key: is set and lifted by nodekiln",
 		node + "routerAdvertisements: {policy: deny, uplinks: [eth0]}":         "uplinks: has no effect",
@@ -182,6 +188,8 @@ func TestProblemsRepeatNoSecret(t *testing.T) {
 	for _, text := range []string{
 		strings.Replace(node, "abcdef.0123456789abcdef", "ABC.hunter2", 1),
 		strings.Replace(node, "https://", "https://me:hunter2@", 1),
+		strings.Replace(node, "  token: abcdef.0123456789abcdef", "  abcdef.hunter2hunter2hu:", 1),
+		node + "pool: abcdef.hunter2hunter2hu",
 		node + "proxy: {https: 'me:hunter2@proxy'}",
 		node + "proxy: http://me:hunter2@proxy",
 	} {

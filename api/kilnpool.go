@@ -90,7 +90,8 @@ type Rollout struct {
 	Canary *int32 `json:"canary,omitempty"`
 	// Soak is how long the canaries must stay healthy.
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="write a duration such as 5m"
-	Soak           *metav1.Duration    `json:"soak,omitempty"`
+	Soak *metav1.Duration `json:"soak,omitempty"`
+	// +kubebuilder:validation:XValidation:rule="type(self) != int || self >= 1 && self <= 2147483647",message="write 1 or more, or a percentage"
 	MaxUnavailable *intstr.IntOrString `json:"maxUnavailable,omitempty"`
 	// +kubebuilder:validation:Minimum=0
 	MaxFailures *int32 `json:"maxFailures,omitempty"`

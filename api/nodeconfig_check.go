@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/util/cert"
 )
 
@@ -32,6 +33,9 @@ var ownedByAgent = map[string]string{
 func (n *NodeConfig) check(c *checker) {
 	if n.Name != "" {
 		c.nodeName("name", n.Name)
+	}
+	if len(n.Name) > validation.LabelValueMaxLength {
+		c.add("name", "is too long for the label kubernetes.io/hostname", "keep it to 63 characters")
 	}
 	if n.Cloud != "" {
 		oneOf(c, "cloud", n.Cloud, "none", "aws", "azure")

@@ -5,6 +5,7 @@ import "go.yaml.in/yaml/v3"
 const (
 	maxSize  = 1 << 20
 	maxDepth = 64
+	maxKey   = 1024
 )
 
 // budget bounds a file as it is with its aliases expanded. Every visit costs
