@@ -112,6 +112,7 @@ install_packages
 export PATH=$lab/tools/go/bin:$PATH CGO_ENABLED=0 GOFLAGS='-trimpath -buildvcs=false'
 # From 1.21 on, Go fetches the release that go.mod names.
 [[ $(go env GOVERSION 2>/dev/null) =~ ^go1\.(2[1-9]|[3-9][0-9]) ]] || tool go "$go_version"
+export GOTOOLCHAIN=go$go_version
 tool lint "$lint_version"
 tool kubernetes "$kubernetes"
 tool containerd "$containerd"

@@ -159,6 +159,9 @@ spec:
                     - type: integer
                     - type: string
                     x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write 1 or more, or a percentage
+                      rule: type(self) != int || self >= 1 && self <= 2147483647
                   retryFor:
                     description: RetryFor is how long a passing error is retried before
                       it counts as a failure.

@@ -77,39 +77,47 @@ func awaitHeard(t *testing.T, ns lab.Netns) {
 }
 
 func TestGuardStopsPodsThatAreHeardWithoutIt(t *testing.T) {
-	for name, c := range map[string]struct {
-		options string
-		padding int
-	}{
-		"routed":            {},
-		"bridged":           {options: "master cni0"},
-		"routed fragments":  {padding: 2000},
-		"bridged fragments": {options: "master cni0", padding: 2000},
-	} {
-		t.Run(name, func(t *testing.T) {
-			n := newNetwork(t)
-			n.guard(t, "").Out(t)
-			listeners := []lab.Netns{n.host}
-			if c.options != "" {
-				listeners = append(listeners, n.addPod(t, "neighbour", c.options))
-			}
-			n.addPod(t, "rogue", c.options).Advertise(t, "eth0", ra.Rogue, c.padding)
-			for _, ns := range listeners {
-				if hears(t, ns) || strings.Contains(learned(t, ns), ":bad:") {
-					t.Errorf("the pod got through to %s:\n%s", ns, learned(t, ns))
-				}
-			}
-			n.guard(t, "policy: unmanaged").Out(t)
-			for _, ns := range listeners {
-				awaitHeard(t, ns)
-			}
-		})
+	for _, disguise := range []ra.Disguise{ra.Plain, ra.Fragments, ra.Headers, ra.Tags} {
+		t.Run("routed, "+string(disguise), func(t *testing.T) { stopsPod(t, "", disguise) })
+		t.Run("bridged, "+string(disguise), func(t *testing.T) { stopsPod(t, "master cni0", disguise) })
+	}
+}
+
+func stopsPod(t *testing.T, options string, disguise ra.Disguise) {
+	t.Parallel() // it only listens
+	n := newNetwork(t)
+	n.guard(t, "").Out(t)
+	listeners := []lab.Netns{n.host}
+	if options != "" {
+		listeners = append(listeners, n.addPod(t, "neighbour", options))
+	}
+	n.addPod(t, "rogue", options).Advertise(t, "eth0", ra.Rogue, disguise)
+	for _, ns := range listeners {
+		if hears(t, ns) || strings.Contains(learned(t, ns), ":bad:") {
+			t.Errorf("the pod got through to %s:\n%s", ns, learned(t, ns))
+		}
+	}
+	n.guard(t, "policy: unmanaged").Out(t)
+	for _, ns := range listeners {
+		awaitHeard(t, ns)
+	}
+}
+
+func TestGuardLetsOrdinaryIPv6Through(t *testing.T) {
+	n := newNetwork(t)
+	n.guard(t, "").Out(t)
+	n.host.Sh("ip address add 2001:db8:5::1/64 dev cni0").Out(t)
+	pod, neighbour := n.addPod(t, "pod", "master cni0"), n.addPod(t, "neighbour", "master cni0")
+	pod.Sh("ip address add 2001:db8:5::2/64 dev eth0").Out(t)
+	neighbour.Sh("ip address add 2001:db8:5::3/64 dev eth0").Out(t)
+	for _, address := range []string{"2001:db8:5::1", "2001:db8:5::3"} {
+		lab.Eventually(t, "an echo in fragments", func() error { return pod.Sh("workload ping " + address).Err() })
 	}
 }
 
 func TestGuardKeepsTheUplinksRouteWithForwardingOn(t *testing.T) {
 	n := newNetwork(t)
-	stop := n.router.Advertise(t, "eth0", ra.Uplink, 0)
+	stop := n.router.Advertise(t, "eth0", ra.Uplink, ra.Plain)
 	awaitLearned(t, n.host, ra.Uplink)
 	stop()
 	n.guard(t, "").Out(t)
@@ -118,14 +126,14 @@ func TestGuardKeepsTheUplinksRouteWithForwardingOn(t *testing.T) {
 	}
 	lab.Contains(t, n.host.Sh("ip -6 route show default").Out(t), "dev up.link")
 
-	n.router.Advertise(t, "eth0", "2001:db8:2::/64", 0)
+	n.router.Advertise(t, "eth0", "2001:db8:2::/64", ra.Plain)
 	awaitLearned(t, n.host, "2001:db8:2::/64")
 	lab.Contains(t, n.guard(t, "").Out(t), "nothing to change")
 }
 
 func TestGuardForgetsWhatAPodTaughtBeforeIt(t *testing.T) {
 	n := newNetwork(t)
-	n.addPod(t, "rogue", "").Advertise(t, "eth0", ra.Rogue, 0)
+	n.addPod(t, "rogue", "").Advertise(t, "eth0", ra.Rogue, ra.Plain)
 	awaitLearned(t, n.host, ra.Rogue)
 	n.host.Sh("ip address add 2001:db8:5::1/64 dev rogue").Out(t)
 
@@ -139,7 +147,7 @@ func TestGuardForgetsWhatAPodTaughtBeforeIt(t *testing.T) {
 
 func TestGuardPolicies(t *testing.T) {
 	n := newNetwork(t)
-	n.router.Advertise(t, "eth0", ra.Uplink, 0)
+	n.router.Advertise(t, "eth0", ra.Uplink, ra.Plain)
 	n.addPod(t, "second", "")
 	for _, c := range []struct {
 		settings string

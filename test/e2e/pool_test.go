@@ -188,7 +188,7 @@ func (p pool) unsupported(t *testing.T) {
 	lab.Await(t, p.Cluster, "cloud", "to be Invalid", func(pool *api.KilnPool) bool {
 		return meta.FindStatusCondition(pool.Status.Conditions, api.ConditionReady).Reason == "Invalid"
 	})
-	for _, bad := range []string{`{"rollout": {"soak": "soon"}}`, `{"taints": ["a=b:NoSchedule"]}`} {
+	for _, bad := range []string{`{"rollout": {"soak": "soon"}}`, `{"rollout": {"maxUnavailable": 9999999999}}`, `{"taints": ["a=b:NoSchedule"]}`} {
 		if r := p.Kubectl("patch", "kilnpool", "cloud", "--type", "merge", "-p", `{"spec": `+bad+`}`); r.Code == 0 {
 			t.Errorf("the API server stored %s, which the controller could not decode", bad)
 		}

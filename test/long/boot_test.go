@@ -64,6 +64,11 @@ func TestDebian12BootsAndNetworkdFollowsThePolicy(t *testing.T) {
 	}
 	vm.Sh("sed -i 's/policy: deny/policy: uplink/' /etc/nodekiln/node.yaml").Out(t)
 	lab.Eventually(t, "the router's route", func() error { return vm.Sh("ip -6 route | grep " + ra.Uplink).Err() })
+
+	lab.AwaitUp(t, vm)
+	vm.Sh("sed -i 's/policy: uplink/policy: typo/' /etc/nodekiln/node.yaml").Out(t)
+	lab.Eventually(t, "the terminal error", func() error { return vm.Sh("systemctl is-failed nodekiln-up.service").Err() })
+	lab.Contains(t, vm.Console(t), "nodekiln-agent: config: /etc/nodekiln/node.yaml:", `"typo" is not supported; use uplink, deny or unmanaged`)
 }
 
 func TestEachContainerdLineRunsPreloadedAndMirroredImages(t *testing.T) {

@@ -56,7 +56,7 @@ func TestColdBuildsGiveTheSameBytesAfterAKillAndAsRoot(t *testing.T) {
 func TestLockKeepsPackagesThatTheArchiveHasReplaced(t *testing.T) {
 	// An old "less" stands in for any package of which the archive now has a newer version.
 	p := lab.LockedProject(t)
-	lab.WriteFile(t, p.Path("deb/DEBIAN/control"), "Package: less\nVersion: 0.1\nArchitecture: amd64\nMaintainer: nodekiln\nDescription: old\n")
+	lab.WriteFile(t, p.Path("deb/DEBIAN/control"), "Package: less\nVersion: 600\nArchitecture: amd64\nMaintainer: nodekiln\nDescription: old\n")
 	lab.Run("dpkg-deb", "--root-owner-group", "--build", p.Path("deb"), p.Path("less.deb")).Out(t)
 	digest, err := fetch.Digest(p.Path("less.deb"))
 	lab.Must(t, err)
@@ -65,7 +65,7 @@ func TestLockKeepsPackagesThatTheArchiveHasReplaced(t *testing.T) {
 	defer os.Remove(blob)
 	lock := readLock(t, p)
 	packages := lock.Bases[0].Packages
-	packages[slices.IndexFunc(packages, func(p api.Package) bool { return p.Name == "less" })] = api.Package{Name: "less", Version: "0.1", Archive: "main", Path: "pool/less.deb", SHA256: digest}
+	packages[slices.IndexFunc(packages, func(p api.Package) bool { return p.Name == "less" })] = api.Package{Name: "less", Version: "600", Archive: "main", Path: "pool/less.deb", SHA256: digest}
 	text, err := spec.Encode(lock)
 	lab.Must(t, err)
 	lab.WriteFile(t, p.Path("image.lock"), string(text))

@@ -1,7 +1,8 @@
 // Workload is the program in the lab's pods. With no arguments it waits, as a sandbox's does.
 //
-//	workload advertise LINK PREFIX PADDING   acts as an IPv6 router for half an hour
+//	workload advertise LINK PREFIX DISGUISE  acts as an IPv6 router for half an hour
 //	workload hear                            prints how many advertisements arrive in two seconds
+//	workload ping ADDRESS                    waits a second for an echo that is larger than the MTU
 package main
 
 import (
@@ -10,7 +11,6 @@ import (
 	"log"
 	"os"
 	"os/signal"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -34,14 +34,12 @@ func run(args []string) error {
 		heard, err := ra.Hear(2 * time.Second)
 		fmt.Println(heard)
 		return err
+	case args[0] == "ping" && len(args) == 2:
+		return ping(args[1])
 	case args[0] == "advertise" && len(args) == 4:
-		padding, err := strconv.Atoi(args[3])
-		if err != nil {
-			return err
-		}
 		for end := time.Now().Add(30 * time.Minute); ctx.Err() == nil && time.Now().Before(end); time.Sleep(200 * time.Millisecond) {
 			// It fails until the link's address has passed duplicate detection.
-			if err := ra.Send(args[1], args[2], padding); err != nil {
+			if err := ra.Send(args[1], args[2], ra.Disguise(args[3])); err != nil {
 				log.Print(err)
 			}
 		}

@@ -91,7 +91,7 @@ func markNamed(links []link, names []string) error {
 		}
 	}
 	if !found {
-		return fmt.Errorf("no link is named %s; in routerAdvertisements.uplinks name one of %s, or leave it out",
+		return fmt.Errorf("no link is named %s; in routerAdvertisements.uplinks name one of [%s], or leave it out",
 			strings.Join(names, " or "), strings.Join(present[:min(len(present), 8)], ", "))
 	}
 	return nil

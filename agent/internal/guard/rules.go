@@ -57,23 +57,29 @@ func rules(links []link) []rule {
 		return drop(meta(expr.MetaKeyL4PROTO), equals(unix.IPPROTO_ICMPV6), load(expr.PayloadBaseTransportHeader, 0, 1), equals(kind))
 	}
 
-	list := []rule{
-		{"not IPv6", []expr.Any{meta(expr.MetaKeyPROTOCOL), &expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: binaryutil.BigEndian.PutUint16(unix.ETH_P_IPV6)}, accept}},
-		{"loopback", from(loopbackIndex)},
-	}
+	list := []rule{{"loopback", from(loopbackIndex)}}
 	for _, l := range links {
 		if l.uplink {
 			// By index, which a rename keeps and no later link inherits.
 			list = append(list, rule{fmt.Sprintf(uplinkComment, l.Attrs().Index, l.Attrs().Name), from(l.Attrs().Index)})
 		}
 	}
+	// The filter sees through one VLAN tag, but a receiver strips any number of tags of VLAN 0.
+	for _, tag := range []uint16{unix.ETH_P_8021Q, unix.ETH_P_8021AD} {
+		for _, offset := range []uint32{14, 18} {
+			list = append(list, rule{fmt.Sprintf("stacked tag %x, VLAN 0 at %d", tag, offset), drop(
+				meta(expr.MetaKeyPROTOCOL), equals(binaryutil.BigEndian.PutUint16(tag)...), load(expr.PayloadBaseLLHeader, offset, 2), mask(0x0f, 0xff), equals(0, 0),
+			)})
+		}
+	}
 	return append(list,
+		rule{"not IPv6", []expr.Any{meta(expr.MetaKeyPROTOCOL), &expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: binaryutil.BigEndian.PutUint16(unix.ETH_P_IPV6)}, accept}},
 		rule{"router advertisement", icmp(routerAdvertisement)},
 		rule{"redirect", icmp(redirect)},
 		// A fragment can hide its type. Only one from a link-local address at hop limit 255 could be a valid advertisement.
 		rule{"fragment of neighbour discovery", drop(
 			load(expr.PayloadBaseNetworkHeader, 7, 1), equals(255),
-			load(expr.PayloadBaseNetworkHeader, 8, 2), &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 2, Mask: []byte{0xff, 0xc0}, Xor: []byte{0, 0}}, equals(0xfe, 0x80),
+			load(expr.PayloadBaseNetworkHeader, 8, 2), mask(0xff, 0xc0), equals(0xfe, 0x80),
 			&expr.Exthdr{Op: expr.ExthdrOpIpv6, Type: unix.IPPROTO_FRAGMENT, Flags: unix.NFT_EXTHDR_F_PRESENT, DestRegister: 1, Len: 1}, equals(1),
 		)},
 	)
@@ -83,6 +89,10 @@ func meta(key expr.MetaKey) expr.Any { return &expr.Meta{Key: key, Register: 1} 
 
 func load(base expr.PayloadBase, offset, length uint32) expr.Any {
 	return &expr.Payload{Base: base, Offset: offset, Len: length, DestRegister: 1}
+}
+
+func mask(high, low byte) expr.Any {
+	return &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 2, Mask: []byte{high, low}, Xor: []byte{0, 0}}
 }
 
 func equals(data ...byte) expr.Any { return &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: data} }

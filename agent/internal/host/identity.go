@@ -29,8 +29,8 @@ func Name(m *machine.Machine, config *api.NodeConfig, member *journal.Member) (s
 		return "", fmt.Errorf("reading the host's name: %w", err)
 	}
 	name := cmp.Or(config.Name, strings.ToLower(strings.TrimSpace(string(hostname))))
-	if name == "localhost" || validation.IsDNS1123Subdomain(name) != nil {
-		return "", exit.Refuse("%q cannot name a node; give the host a name of its own, or set `name` in the NodeConfig", name)
+	if name == "localhost" || len(name) > validation.LabelValueMaxLength || validation.IsDNS1123Subdomain(name) != nil {
+		return "", exit.Refuse("%q cannot name a node; give the host a DNS name of its own, of up to 63 characters, or set `name` in the NodeConfig", name)
 	}
 	return name, nil
 }

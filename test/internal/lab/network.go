@@ -45,13 +45,13 @@ func (ns Netns) Sh(script string) Result {
 }
 
 // Advertise makes the namespace an IPv6 router on a link, until stop is called or the test ends.
-func (ns Netns) Advertise(t T, link, prefix string, padding int) (stop func()) {
+func (ns Netns) Advertise(t T, link, prefix string, disguise ra.Disguise) (stop func()) {
 	t.Helper()
-	return Start(t, Command("nsenter", "--net="+string(ns), "workload", "advertise", link, prefix, fmt.Sprint(padding)))
+	return Start(t, Command("nsenter", "--net="+string(ns), "workload", "advertise", link, prefix, string(disguise)))
 }
 
 // AdvertiseOnUplinks makes the lab's gateway an IPv6 router.
 func AdvertiseOnUplinks(t T) (stop func()) {
 	t.Helper()
-	return Netns("/proc/self/ns/net").Advertise(t, bridge, ra.Uplink, 0)
+	return Netns("/proc/self/ns/net").Advertise(t, bridge, ra.Uplink, ra.Plain)
 }

@@ -106,7 +106,7 @@ func (c *Cluster) Advertise(t T, name string, n Node) (a Advertised) {
 	t.Helper()
 	defer AdvertiseOnUplinks(t)()
 	c.RunPod(t, "rogue-"+name, name, func(pod *corev1.PodSpec) {
-		pod.Containers[0].Args = []string{"advertise", "eth0", ra.Rogue, "0"}
+		pod.Containers[0].Args = []string{"advertise", "eth0", ra.Rogue, string(ra.Plain)}
 		pod.SecurityContext = &corev1.PodSecurityContext{RunAsUser: new(int64(0))}
 	})
 	// The bridge plugin turns advertisements off itself. Not every CNI does, so the test must not rest on it.

@@ -22,6 +22,7 @@ import (
 type VM struct {
 	Name, Address string
 
+	dir string
 	key ssh.Signer
 }
 
@@ -40,16 +41,15 @@ func NewVM(t T, disk Disk, hostname string, config *api.NodeConfig) *VM {
 	address, port := nextHost()
 	_, private, err := ed25519.GenerateKey(nil)
 	Must(t, err)
-	vm := &VM{Name: hostname, Address: address}
+	vm := &VM{Name: hostname, Address: address, dir: Dir(t, "vm")}
 	vm.key, err = ssh.NewSignerFromKey(private)
 	Must(t, err)
 	Run("sh", "-ec", "ip tuntap add "+port+" mode tap; ip link set "+port+" master "+bridge+" up").Out(t)
 
-	dir := Dir(t, "vm")
 	cmd, err := qemu.Machine{
-		Dir: dir, Disk: disk.File(),
+		Dir: vm.dir, Disk: disk.File(),
 		Seed: map[string]string{
-			"user-data":      Run("nodekiln", "userdata", WriteFile(t, filepath.Join(dir, "node.yaml"), encode(t, config)), "--format", "cloud-init").Out(t) + "\n",
+			"user-data":      Run("nodekiln", "userdata", WriteFile(t, filepath.Join(vm.dir, "node.yaml"), encode(t, config)), "--format", "cloud-init").Out(t) + "\n",
 			"meta-data":      fmt.Sprintf("instance-id: %s\nlocal-hostname: %[1]s\npublic-keys: [%q]\n", hostname, bytes.TrimSpace(ssh.MarshalAuthorizedKey(vm.key.PublicKey()))),
 			"network-config": fmt.Sprintf(networkConfig, address, Gateway),
 		},
@@ -59,11 +59,17 @@ func NewVM(t T, disk Disk, hostname string, config *api.NodeConfig) *VM {
 	Start(t, cmd)
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("--- console\n%s", tool.Tail(ReadFile(t, filepath.Join(dir, qemu.ConsoleFile)), 30))
+			t.Logf("--- console\n%s", tool.Tail(vm.Console(t), 30))
 		}
 		showJournal(t, hostname, vm)
 	})
 	return vm
+}
+
+// Console returns all that the serial console has shown.
+func (vm *VM) Console(t T) string {
+	t.Helper()
+	return ReadFile(t, filepath.Join(vm.dir, qemu.ConsoleFile))
 }
 
 // Sh runs a script as root, through SSH.

@@ -21,8 +21,21 @@ const (
 
 const listenAll = "ip6:ipv6-icmp"
 
-// Send offers a default route and a prefix on a link, once. Padding of over a link's MTU makes it fragment.
-func Send(link, prefix string, padding int) error {
+// Disguise is a way to hide an advertisement from a filter.
+type Disguise string
+
+// The disguises.
+const (
+	Plain     Disguise = "plain"
+	Fragments Disguise = "fragments"
+	// Headers puts it behind hop-by-hop and destination options.
+	Headers Disguise = "headers"
+	// Tags wraps it in three tags of VLAN 0, all of which a receiver strips.
+	Tags Disguise = "tags"
+)
+
+// Send offers a default route and a prefix on a link, once.
+func Send(link, prefix string, disguise Disguise) error {
 	network, err := netip.ParsePrefix(prefix)
 	if err != nil {
 		return err
@@ -32,10 +45,14 @@ func Send(link, prefix string, padding int) error {
 		3, 4, byte(network.Bits()), 0xc0, 0, 0, 0x07, 0x08, 0, 0, 0x07, 0x08, 0, 0, 0, 0, // an on-link prefix to make addresses from
 	}
 	body = append(body, network.Addr().AsSlice()...)
-	if units := padding / 8; units > 0 {
-		body = append(append(body, 253, byte(units)), make([]byte, units*8-2)...) // an experimental option
+	if disguise == Fragments {
+		body = append(append(body, 253, 250), make([]byte, 250*8-2)...) // an experimental option, larger than the MTU
 	}
-	packet, err := (&icmp.Message{Type: ipv6.ICMPTypeRouterAdvertisement, Body: &icmp.RawBody{Data: body}}).Marshal(nil)
+	message := &icmp.Message{Type: ipv6.ICMPTypeRouterAdvertisement, Body: &icmp.RawBody{Data: body}}
+	if disguise == Headers || disguise == Tags {
+		return sendFrame(link, message, disguise)
+	}
+	packet, err := message.Marshal(nil)
 	if err != nil {
 		return err
 	}
