@@ -8,7 +8,7 @@ umask 022
 
 lab=${NODEKILN_LAB:-/var/cache/nodekiln-lab}
 go_version=1.26.8
-lint_version=2.15.0
+lint_version=2.12.2
 kubernetes=1.34.3
 containerd=2.3.7
 
@@ -32,6 +32,12 @@ download() {
 	echo "$(curl -fsSL --retry 3 "$1.sha256")  $2" | sha256sum --check --quiet
 }
 
+# from_conda PACKAGE...: installs into ./env, or fails if this machine has no micromamba.
+from_conda() {
+	command -v micromamba >/dev/null &&
+		micromamba create --quiet --yes --prefix "$PWD/env" --override-channels --channel conda-forge "$@"
+}
+
 # Each get_ function fills the current, empty folder.
 
 get_go() {
@@ -41,14 +47,17 @@ get_go() {
 }
 
 get_lint() {
-	GOBIN=$PWD go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$lint_version"
+	if from_conda golangci-lint="$lint_version"; then
+		cp env/bin/golangci-lint .
+		rm -r env
+	else
+		GOBIN=$PWD go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$lint_version"
+	fi
 }
 
 get_kubernetes() {
 	local program programs=(kube-apiserver kube-controller-manager kube-scheduler kubeadm kubectl kubelet)
-	if command -v micromamba >/dev/null; then
-		micromamba create --quiet --yes --prefix "$PWD/env" --override-channels --channel conda-forge \
-			kubernetes-{server,node,client}="$kubernetes"
+	if from_conda kubernetes-{server,node,client}="$kubernetes"; then
 		for program in "${programs[@]}"; do cp "env/bin/$program" .; done
 		rm -r env
 	else

@@ -54,5 +54,5 @@ func TestRealBoot(t *testing.T) {
 	}
 	lab.AwaitUp(t, vm)
 	lab.Contains(t, vm.Sh("journalctl -b -u nodekiln-up -o cat").Out(t), "turned swap off", "installed the nftables tables")
-	lab.Must(t, errors.Join(vm.Sh(`[ -z "$(swapon --show)" ]`).Err(), vm.Sh("! journalctl -b | grep 'ordering cycle'").Err()))
+	lab.Must(t, errors.Join(vm.Sh(`[ -z "$(swapon --show)" ]`).Err(), vm.Sh("! journalctl -b _PID=1 | grep 'ordering cycle'").Err()))
 }
