@@ -39,14 +39,15 @@ func Check(ctx context.Context, m *machine.Machine, set store.Set, name api.Comp
 		}
 	}
 	for _, words := range commands {
-		out, err := ask(ctx, m.Path(path.Join(set.Dir(name), words[0])), words[1:])
+		program := m.Path(path.Join(set.Dir(name), words[0]))
+		out, err := ask(ctx, program, words[1:])
 		switch said := compat.Number(out); {
 		case errors.Is(err, context.DeadlineExceeded), ctx.Err() != nil:
 			return fmt.Errorf("asking %s for its version: %w", words[0], err)
 		case name == api.CNI && words[0] != "loopback" && errors.Is(err, syscall.ENOEXEC):
 			// Releases mark a licence as executable now and then.
 		case err != nil:
-			return exit.Refuse("%s does not run on this machine: %w; pin a static build for its architecture", words[0], err)
+			return blame(program, err)
 		case name == api.CNI && (words[0] != "loopback" || pluginVersion(out) == ""):
 			// Distros build the plugins with no version, and an archive may bring others along.
 		case said != compat.Number(pinned):
@@ -67,7 +68,10 @@ func ask(ctx context.Context, program string, args []string) (string, error) {
 	defer cancel()
 	out, err := tool.Command(ctx, program, args...).CombinedOutput()
 	if err != nil {
-		err = fmt.Errorf("%w: %s", cmp.Or(ctx.Err(), err), tool.Tail(string(out), 3))
+		err = cmp.Or(ctx.Err(), err)
+		if len(out) > 0 {
+			err = fmt.Errorf("%w: %s", err, tool.Tail(string(out), 3))
+		}
 	}
 	return string(out), err
 }
