@@ -23,6 +23,10 @@ func Verify(ctx context.Context, dir string, w io.Writer) (result selfcheck.Resu
 	if err != nil {
 		return result, err
 	}
+	return verifyFolder(ctx, dir, manifest, recipe, w)
+}
+
+func verifyFolder(ctx context.Context, dir string, manifest output.Manifest, recipe distros.Recipe, w io.Writer) (result selfcheck.Result, err error) {
 	if err := tool.Require(verify.Needs...); err != nil {
 		return result, err
 	}

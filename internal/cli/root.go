@@ -10,7 +10,7 @@ func Root() *cobra.Command {
 	token.AddCommand(tokenCreateCommand())
 	root.AddCommand(
 		initCommand(), validateCommand(), lockCommand(), buildCommand(), verifyCommand(), bootCommand(), diffCommand(), bakeCommand(),
-		userdataCommand(), manifestsCommand(), token, fleetCommand(), rolloutCommand(),
+		publishCommand(), pruneCommand(), userdataCommand(), manifestsCommand(), token, fleetCommand(), rolloutCommand(),
 	)
 	return root
 }

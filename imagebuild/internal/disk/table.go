@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 
@@ -35,20 +36,38 @@ func Root(path string, recipe distros.Recipe) (ext4.FS, error) {
 	return ext4.FS{Disk: path, Offset: partition.Offset}, err
 }
 
+// BIOSBoot finds the partition that a BIOS starts GRUB from.
+func BIOSBoot(path string) (Partition, error) {
+	return find(path, "BIOS boot partition", func(p *gpt.Partition) bool { return p.Type == gpt.BIOSBoot })
+}
+
+// Partitions lists them all.
+func Partitions(path string) ([]Partition, error) {
+	return matching(path, func(p *gpt.Partition) bool { return p.Type != gpt.Unused })
+}
+
 func find(path, what string, match func(*gpt.Partition) bool) (Partition, error) {
+	found, err := matching(path, match)
+	if len(found) == 0 {
+		return Partition{}, cmp.Or(err, fmt.Errorf("the disk has no %s", what))
+	}
+	return found[0], nil
+}
+
+func matching(path string, match func(*gpt.Partition) bool) (found []Partition, err error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return Partition{}, err
+		return nil, err
 	}
 	defer file.Close()
 	table, err := gpt.Read(file, sector, sector)
 	if err != nil {
-		return Partition{}, fmt.Errorf("reading the partition table: %w", err)
+		return nil, fmt.Errorf("reading the partition table: %w", err)
 	}
 	for _, p := range table.Partitions {
 		if match(p) {
-			return Partition{int64(p.Start) * sector, int64(p.End-p.Start+1) * sector}, nil
+			found = append(found, Partition{int64(p.Start) * sector, int64(p.End-p.Start+1) * sector})
 		}
 	}
-	return Partition{}, fmt.Errorf("the disk has no %s", what)
+	return found, nil
 }

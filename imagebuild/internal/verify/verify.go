@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"maps"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -108,13 +109,18 @@ func boots(ctx context.Context, path string, root fs.FS, arch api.Arch, recipe d
 		}
 	}
 	for _, name := range wanted {
-		cmd := tool.Command(ctx, "mdir", "-i", fmt.Sprintf("./%s@@%d", filepath.Base(path), esp.Offset), "::/"+name)
-		cmd.Dir, cmd.Env = filepath.Dir(path), append(cmd.Env, "MTOOLS_SKIP_CHECK=1")
-		if cmd.Run() != nil {
+		if onESP(ctx, "mdir", path, esp, name).Run() != nil {
 			return "", fmt.Errorf("the EFI system partition lacks %s%s, and boot only overlays", name, again)
 		}
 	}
 	return "GPT, with " + strings.Join(wanted, " and "), nil
+}
+
+// onESP prepares one of the mtools for a file of the EFI system partition.
+func onESP(ctx context.Context, program, path string, esp disk.Partition, name string) *exec.Cmd {
+	cmd := tool.Command(ctx, program, "-i", fmt.Sprintf("./%s@@%d", filepath.Base(path), esp.Offset), "::/"+name)
+	cmd.Dir, cmd.Env = filepath.Dir(path), append(cmd.Env, "MTOOLS_SKIP_CHECK=1")
+	return cmd
 }
 
 func layerMatches(root fs.FS, files map[string]string) error {
