@@ -22,12 +22,13 @@ import (
 )
 
 type status struct {
-	Node    string                            `json:"node,omitempty"`
-	Pool    string                            `json:"pool,omitempty"`
-	Set     string                            `json:"set"`
-	Running map[api.ComponentName]api.Release `json:"running"`
-	Guard   guard.Status                      `json:"guard"`
-	Steps   []stepStatus                      `json:"steps"`
+	Node       string                            `json:"node,omitempty"`
+	Pool       string                            `json:"pool,omitempty"`
+	ProviderID string                            `json:"providerID,omitempty"`
+	Set        string                            `json:"set"`
+	Running    map[api.ComponentName]api.Release `json:"running"`
+	Guard      guard.Status                      `json:"guard"`
+	Steps      []stepStatus                      `json:"steps"`
 
 	Update   *api.Progress `json:"update,omitempty"`
 	Broken   string        `json:"broken,omitempty"`
@@ -46,7 +47,7 @@ func statusCommand(config *string) *cobra.Command {
 			settings, _ := guardSettings(*config, false) // a fault of the config shows among the steps
 			j, errJournal := journal.Open(m)
 			update, errUpdate := journal.ReadUpdate(m)
-			observed, errObserved := report.Observe(cmd.Context(), m, &api.NodeConfig{RouterAdvertisements: settings}, update)
+			observed, errObserved := report.Observe(cmd.Context(), m, &api.NodeConfig{RouterAdvertisements: settings}, nil, update)
 			filter, errFilter := guard.Observe(settings.Policy)
 			if err := errors.Join(errJournal, errUpdate, errObserved, errFilter); err != nil {
 				return err
@@ -54,6 +55,9 @@ func statusCommand(config *string) *cobra.Command {
 			s := status{Set: observed.Set, Running: observed.Running, Guard: filter, Update: observed.Progress, Broken: observed.Broken, OldShims: observed.OldShims}
 			if j.Member != nil {
 				s.Node, s.Pool = j.Member.Name, j.Member.Pool
+			}
+			if j.Instance != nil {
+				s.ProviderID = j.Instance.ProviderID
 			}
 			for _, step := range append([]boot.Step{{Name: boot.ConfigStep}}, boot.All...) {
 				s.Steps = append(s.Steps, stepStatus{step.Name, cmp.Or(j.Steps[step.Name], journal.Step{State: journal.Pending})})
@@ -65,6 +69,9 @@ func statusCommand(config *string) *cobra.Command {
 
 func (s status) print(w io.Writer) {
 	fmt.Fprintf(w, "node\t%s\npool\t%s\nset\t%s\n", cmp.Or(s.Node, "not joined"), cmp.Or(s.Pool, "none"), s.Set)
+	if s.ProviderID != "" {
+		fmt.Fprintf(w, "providerID\t%s\n", s.ProviderID)
+	}
 	for _, name := range slices.Sorted(maps.Keys(s.Running)) {
 		fmt.Fprintf(w, "%s\t%s\n", name, s.Running[name].Version)
 	}

@@ -24,6 +24,8 @@ type Image struct {
 	// Archs defaults to amd64.
 	Archs      []Arch                      `json:"archs,omitempty"`
 	Components map[ComponentName]Component `json:"components"`
+	// CredentialProviders are keyed by a name that ends in -credential-provider.
+	CredentialProviders map[ComponentName]CredentialProvider `json:"credentialProviders,omitempty"`
 	// SandboxImage is a reference, or the path of an image archive.
 	SandboxImage string `json:"sandboxImage,omitempty"`
 	// Images are preloaded and pinned, and written as SandboxImage is.

@@ -56,6 +56,9 @@ func (i *Image) check(c *checker) {
 			c.add("components."+string(name), "is missing", "pin it, as in `"+string(name)+": {version: 1.2.3}`")
 		}
 	}
+	for _, name := range slices.Sorted(maps.Keys(i.CredentialProviders)) {
+		i.CredentialProviders[name] = i.CredentialProviders[name].check(c, name, i.Archs)
+	}
 	c.imageSource("sandboxImage", i.SandboxImage)
 	for n, source := range i.Images {
 		c.imageSource(index("images", n), source)

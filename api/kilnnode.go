@@ -63,8 +63,10 @@ type KilnNodeSpec struct {
 type Identity struct {
 	// Key is the SHA-256 of the public key in the admitted CSR.
 	Key string `json:"key"`
-	// Instance is the proven cloud machine, if any.
-	Instance string      `json:"instance,omitempty"`
+	// Instance is the proven cloud machine, if any, by its ARN or its Azure resource id.
+	Instance string `json:"instance,omitempty"`
+	// VMID tells Azure machines apart that had the same resource id in turn.
+	VMID     string      `json:"vmId,omitempty"`
 	Admitted metav1.Time `json:"admitted"`
 }
 
@@ -100,7 +102,7 @@ type Owned struct {
 //
 // +kubebuilder:object:generate=true
 type KilnNodeStatus struct {
-	// Labels are those of the NodeConfig.
+	// Labels are those of the NodeConfig, and the cloud's zone, region and machine type.
 	// +kubebuilder:validation:MaxProperties=128
 	// +kubebuilder:validation:XValidation:rule="self.all(k, size(k) <= 317 && size(self[k]) <= 63)",message="a label is too long"
 	Labels map[string]string `json:"labels,omitempty"`

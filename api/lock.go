@@ -2,7 +2,9 @@ package api
 
 import (
 	"io/fs"
+	"maps"
 	"regexp"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -11,8 +13,9 @@ import (
 type Lock struct {
 	metav1.TypeMeta `json:",inline"`
 
-	Distro     string                      `json:"distro"`
-	Release    string                      `json:"release"`
+	Distro  string `json:"distro"`
+	Release string `json:"release"`
+	// Components also holds the credential providers.
 	Components map[ComponentName]Component `json:"components"`
 	// Images holds the sandbox image, then the preloaded ones.
 	Images []LockedImage `json:"images"`
@@ -67,7 +70,8 @@ var packageVersionForm = regexp.MustCompile(`^[0-9][0-9A-Za-z.+~:-]*$`)
 
 func (l *Lock) check(c *checker) {
 	c.release(l.Distro, l.Release)
-	c.components("components", l.Components, imageComponents, []Arch{AMD64, ARM64})
+	providers := slices.DeleteFunc(slices.Sorted(maps.Keys(l.Components)), func(name ComponentName) bool { return !name.IsProvider() })
+	c.components("components", l.Components, slices.Concat(imageComponents, providers), []Arch{AMD64, ARM64})
 	for n, image := range l.Images {
 		c.imageSource(index("images", n)+".source", image.Source)
 		c.digests(index("images", n)+".sha256", image.SHA256)

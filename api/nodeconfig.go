@@ -10,11 +10,15 @@ import (
 type NodeConfig struct {
 	metav1.TypeMeta `json:",inline"`
 
-	// Name defaults to the host's name at the first join.
+	// Name defaults to the cloud's name for the machine or, off cloud, the host's name at the first join.
 	Name string `json:"name,omitempty"`
 	// Cloud is none, aws or azure. Left out, it is read from DMI.
-	Cloud   string  `json:"cloud,omitempty"`
-	Cluster Cluster `json:"cluster"`
+	Cloud string `json:"cloud,omitempty"`
+	// MetadataURL replaces http://169.254.169.254, as on a subnet that has only IPv6.
+	MetadataURL string `json:"metadataURL,omitempty"`
+	// ExternalCloudProvider has the Node wait for the cloud's controller manager.
+	ExternalCloudProvider bool    `json:"externalCloudProvider,omitempty"`
+	Cluster               Cluster `json:"cluster"`
 	// Pool names the KilnPool that admits the node. Without one, no controller is needed.
 	Pool                 string               `json:"pool,omitempty"`
 	Labels               map[string]string    `json:"labels,omitempty"`

@@ -40,6 +40,12 @@ func (n *NodeConfig) check(c *checker) {
 	if n.Cloud != "" {
 		oneOf(c, "cloud", n.Cloud, "none", "aws", "azure")
 	}
+	if n.MetadataURL != "" {
+		c.url("metadataURL", n.MetadataURL, "http", "https")
+		if n.Cloud == "none" {
+			c.add("metadataURL", "has no effect under `cloud: none`", "remove one of the two")
+		}
+	}
 	n.Cluster.check(c)
 	if n.Pool != "" {
 		c.dnsLabel("pool", n.Pool)

@@ -21,8 +21,10 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/controller/internal/admit"
+	"github.com/nodekiln/nodekiln/controller/internal/identity"
 	"github.com/nodekiln/nodekiln/controller/internal/nodes"
 	"github.com/nodekiln/nodekiln/controller/internal/pools"
+	"github.com/nodekiln/nodekiln/controller/internal/retire"
 	"github.com/nodekiln/nodekiln/controller/internal/rollouts"
 	"github.com/nodekiln/nodekiln/internal/evict"
 )
@@ -57,8 +59,9 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 	if err != nil {
 		return fmt.Errorf("connecting to the API server: %w", err)
 	}
+	clouds := &identity.Clouds{}
 	err = errors.Join(
-		admit.Add(manager), nodes.Add(ctx, manager), pools.Add(ctx, manager), rollouts.Add(manager),
+		admit.Add(manager, clouds), retire.Add(manager, clouds), nodes.Add(ctx, manager), pools.Add(ctx, manager), rollouts.Add(manager),
 		manager.AddHealthzCheck("ping", healthz.Ping), manager.AddReadyzCheck("caches", synced(manager.GetCache())),
 	)
 	if err != nil {

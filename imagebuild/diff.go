@@ -56,7 +56,7 @@ func Diff(old, next string) (Difference, error) {
 	d := Difference{Changes: []change{}}
 	for _, c := range changes {
 		name, takes := api.ComponentName(c.Input), compat.Replace
-		if pin, ok := to.pins.Components[name]; ok {
+		if pin, ok := to.pins.Components[name]; ok && !name.IsProvider() {
 			takes = compat.Takes(name, from.pins.Components[name].Version, pin.Version)
 		}
 		d.Changes = append(d.Changes, change{c, takes})
@@ -88,7 +88,7 @@ func readSide(path string) (side, error) {
 		Distro: m.Image.Distro, Release: m.Image.Release, Components: map[api.ComponentName]api.Component{},
 		Bases: []api.Base{{Platform: m.Platform, Arch: arch, Packages: m.Packages, Disk: m.VendorDisk}},
 	}
-	for name, pin := range m.Components {
+	for name, pin := range m.Pinned() {
 		pins.Components[name] = api.Component{Version: pin.Version, SHA256: api.Digests{arch: pin.SHA256}}
 	}
 	for _, image := range m.Images {

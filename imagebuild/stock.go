@@ -102,9 +102,9 @@ func layerPins(ctx context.Context, p *project.Project) (*api.Lock, error) {
 func checkStock(p *project.Project, target project.Target, config *api.NodeConfig) (problems api.Problems) {
 	refuse := func(field, cause, remedy string) { problems = append(problems, p.Doc.Problem(field, cause, remedy)) }
 	const local = "a stock image cannot read a file of this machine"
-	for _, name := range project.Components {
-		if release.IsLocal(release.Location(name, p.Image.Components[name], target.Arch)) {
-			refuse("components."+string(name)+".url", local, "serve it over HTTP, and name that URL")
+	for _, name := range p.Pinned() {
+		if release.IsLocal(release.Location(name, p.Pin(name), target.Arch)) {
+			refuse(project.PinField(name)+".url", local, "serve it over HTTP, and name that URL")
 		}
 	}
 	for i, source := range append([]string{p.Image.SandboxImage}, p.Image.Images...) {
@@ -130,7 +130,7 @@ func checkStock(p *project.Project, target project.Target, config *api.NodeConfi
 func stockPlan(p *project.Project, pins *api.Lock, arch api.Arch) (stock.Plan, error) {
 	plan := stock.Plan{
 		Format: stock.Format, Components: map[api.ComponentName]stock.Component{},
-		Image: store.Image{BootImage: api.BootImage{Name: p.Image.Name, Distro: pins.Distro, Release: pins.Release, Arch: arch}, TrustedKeys: p.Image.TrustedKeys},
+		Image: p.Describe(pins, pins.Release, arch),
 	}
 	if problems := p.CheckSigned(pins, arch); problems != nil {
 		return plan, problems

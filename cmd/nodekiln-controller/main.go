@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	_ "golang.org/x/crypto/x509roots/fallback" // the image has no CA files
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
 

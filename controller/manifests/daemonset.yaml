@@ -38,6 +38,11 @@ spec:
             - {name: KUBERNETES_SERVICE_HOST, value: {{quote .Host}}}
             - {name: KUBERNETES_SERVICE_PORT, value: {{quote .Port}}}
 {{- end}}
+          # For a control plane whose machines have no cloud identity of their own.
+          envFrom:
+            - secretRef: {name: nodekiln-cloud, optional: true}
+          volumeMounts:
+            - {name: cloud, mountPath: /etc/nodekiln-cloud, readOnly: true}
           ports:
             - {name: metrics, containerPort: 10471}
           startupProbe:
@@ -56,3 +61,6 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+      volumes:
+        - name: cloud
+          secret: {secretName: nodekiln-cloud, optional: true}

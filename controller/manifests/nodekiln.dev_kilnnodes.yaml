@@ -95,11 +95,16 @@ spec:
                     format: date-time
                     type: string
                   instance:
-                    description: Instance is the proven cloud machine, if any.
+                    description: Instance is the proven cloud machine, if any, by
+                      its ARN or its Azure resource id.
                     type: string
                   key:
                     description: Key is the SHA-256 of the public key in the admitted
                       CSR.
+                    type: string
+                  vmId:
+                    description: VMID tells Azure machines apart that had the same
+                      resource id in turn.
                     type: string
                 required:
                 - admitted
@@ -358,7 +363,8 @@ spec:
               labels:
                 additionalProperties:
                   type: string
-                description: Labels are those of the NodeConfig.
+                description: Labels are those of the NodeConfig, and the cloud's zone,
+                  region and machine type.
                 maxProperties: 128
                 type: object
                 x-kubernetes-validations:

@@ -23,13 +23,14 @@ rules:
     verbs: [list, watch]
   - apiGroups: [nodekiln.dev]
     resources: [kilnnodes]
-    verbs: [get, list, watch, create, update]
+    verbs: [get, list, watch, create, update, delete]
   - apiGroups: [nodekiln.dev]
     resources: [kilnpools/status, kilnnodes/status]
     verbs: [update]
+  # It deletes only the Nodes of proven instances that are gone.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, delete]
   # To drain, and to wait for what was evicted.
   - apiGroups: [""]
     resources: [pods]
@@ -51,7 +52,7 @@ rules:
     verbs: [update]
   - apiGroups: [certificates.k8s.io]
     resources: [signers]
-    resourceNames: [kubernetes.io/kube-apiserver-client-kubelet]
+    resourceNames: [kubernetes.io/kube-apiserver-client-kubelet, kubernetes.io/kubelet-serving]
     verbs: [approve]
   - apiGroups: [events.k8s.io]
     resources: [events]
@@ -114,6 +115,27 @@ metadata:
   name: nodekiln:heartbeats
   namespace: kube-node-lease
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "nodekiln:heartbeats"}
+subjects:
+  - {kind: ServiceAccount, name: nodekiln-controller, namespace: {{quote .Namespace}}}
+---
+# A proof is bound to the CA that this names.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodekiln:cluster-info
+  namespace: kube-public
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-info]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodekiln:cluster-info
+  namespace: kube-public
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "nodekiln:cluster-info"}
 subjects:
   - {kind: ServiceAccount, name: nodekiln-controller, namespace: {{quote .Namespace}}}
 ---

@@ -51,8 +51,15 @@ func tokenCreateCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			pool, err := getPool(cmd.Context(), kube, result.Pool)
+			if err != nil {
+				return err
+			}
 			if err := result.create(cmd.Context(), kube); err != nil {
 				return err
+			}
+			if pool.Spec.Members != nil && !cmd.Flags().Changed("ttl") {
+				fmt.Fprintf(cmd.ErrOrStderr(), "warning: this token expires in %s, and a scaling group then gets no more nodes; the pool lists members, so --ttl 0 is safe\n", ttl)
 			}
 			warnOfBypass(cmd.Context(), kube, cmd.ErrOrStderr())
 			return command.Print(cmd, result, func(w io.Writer) {
@@ -67,11 +74,7 @@ func tokenCreateCommand() *cobra.Command {
 	return command.WithOutput(cmd)
 }
 
-func (t *joinToken) create(ctx context.Context, kube client.Client) error {
-	_, err := getPool(ctx, kube, t.Pool)
-	if err != nil {
-		return err
-	}
+func (t *joinToken) create(ctx context.Context, kube client.Client) (err error) {
 	if err := t.discover(ctx, kube); err != nil {
 		return fmt.Errorf("reading kube-public/cluster-info: %w; nodes find the cluster by it, and `kubeadm init phase bootstrap-token` makes it", err)
 	}

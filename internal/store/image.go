@@ -16,7 +16,19 @@ type Image struct {
 	// Archives holds the sandbox image, then the preloaded ones.
 	Archives []Archive `json:"archives"`
 	// TrustedKeys must sign each component that a pool orders.
-	TrustedKeys []string `json:"trustedKeys,omitempty"`
+	TrustedKeys []string   `json:"trustedKeys,omitempty"`
+	Providers   []Provider `json:"credentialProviders,omitempty"`
+}
+
+// ProviderDir holds the credential providers. They belong to the image, and to no set.
+const ProviderDir = Dir + "/credential-providers"
+
+// Provider says how the kubelet calls one of them.
+type Provider struct {
+	Name        api.ComponentName `json:"name"`
+	MatchImages []string          `json:"matchImages"`
+	Args        []string          `json:"args,omitempty"`
+	Env         map[string]string `json:"env,omitempty"`
 }
 
 // Archive is a file of container images.

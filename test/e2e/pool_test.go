@@ -174,14 +174,14 @@ func (p pool) unsupported(t *testing.T) {
 	got := lab.Await(t, p.Cluster, "cloud", "to be Unsupported", func(pool *api.KilnPool) bool {
 		return meta.IsStatusConditionTrue(pool.Status.Conditions, api.ConditionUnsupported)
 	})
-	lab.Contains(t, meta.FindStatusCondition(got.Status.Conditions, api.ConditionUnsupported).Message, "spec.members", "spec.components.agent")
+	lab.Contains(t, meta.FindStatusCondition(got.Status.Conditions, api.ConditionUnsupported).Message, "spec.components.agent")
 
-	// The token alone must not admit. Once members is gone, the same request goes through.
-	csr := p.request(t, p.PoolToken(t, "cloud"), "system:nodes", "system:node:cloud-1")
-	time.Sleep(3 * time.Second)
-	lab.Contains(t, p.Kubectl("get", "csr", csr).Out(t), "Pending")
+	// The token alone admits only once members is gone.
+	token := p.PoolToken(t, "cloud")
+	lab.Contains(t, p.decision(t, p.request(t, token, "system:nodes", "system:node:cloud-1")), "Denied", "no proof")
 	p.Kubectl("patch", "kilnpool", "cloud", "--type", "merge", "-p", `{"spec": {"members": null}}`).Out(t)
-	lab.Contains(t, p.decision(t, csr), "Approved")
+	lab.Await(t, p.Cluster, "cloud", "to be seen", func(pool *api.KilnPool) bool { return pool.Status.Conditions[0].ObservedGeneration == pool.Generation })
+	lab.Contains(t, p.decision(t, p.request(t, token, "system:nodes", "system:node:cloud-1")), "Approved")
 
 	p.Kubectl("patch", "kilnpool", "cloud", "--type", "merge", "-p", `{"spec": {"labels": {"not a key": "x"}}}`).Out(t)
 	lab.Await(t, p.Cluster, "cloud", "to be Invalid", func(pool *api.KilnPool) bool {
@@ -195,7 +195,7 @@ func (p pool) unsupported(t *testing.T) {
 }
 
 func (p pool) leastPrivilege(t *testing.T) {
-	for _, question := range []string{"get secrets -A", "delete nodes", "create pods", "update kilnpools", "approve signers.certificates.k8s.io/other"} {
+	for _, question := range []string{"get secrets -A", "delete pods", "create pods", "update kilnpools", "approve signers.certificates.k8s.io/other"} {
 		r := p.Kubectl(append([]string{"auth", "can-i", "--as", "system:serviceaccount:nodekiln-system:nodekiln-controller"}, strings.Fields(question)...)...)
 		if strings.TrimSpace(r.Stdout) != "no" {
 			t.Errorf("can the controller %s? %+v", question, r)

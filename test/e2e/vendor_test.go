@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 
@@ -21,7 +22,11 @@ runcmd: [touch /run/mine]
 
 func TestStockImageJoinsByCloudInit(t *testing.T) {
 	const key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOU5+Wwx/96Lk3wwh3Lj3SOUTi6Csqw7BnpZf1/v7Bx1 admin"
-	c, s := lab.NewCluster(t), lab.NewStock(t)
+	// Any program serves to show that a provider is fetched and configured.
+	provider := api.Component{Version: "1.0.0", URL: lab.ServeFolder(t, lab.Programs()) + "/workload"}
+	c, s := lab.NewCluster(t), lab.NewStock(t, func(image *api.Image) {
+		image.CredentialProviders = map[api.ComponentName]api.CredentialProvider{api.ECRProvider: {Component: provider}}
+	})
 	data := lab.UserData(t, s.Project, s.Config(c.Join), append(s.Flags, "--platform", "aws",
 		"--merge", lab.WriteFile(t, s.Project.Path("own"), ownData), "--ssh-key", lab.WriteFile(t, s.Project.Path("key"), key))...)
 	node := lab.NewContainer(t, lab.VendorImage(t), "stock", lab.WithUserData(t, data))
@@ -32,6 +37,7 @@ func TestStockImageJoinsByCloudInit(t *testing.T) {
 	lab.AwaitUp(t, node)
 	lab.Contains(t, node.Sh("ctr -n k8s.io images ls name=="+s.Image+"; stat -c %a /etc/cni/net.d/*; nodekiln-agent up; ! journalctl -b | grep 'ordering cycle'").Out(t),
 		"pinned=pinned", "600", "nothing to change")
+	lab.Contains(t, node.Sh("/opt/nodekiln/credential-providers/ecr-credential-provider say installed; pgrep -a kubelet").Out(t), "installed", "--image-credential-provider-config")
 
 	for _, flags := range [][]string{nil, {"--ssh-key", "key"}, s.Flags} {
 		lab.WriteFile(t, node.Path("/root/data"), lab.UserData(t, s.Project, s.Config(c.Join), flags...))

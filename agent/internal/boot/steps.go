@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/nodekiln/nodekiln/agent/internal/cloud"
 	"github.com/nodekiln/nodekiln/agent/internal/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/host"
 	"github.com/nodekiln/nodekiln/agent/internal/join"
@@ -54,7 +55,7 @@ func NewPlan(services systemd.Services, config *api.NodeConfig) (*Plan, error) {
 	if err := cmp.Or(errImage, errSet); err != nil {
 		return nil, exit.Refuse("%w; run the agent on a disk from `nodekiln build`", err)
 	}
-	p := &Plan{Image: image, services: services, node: kubelet.Node{Config: config, Binary: set.Components[api.Kubelet].SHA256}}
+	p := &Plan{Image: image, services: services, node: kubelet.Node{Config: config, Providers: image.Providers, Binary: set.Components[api.Kubelet].SHA256}}
 	var err error
 	if p.update, err = journal.ReadUpdate(m); err != nil {
 		return nil, err
@@ -62,7 +63,7 @@ func NewPlan(services systemd.Services, config *api.NodeConfig) (*Plan, error) {
 	if p.set, err = p.Fit(set); err != nil {
 		return nil, err
 	}
-	if p.node.Name, err = host.Name(m, config, services.Journal.Member); err != nil {
+	if p.node.Name, err = host.Name(m, config, services.Journal); err != nil {
 		return nil, err
 	}
 	if err := join.Check(m, services.Journal.Member, config, p.node.Name); err != nil {
@@ -116,10 +117,10 @@ func (p *Plan) report(ctx context.Context) error {
 		return err
 	}
 	if config.Pool == "" {
-		err = report.Label(ctx, m, p.services.Journal, client, config.Labels)
+		err = report.Label(ctx, m, p.services.Journal, client, cloud.Labels(p.services.Journal.Instance, config.Labels))
 	} else {
 		var status api.KilnNodeStatus
-		if status, err = report.Observe(ctx, m, config, p.update); err == nil {
+		if status, err = report.Observe(ctx, m, config, p.services.Journal.Instance, p.update); err == nil {
 			err = report.Send(ctx, m, client, p.node.Name, status)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	notify "github.com/coreos/go-systemd/v22/daemon"
 
+	"github.com/nodekiln/nodekiln/agent/internal/cloud"
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/systemd"
@@ -21,7 +22,7 @@ import (
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
-// ConfigStep is the journal's name for reading the config, which comes before the steps.
+// ConfigStep is the journal's name for reading the config and the cloud's metadata, which comes before the steps.
 const ConfigStep = "config"
 
 // Up retries until the node has joined, an error is terminal, or ctx ends. Each
@@ -63,6 +64,9 @@ func attempt(ctx context.Context, m *machine.Machine, configPath string) error {
 	}
 	var plan *Plan
 	config, _, err := spec.LoadNodeConfig(configPath)
+	if err == nil {
+		err = cloud.Learn(ctx, m, j, config)
+	}
 	if err == nil {
 		plan, err = NewPlan(systemd.Services{Machine: m, Journal: j}, config)
 	}

@@ -134,7 +134,7 @@ func (d *daemon) report(ctx context.Context) error {
 		return err
 	}
 	state := d.updater.State()
-	status, err := report.Observe(ctx, d.machine, d.config.Load(), state)
+	status, err := report.Observe(ctx, d.machine, d.config.Load(), j.Instance, state)
 	if d.updater.State() != state {
 		return err // what was read may be from either side of that step, and the next round comes at once
 	}

@@ -59,3 +59,19 @@ func TestUplinksAreFoundFromRoutesAndDevices(t *testing.T) {
 		}
 	}
 }
+
+// Azure gives a virtual function the address of its synthetic NIC, may list it first, and enslaves it a moment later.
+// From then on it counts as a port of that NIC, which gets no setting of its own.
+func TestAVirtualFunctionNeverTakesItsNICsPlace(t *testing.T) {
+	for _, master := range []int{0, 3} {
+		mac := net.HardwareAddr{0, 13, 58, 1, 2, 3}
+		links := []link{
+			{Link: &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 2, Name: "eth0", HardwareAddr: mac, MasterIndex: master, Flags: net.FlagUp, NetNsID: -1}}},
+			{Link: &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 3, Name: "eth1", HardwareAddr: mac, Flags: net.FlagUp, NetNsID: -1}}, networkFile: "10-any.network"},
+		}
+		markFound(links, []netlink.Route{{LinkIndex: 3, Protocol: unix.RTPROT_DHCP}})
+		if markPorts(links); links[0].uplink != (master != 0) || !links[1].uplink {
+			t.Errorf("with master %d, the function is an uplink: %v; the NIC: %v", master, links[0].uplink, links[1].uplink)
+		}
+	}
+}

@@ -46,24 +46,21 @@ func TestResolverIsChosenByContent(t *testing.T) {
 }
 
 func TestName(t *testing.T) {
-	const hostname, vendor = "/proc/sys/kernel/hostname", "/sys/class/dmi/id/sys_vendor"
+	const hostname = "/proc/sys/kernel/hostname"
 	for _, c := range []struct {
-		files  files
-		config api.NodeConfig
-		member *journal.Member
-		want   string
+		files   files
+		config  api.NodeConfig
+		journal journal.Journal
+		want    string
 	}{
 		{files: files{hostname: "Web-1\n"}, want: "web-1"},
 		{files: files{hostname: "web-1\n"}, config: api.NodeConfig{Name: "chosen"}, want: "chosen"},
-		{files: files{hostname: "renamed\n"}, member: &journal.Member{Name: "web-1"}, want: "web-1"},
+		{files: files{hostname: "renamed\n"}, journal: journal.Journal{Member: &journal.Member{Name: "web-1"}, Instance: &journal.Instance{Name: "i-1"}}, want: "web-1"},
 		{files: files{hostname: "localhost\n"}, want: "cannot name a node"},
 		{files: files{hostname: "a_b\n"}, want: "cannot name a node"},
-		{files: files{hostname: "a\n", vendor: "Amazon EC2\n"}, want: "a"},
-		{files: files{hostname: "a\n", vendor: "Amazon EC2\n"}, config: api.NodeConfig{Cloud: "azure"}, want: "this is an aws machine"},
-		{files: files{hostname: "a\n", "/sys/class/dmi/id/chassis_asset_tag": azureAssetTag}, config: api.NodeConfig{Cloud: "aws"}, want: "this is an azure machine"},
-		{files: files{hostname: "a\n", vendor: "Amazon EC2\n"}, config: api.NodeConfig{Cloud: "none"}, want: "a"},
+		{files: files{hostname: "a\n"}, journal: journal.Journal{Instance: &journal.Instance{Name: "i-1"}}, want: "i-1"},
 	} {
-		got, err := Name(c.files.machine(t), &c.config, c.member)
+		got, err := Name(c.files.machine(t), &c.config, &c.journal)
 		if got != c.want && (exit.Code(err) != exit.BadInput || !strings.Contains(c.want, " ") || !strings.Contains(err.Error(), c.want)) {
 			t.Errorf("want %q, got %q, %v", c.want, got, err)
 		}

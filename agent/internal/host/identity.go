@@ -3,7 +3,6 @@ package host
 import (
 	"cmp"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
 
@@ -15,42 +14,23 @@ import (
 	"github.com/nodekiln/nodekiln/internal/exit"
 )
 
-const azureAssetTag = "7783-7084-3265-9085-8269-3286-77"
-
 // Name returns the node's name. Once the node has joined, a new host name does not change it.
-func Name(m *machine.Machine, config *api.NodeConfig, member *journal.Member) (string, error) {
-	switch found := cloudFromDMI(m); {
-	case found != "" && config.Cloud != "" && config.Cloud != "none" && config.Cloud != found:
-		return "", exit.Refuse("the NodeConfig says `cloud: %s`, and this is an %s machine; correct it, or leave it out", config.Cloud, found)
-	case member == nil && cmp.Or(config.Cloud, found, "none") != "none":
-		slog.Warn("this release reads no cloud's metadata: the node joins by its token, with no providerID")
-	}
-	if member != nil {
-		return cmp.Or(config.Name, member.Name), nil
+func Name(m *machine.Machine, config *api.NodeConfig, j *journal.Journal) (string, error) {
+	if j.Member != nil {
+		return cmp.Or(config.Name, j.Member.Name), nil
 	}
 	hostname, err := m.ReadFile("/proc/sys/kernel/hostname")
 	if err != nil {
 		return "", fmt.Errorf("reading the host's name: %w", err)
+	}
+	if j.Instance != nil {
+		hostname = []byte(j.Instance.Name)
 	}
 	name := cmp.Or(config.Name, strings.ToLower(strings.TrimSpace(string(hostname))))
 	if name == "localhost" || len(name) > validation.LabelValueMaxLength || validation.IsDNS1123Subdomain(name) != nil {
 		return "", exit.Refuse("%q cannot name a node; give the host a DNS name of its own, of up to 63 characters, or set `name` in the NodeConfig", name)
 	}
 	return name, nil
-}
-
-func cloudFromDMI(m *machine.Machine) string {
-	dmi := func(field string) string {
-		value, _ := m.ReadFile("/sys/class/dmi/id/" + field) // a machine may have no DMI
-		return strings.TrimSpace(string(value))
-	}
-	switch {
-	case dmi("sys_vendor") == "Amazon EC2" || strings.HasSuffix(dmi("product_version"), ".amazon"):
-		return "aws"
-	case dmi("chassis_asset_tag") == azureAssetTag:
-		return "azure"
-	}
-	return ""
 }
 
 const hostsMark = " # nodekiln"

@@ -121,12 +121,16 @@ func fetchSet(ctx context.Context, s store.Store, plan stock.Plan) (store.Set, e
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.Unpack(api.Agent, agent.SHA256, bytes.NewReader(self)) })
 	for name, pin := range plan.Components {
-		set.Components[name] = pin.Release
-		if s.Has(name, pin.SHA256) {
+		keep := func(body io.Reader) error { return s.Unpack(name, pin.SHA256, body) }
+		if name.IsProvider() {
+			keep = func(body io.Reader) error {
+				return place.File(path.Join(store.ProviderDir, string(name)), fetch.Verify(body, pin.SHA256), 0o755)
+			}
+		} else if set.Components[name] = pin.Release; s.Has(name, pin.SHA256) {
 			continue
 		}
 		group.Go(func() error {
-			if err := fetch.Download(ctx, http.DefaultClient, pin.URL, func(body io.Reader) error { return s.Unpack(name, pin.SHA256, body) }); err != nil {
+			if err := fetch.Download(ctx, http.DefaultClient, pin.URL, keep); err != nil {
 				return fmt.Errorf("%w; check that server and the network", err)
 			}
 			return nil

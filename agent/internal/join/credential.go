@@ -41,14 +41,15 @@ func ensureCredential(ctx context.Context, m *machine.Machine, j *journal.Journa
 	if err != nil {
 		return err
 	}
-	credential, err := requestCredential(ctx, m, client, name, config.Pool)
+	credential, err := applicant{m, client, config, j.Instance, name}.request(ctx)
 	if err != nil {
 		return err
 	}
+	member.Proven = credential.proven
 	// The kubelet's own layout, which lets it rotate. The link comes last, and commits the join.
 	dated := path.Join(path.Dir(kube.CredentialFile), time.Now().Format("kubelet-client-2006-01-02-15-04-05.pem"))
 	j.Member = member
-	if err := errors.Join(m.WriteFile(kube.CAFile, t.ca, 0o644), m.WriteFile(dated, credential, 0o600), j.Save()); err != nil {
+	if err := errors.Join(m.WriteFile(kube.CAFile, t.ca, 0o644), m.WriteFile(dated, credential.pem, 0o600), j.Save()); err != nil {
 		return err
 	}
 	if err := m.Symlink(dated, kube.CredentialFile); err != nil {
@@ -99,7 +100,7 @@ func keep(m *machine.Machine, j *journal.Journal, ca string, member *journal.Mem
 			return err
 		}
 	}
-	member.DNS, j.Member = joined.DNS, member
+	member.DNS, member.Proven, j.Member = joined.DNS, joined.Proven, member
 	return errors.Join(j.Save(), m.Remove(pendingKey))
 }
 

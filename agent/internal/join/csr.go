@@ -19,8 +19,10 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/exit"
 	"github.com/nodekiln/nodekiln/internal/fetch"
+	"github.com/nodekiln/nodekiln/internal/proof"
 	"github.com/nodekiln/nodekiln/internal/retry"
 )
 
@@ -33,30 +35,64 @@ const (
 	nodePrefix  = "system:node:"
 )
 
-// requestCredential returns the kubelet's certificate, followed by its key.
-func requestCredential(ctx context.Context, m *machine.Machine, client kube.Client, node, pool string) ([]byte, error) {
-	key, err := loadKey(m)
+// applicant asks for one node's certificate.
+type applicant struct {
+	machine *machine.Machine
+	client  kube.Client
+	config  *api.NodeConfig
+	// instance is nil off cloud.
+	instance *journal.Instance
+	name     string
+}
+
+type credential struct {
+	// pem holds the kubelet's certificate, followed by its key.
+	pem    []byte
+	proven bool
+}
+
+func (a applicant) request(ctx context.Context) (credential, error) {
+	key, err := loadKey(a.machine)
 	if err != nil {
-		return nil, fmt.Errorf("making the kubelet's key: %w", err)
+		return credential{}, fmt.Errorf("making the kubelet's key: %w", err)
 	}
-	csr, err := newCSR(key, node, pool)
+	csr, err := newCSR(key, a.name, a.config.Pool)
 	if err != nil {
-		return nil, fmt.Errorf("making the certificate request: %w", err)
+		return credential{}, fmt.Errorf("making the certificate request: %w", err)
 	}
-	if _, err := kube.Create(ctx, client, csrPath, csr); err != nil && !apierrors.IsAlreadyExists(err) {
-		return nil, fmt.Errorf("asking for a certificate: %w; check that the token may create CSRs", err)
+	if err := a.attachProof(ctx, csr); err != nil {
+		return credential{}, err
 	}
-	certificate, err := awaitCertificate(ctx, client, csr.Name, pool)
-	if exit.Code(err) == exit.BadInput {
-		// The request is named after the key, so only a new key can ask again.
-		return nil, errors.Join(err, m.Remove(pendingKey))
-	} else if err != nil {
-		return nil, err
+	if _, err := kube.Create(ctx, a.client, csrPath, csr); err != nil && !apierrors.IsAlreadyExists(err) {
+		return credential{}, fmt.Errorf("asking for a certificate: %w; check that the token may create CSRs", err)
 	}
-	if _, err := tls.X509KeyPair(certificate, key); err != nil {
-		return nil, fmt.Errorf("the certificate of CSR %s does not fit: %w; delete that CSR", csr.Name, err)
+	if csr, err = awaitDecision(ctx, a.client, csr.Name, a.config.Pool); err != nil {
+		return credential{}, err
 	}
-	return slices.Concat(certificate, key), nil
+	var proven bool
+	for _, c := range csr.Status.Conditions {
+		if refuses(c) {
+			// The request is named after the key, so only a new key can ask again.
+			return credential{}, errors.Join(a.refusal(c, csr.Name), a.machine.Remove(pendingKey))
+		}
+		proven = proven || c.Reason == proof.Proven
+	}
+	if _, err := tls.X509KeyPair(csr.Status.Certificate, key); err != nil {
+		return credential{}, fmt.Errorf("the certificate of CSR %s does not fit: %w; delete that CSR", csr.Name, err)
+	}
+	return credential{slices.Concat(csr.Status.Certificate, key), proven}, nil
+}
+
+func refuses(c certificatesv1.CertificateSigningRequestCondition) bool {
+	return c.Type == certificatesv1.CertificateDenied || c.Type == certificatesv1.CertificateFailed
+}
+
+// refusal is terminal, unless a fresh proof may fare better.
+func (a applicant) refusal(c certificatesv1.CertificateSigningRequestCondition, csr string) error {
+	if c.Reason == proof.AskAgain && a.instance != nil {
+		return fmt.Errorf("the cluster refuses this node for now: %s", c.Message)
+	}
+	return exit.Refuse("the cluster refuses this node: %s", cmp.Or(c.Message, "see `kubectl describe csr "+csr+"`"))
 }
 
 func loadKey(m *machine.Machine) ([]byte, error) {
@@ -86,8 +122,8 @@ func newCSR(key []byte, node, pool string) (*certificatesv1.CertificateSigningRe
 	}, err
 }
 
-// awaitCertificate polls, since a pool's token may not watch.
-func awaitCertificate(ctx context.Context, client kube.Client, name, pool string) ([]byte, error) {
+// awaitDecision polls, since a pool's token may not watch.
+func awaitDecision(ctx context.Context, client kube.Client, name, pool string) (*certificatesv1.CertificateSigningRequest, error) {
 	pace := retry.Backoff{Next: 20 * time.Millisecond, Most: 2 * time.Second}
 	for start := time.Now(); ; {
 		if err := pace.Sleep(ctx); err != nil {
@@ -97,14 +133,9 @@ func awaitCertificate(ctx context.Context, client kube.Client, name, pool string
 		if err != nil {
 			return nil, fmt.Errorf("reading CSR %s: %w", name, err)
 		}
-		for _, c := range csr.Status.Conditions {
-			if c.Type == certificatesv1.CertificateDenied || c.Type == certificatesv1.CertificateFailed {
-				return nil, exit.Refuse("the cluster refuses this node: %s", cmp.Or(c.Message, "see `kubectl describe csr "+name+"`"))
-			}
-		}
 		switch {
-		case len(csr.Status.Certificate) > 0:
-			return csr.Status.Certificate, nil
+		case len(csr.Status.Certificate) > 0, slices.ContainsFunc(csr.Status.Conditions, refuses):
+			return csr, nil
 		case time.Since(start) < csrPatience:
 		case len(csr.Status.Conditions) > 0:
 			return nil, fmt.Errorf("CSR %s is approved but not signed yet; check kube-controller-manager", name)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/exit"
 )
 
@@ -23,6 +24,8 @@ type Journal struct {
 	Version int `json:"version"`
 	// Member is set once the node has a certificate.
 	Member *Member `json:"member,omitempty"`
+	// Instance is what a cloud last said of this machine.
+	Instance *Instance `json:"instance,omitempty"`
 	// Units maps a service to the digest of the inputs that it was last started with.
 	Units map[string]string `json:"units"`
 	// CNI is the digest of the component that /opt/cni/bin was last filled from.
@@ -44,6 +47,22 @@ type Member struct {
 	Trust string `json:"trust"`
 	// DNS is what the cluster said of its own. It is nil until the cluster has answered.
 	DNS *DNS `json:"dns,omitempty"`
+	// Proven is true if the controller knows which instance this is, and so approves serving certificates.
+	Proven bool `json:"proven,omitempty"`
+}
+
+// Instance is a cloud's machine, in the words of that cloud's controller manager.
+type Instance struct {
+	Cloud      api.Platform `json:"cloud"`
+	Name       string       `json:"name"`
+	ProviderID string       `json:"providerID"`
+	Region     string       `json:"region"`
+	Zone       string       `json:"zone"`
+	Type       string       `json:"type"`
+	// Environment names one of Azure's clouds.
+	Environment string `json:"environment,omitempty"`
+	// Boot is the boot in which this was read.
+	Boot string `json:"boot"`
 }
 
 // DNS is a cluster's resolver, under the kubelet's names.

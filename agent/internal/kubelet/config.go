@@ -29,6 +29,8 @@ const defaults = `{
 
 // derived is what the agent found out about this node.
 type derived struct {
+	onCloud
+
 	ClusterDNS         []string    `json:"clusterDNS,omitempty"`
 	ClusterDomain      string      `json:"clusterDomain"`
 	ResolvConf         string      `json:"resolvConf"`
@@ -37,7 +39,7 @@ type derived struct {
 
 // render merges the user's settings as written, so that 0 and false survive.
 func (n Node) render(taints []api.Taint) ([]byte, error) {
-	found := derived{n.Config.Cluster.DNS, cmp.Or(n.DNS.Domain, "cluster.local"), n.Resolver, taints}
+	found := derived{n.onCloud, n.Config.Cluster.DNS, cmp.Or(n.DNS.Domain, "cluster.local"), n.Resolver, taints}
 	if len(found.ClusterDNS) == 0 {
 		found.ClusterDNS = n.DNS.Servers
 	}

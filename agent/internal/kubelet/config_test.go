@@ -2,6 +2,7 @@ package kubelet
 
 import (
 	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -30,5 +31,35 @@ func TestSettingsMergeAsWritten(t *testing.T) {
 		got.Authentication.Webhook.CacheTTL.Seconds() != 5 || !*got.Authentication.Webhook.Enabled || *got.Authentication.Anonymous.Enabled ||
 		!slices.Equal(got.ClusterDNS, []string{"10.96.0.10"}) || got.ClusterDomain != "published.example" || got.RegisterWithTaints[0].Key != api.StartingTaint {
 		t.Errorf("got:\n%s", text)
+	}
+}
+
+func TestCloudJoinDefaultsFitTheMachineAndYieldToTheUser(t *testing.T) {
+	for size, want := range map[[2]int64]string{{1, 512}: "60m 128Mi", {2, 4096}: "70m 1024Mi", {2, 8192}: "70m 1843Mi", {96, 384 << 10}: "310m 14786Mi"} {
+		if got := cloudDefaults(nil, false, size[0], size[1]).KubeReserved; got["cpu"]+" "+got["memory"] != want {
+			t.Errorf("%v: got %v, want %s", size, got, want)
+		}
+	}
+	for settings, want := range map[string]string{
+		`{}`:                               "reserves shuts serves",
+		`{"systemReserved": {"cpu": "1"}}`: "shuts serves",
+		`{"reservedMemory": []}`:           "shuts serves",
+		`{"shutdownGracePeriod": "5s", "serverTLSBootstrap": false}`:                                 "reserves",
+		`{"shutdownGracePeriodByPodPriority": []}`:                                                   "reserves serves",
+		`{"featureGates": {"GracefulNodeShutdown": false, "RotateKubeletServerCertificate": false}}`: "reserves",
+	} {
+		n := Node{Config: &api.NodeConfig{}}
+		err := json.Unmarshal([]byte(settings), &n.Config.Kubelet)
+		n.onCloud = cloudDefaults(n.Config.Kubelet, true, 2, 4096)
+		text, errRender := n.render(nil)
+		var config upstream.KubeletConfiguration
+		if err := errors.Join(err, errRender, yaml.UnmarshalStrict(text, &config)); err != nil {
+			t.Fatal(err)
+		}
+		got := map[bool]string{true: "reserves "}[config.KubeReserved != nil] + map[bool]string{true: "shuts "}[config.ShutdownGracePeriodCriticalPods.Duration > 0] +
+			map[bool]string{true: "serves"}[config.ServerTLSBootstrap]
+		if strings.TrimSpace(got) != want {
+			t.Errorf("%s: got %q, want %q", settings, got, want)
+		}
 	}
 }

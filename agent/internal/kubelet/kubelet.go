@@ -11,11 +11,13 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	kubeconfig "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/nodekiln/nodekiln/agent/internal/cloud"
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/runtime"
 	"github.com/nodekiln/nodekiln/agent/internal/systemd"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/store"
 )
 
 // Unit is the kubelet's service.
@@ -30,12 +32,28 @@ type Node struct {
 	Resolver string
 	DNS      journal.DNS
 	// Binary is the digest of the kubelet component.
-	Binary string
+	Binary    string
+	Providers []store.Provider
+
+	// instance is nil off cloud.
+	instance *journal.Instance
+	onCloud  onCloud
 }
 
 // Start restarts a running kubelet only for a change that it would act on.
 // Labels and taints are none: it reads them only to register.
 func Start(ctx context.Context, services systemd.Services, n Node) error {
+	m := services.Machine
+	if err := n.fitCloud(services.Journal); err != nil {
+		return err
+	}
+	flags, providers, err := n.writeProviders(m)
+	if err != nil {
+		return err
+	}
+	if n.Config.ExternalCloudProvider {
+		flags += " --cloud-provider=external"
+	}
 	config, errConfig := n.render(n.taints())
 	effective, errEffective := n.render(nil)
 	access, errAccess := clientcmd.Write(kubeconfig.Config{
@@ -44,17 +62,20 @@ func Start(ctx context.Context, services systemd.Services, n Node) error {
 		Contexts:       map[string]*kubeconfig.Context{"node": {Cluster: "cluster", AuthInfo: "node"}},
 		CurrentContext: "node",
 	})
-	m := services.Machine
 	ca, errCA := m.ReadFile(kube.CAFile)
 	if err := errors.Join(errConfig, errEffective, errAccess, errCA); err != nil {
 		return err
 	}
-	// Names and labels are validated, and hold nothing that needs quoting.
-	flags := "--hostname-override=" + n.Name
-	if n.Config.Pool == "" && len(n.Config.Labels) > 0 {
-		flags += " --node-labels=" + labels.Set(n.Config.Labels).String()
+	inputs := []string{n.Binary, n.Name, string(effective), string(access), string(ca)}
+	if flags != "" {
+		inputs = append(inputs, flags, providers)
 	}
-	err := errors.Join(
+	// Names and labels are validated, and hold nothing that needs quoting.
+	flags = "--hostname-override=" + n.Name + flags
+	if own := cloud.Labels(n.instance, n.Config.Labels); n.Config.Pool == "" && len(own) > 0 {
+		flags += " --node-labels=" + labels.Set(own).String()
+	}
+	err = errors.Join(
 		os.MkdirAll(m.Path(staticPods), 0o755),
 		m.WriteFile("/etc/kubernetes/kubelet.conf", access, 0o600),
 		m.WriteFile("/var/lib/kubelet/config.yaml", config, 0o600),
@@ -64,5 +85,5 @@ func Start(ctx context.Context, services systemd.Services, n Node) error {
 	if err != nil {
 		return err
 	}
-	return services.Ensure(ctx, Unit, n.Binary, n.Name, string(effective), string(access), string(ca))
+	return services.Ensure(ctx, Unit, inputs...)
 }

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/nodekiln/nodekiln/agent/internal/cloud"
 	"github.com/nodekiln/nodekiln/agent/internal/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/kube"
@@ -33,7 +34,7 @@ const (
 )
 
 // Observe reads the node's state. While CRI does not answer, containerd is not listed as running.
-func Observe(ctx context.Context, m *machine.Machine, config *api.NodeConfig, update journal.Update) (api.KilnNodeStatus, error) {
+func Observe(ctx context.Context, m *machine.Machine, config *api.NodeConfig, instance *journal.Instance, update journal.Update) (api.KilnNodeStatus, error) {
 	s := store.Store{Root: m.Root}
 	set, id, errSet := s.Current()
 	baked, _, errBaked := s.Baked()
@@ -50,7 +51,7 @@ func Observe(ctx context.Context, m *machine.Machine, config *api.NodeConfig, up
 	}
 	filter.Uplinks = filter.Uplinks[:min(len(filter.Uplinks), maxUplinks)]
 	status := api.KilnNodeStatus{
-		Labels: config.Labels, Taints: config.Taints, Image: image.BootImage, Guard: filter.GuardStatus,
+		Labels: cloud.Labels(instance, config.Labels), Taints: config.Taints, Image: image.BootImage, Guard: filter.GuardStatus,
 		Set: id, Running: maps.Clone(set.Components), Installed: set.Components, Baked: baked.Components,
 		Restarts: int32(containerd.Restarts + node.Restarts), Broken: update.Broken, Capabilities: []string{order.Stage, order.Switch},
 	}

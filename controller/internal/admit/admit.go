@@ -1,7 +1,8 @@
-// Package admit approves or denies the certificate requests that pool tokens make.
+// Package admit approves or denies the certificate requests that pool tokens and proven nodes make.
 package admit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -20,7 +22,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/controller/internal/identity"
 	"github.com/nodekiln/nodekiln/controller/internal/pools"
+	"github.com/nodekiln/nodekiln/internal/proof"
 	"github.com/nodekiln/nodekiln/internal/rollout"
 )
 
@@ -29,29 +33,38 @@ const recheck = 10 * time.Second
 type reconciler struct {
 	client client.Client
 	// live bypasses the cache: a name must not be given away on stale knowledge.
-	live      client.Reader
-	decisions *prometheus.CounterVec
+	live   client.Reader
+	clouds *identity.Clouds
+	events events.EventRecorder
+
+	decisions, postponed *prometheus.CounterVec
 }
 
 // Add registers the reconciler.
-func Add(manager ctrl.Manager) error {
-	r := &reconciler{client: manager.GetClient(), live: manager.GetAPIReader(), decisions: prometheus.NewCounterVec(
-		prometheus.CounterOpts{Name: "nodekiln_admissions_total", Help: "Certificate requests that were decided."}, []string{"pool", "decision"})}
+func Add(manager ctrl.Manager, clouds *identity.Clouds) error {
+	r := &reconciler{
+		client: manager.GetClient(), live: manager.GetAPIReader(), clouds: clouds, events: manager.GetEventRecorder("nodekiln-controller"),
+		decisions: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "nodekiln_admissions_total", Help: "Requests to join that were decided."}, []string{"pool", "decision"}),
+		postponed: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "nodekiln_cloud_errors_total", Help: "Times that a request waited for a cloud."}, []string{"pool"}),
+	}
 	return errors.Join(
-		metrics.Registry.Register(r.decisions),
+		metrics.Registry.Register(r.decisions), metrics.Registry.Register(r.postponed),
 		ctrl.NewControllerManagedBy(manager).Named("admit").For(&certificatesv1.CertificateSigningRequest{}).
-			WithOptions(controller.Options{MaxConcurrentReconciles: 4}).Complete(reconcile.AsReconciler(r.client, r)),
+			WithOptions(controller.Options{MaxConcurrentReconciles: 16}).Complete(reconcile.AsReconciler(r.client, r)),
 	)
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, csr *certificatesv1.CertificateSigningRequest) (ctrl.Result, error) {
+	if csr.Spec.SignerName == certificatesv1.KubeletServingSignerName {
+		return r.serve(ctx, csr)
+	}
 	name, ours := poolOf(csr)
 	if !ours {
 		return ctrl.Result{}, nil
 	}
 	c, err := parse(csr.Spec, name)
 	if err != nil {
-		return ctrl.Result{}, r.decide(ctx, csr, name, certificatesv1.CertificateDenied, err.Error())
+		return r.deny(ctx, csr, name, &identity.Refusal{Message: err.Error()})
 	}
 	// A pool may yet be created or mended, so its requests wait.
 	pool, err := find[api.KilnPool](ctx, r.client, "", name)
@@ -60,20 +73,31 @@ func (r *reconciler) Reconcile(ctx context.Context, csr *certificatesv1.Certific
 	} else if pool == nil || pools.Closed(pool) != nil {
 		return ctrl.Result{RequeueAfter: recheck}, nil
 	}
+	var reason string
+	if pool.Spec.Members != nil {
+		err := r.prove(ctx, csr, *pool.Spec.Members, &c)
+		if refusal, ok := errors.AsType[*identity.Refusal](err); ok {
+			return r.deny(ctx, csr, name, refusal)
+		} else if err != nil {
+			return r.postpone(ctx, pool, c.node, err)
+		}
+		reason = proof.Proven
+	}
 	h, err := r.holderOf(ctx, c.node)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
 	switch v := judge(c, h, time.Now()); {
 	case v.deny != "":
-		return ctrl.Result{}, r.decide(ctx, csr, name, certificatesv1.CertificateDenied, v.deny)
+		// The name of a proven machine is its own, so whatever holds that is likely on its way out.
+		return r.deny(ctx, csr, name, &identity.Refusal{Message: v.deny, Again: c.instance != ""})
 	case v.wait > 0:
 		return ctrl.Result{RequeueAfter: min(v.wait, recheck)}, nil
 	}
 	if err := r.bind(ctx, c, h.record); err != nil {
 		return ctrl.Result{}, fmt.Errorf("binding %s to pool %s: %w", c.node, name, err)
 	}
-	return ctrl.Result{}, r.decide(ctx, csr, name, certificatesv1.CertificateApproved, "admitted "+c.node+" to pool "+name)
+	return ctrl.Result{}, r.decide(ctx, csr, name, certificatesv1.CertificateApproved, reason, "admitted "+c.node+" to pool "+name)
 }
 
 func (r *reconciler) holderOf(ctx context.Context, name string) (holder, error) {
@@ -99,11 +123,11 @@ func find[T any, P interface {
 
 // bind writes with preconditions, so of two requests for one name only one gets through.
 func (r *reconciler) bind(ctx context.Context, c claim, record *api.KilnNode) error {
-	identity := api.Identity{Key: c.key, Admitted: metav1.Now()}
+	admitted := api.Identity{Key: c.key, Instance: c.instance, VMID: c.vmID, Admitted: metav1.Now()}
 	if record == nil {
-		return r.client.Create(ctx, &api.KilnNode{ObjectMeta: metav1.ObjectMeta{Name: c.node}, Spec: api.KilnNodeSpec{Pool: c.pool, Identity: identity}})
+		return r.client.Create(ctx, &api.KilnNode{ObjectMeta: metav1.ObjectMeta{Name: c.node}, Spec: api.KilnNodeSpec{Pool: c.pool, Identity: admitted}})
 	}
-	if record.Spec.Identity.Key == c.key {
+	if record.Spec.Identity.Key == c.key && record.Spec.Identity.Instance == c.instance {
 		return nil
 	}
 	// The report of the name's former machine says nothing about this one.
@@ -111,19 +135,29 @@ func (r *reconciler) bind(ctx context.Context, c claim, record *api.KilnNode) er
 	if err := r.client.Status().Update(ctx, record); err != nil {
 		return err
 	}
-	record.Spec.Identity = identity
+	record.Spec.Identity = admitted
 	rollout.Release(&record.Spec)
 	return r.client.Update(ctx, record)
 }
 
-func (r *reconciler) decide(ctx context.Context, csr *certificatesv1.CertificateSigningRequest, pool string, decision certificatesv1.RequestConditionType, message string) error {
+func (r *reconciler) deny(ctx context.Context, csr *certificatesv1.CertificateSigningRequest, pool string, refusal *identity.Refusal) (ctrl.Result, error) {
+	var reason string
+	if refusal.Again {
+		reason = proof.AskAgain
+	}
+	return ctrl.Result{}, r.decide(ctx, csr, pool, certificatesv1.CertificateDenied, reason, refusal.Message)
+}
+
+func (r *reconciler) decide(ctx context.Context, csr *certificatesv1.CertificateSigningRequest, pool string, decision certificatesv1.RequestConditionType, reason, message string) error {
 	csr.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{
-		Type: decision, Status: corev1.ConditionTrue, Reason: "Nodekiln" + string(decision), Message: message,
+		Type: decision, Status: corev1.ConditionTrue, Reason: cmp.Or(reason, "Nodekiln"+string(decision)), Message: message,
 	}}
 	if err := r.client.SubResource("approval").Update(ctx, csr); err != nil {
 		return fmt.Errorf("recording the decision: %w", err)
 	}
-	r.decisions.WithLabelValues(pool, string(decision)).Inc()
+	if csr.Spec.SignerName != certificatesv1.KubeletServingSignerName {
+		r.decisions.WithLabelValues(pool, string(decision)).Inc()
+	}
 	ctrl.LoggerFrom(ctx).Info(message, "decision", decision)
 	return nil
 }

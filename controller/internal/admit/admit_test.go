@@ -98,3 +98,12 @@ func TestWhoMayTakeAName(t *testing.T) {
 		}
 	}
 }
+
+func TestCloudJoinKeepsANameForItsInstance(t *testing.T) {
+	held := holder{record: &api.KilnNode{Spec: api.KilnNodeSpec{Pool: "web", Identity: api.Identity{Key: "old", Instance: "vm", VMID: "1"}}}}
+	for proven, denied := range map[[2]string]bool{{"vm", "1"}: false, {"vm", "2"}: true, {"other", "1"}: true} {
+		if got := judge(claim{node: "a", pool: "web", key: "new", instance: proven[0], vmID: proven[1]}, held, time.Now()); (got.deny != "") != denied || got.wait > 0 {
+			t.Errorf("%v: got %+v", proven, got)
+		}
+	}
+}

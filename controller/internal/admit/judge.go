@@ -33,6 +33,8 @@ func judge(c claim, h holder, now time.Time) verdict {
 		return verdict{deny: fmt.Sprintf("Node %s exists and belongs to no pool; give this machine another name, or delete that Node", c.node)}
 	case h.record == nil:
 		return verdict{}
+	case h.hasOtherInstance(c):
+		return verdict{deny: fmt.Sprintf("the name %s belongs to %s; it is freed once that machine is gone, or when you delete its Node and KilnNode", c.node, h.record.Spec.Identity.Instance)}
 	case h.record.Spec.Pool != c.pool:
 		return verdict{deny: fmt.Sprintf("the name %s belongs to pool %s; give this machine another name, or delete that Node and KilnNode", c.node, h.record.Spec.Pool)}
 	case h.record.Spec.Identity.Key == c.key:
@@ -41,6 +43,12 @@ func judge(c claim, h holder, now time.Time) verdict {
 		return verdict{deny: fmt.Sprintf("Node %s is alive under another key; give this machine another name, or stop the other and wait until its Node is Unknown", c.node)}
 	}
 	return verdict{wait: max(0, h.record.Spec.Identity.Admitted.Add(joinTime).Sub(now))}
+}
+
+// hasOtherInstance holds even for a dead Node, whose providerID could never be changed.
+func (h holder) hasOtherInstance(c claim) bool {
+	held := h.record.Spec.Identity
+	return c.instance != "" && held.Instance != "" && (held.Instance != c.instance || held.VMID != c.vmID)
 }
 
 // heartbeats takes either sign of life. The Lease is the earlier one, but is

@@ -17,7 +17,12 @@ import (
 )
 
 // claim is what a well-formed request asks for.
-type claim struct{ node, pool, key string }
+type claim struct {
+	node, pool, key string
+	publicKey       []byte
+	// instance and vmID are set once they are proven.
+	instance, vmID string
+}
 
 // poolOf returns the pool whose token made a pending request for a kubelet's
 // certificate. Any other request is left to others, and is never approved here.
@@ -39,19 +44,23 @@ func parse(spec certificatesv1.CertificateSigningRequestSpec, pool string) (clai
 	if !strings.HasPrefix(spec.Username, "system:bootstrap:") || !groups.Equal(sets.New("system:bootstrappers", api.PoolGroupPrefix+pool)) {
 		return claim{}, errors.New("the credential is not a bootstrap token with the pool's group alone; use one from `nodekiln token create`")
 	}
-	request, err := decode(spec)
+	request, err := decode(spec, certificatesv1.UsageClientAuth)
+	if err == nil && len(request.DNSNames)+len(request.IPAddresses)+len(request.EmailAddresses)+len(request.URIs) > 0 {
+		err = errors.New("the request has subject alternative names")
+	}
 	if err != nil {
 		return claim{}, fmt.Errorf("%w; let nodekiln-agent make the request", err)
 	}
-	return claim{node: strings.TrimPrefix(request.Subject.CommonName, nodePrefix), pool: pool, key: fetch.Sum(request.RawSubjectPublicKeyInfo)}, nil
+	key := request.RawSubjectPublicKeyInfo
+	return claim{node: strings.TrimPrefix(request.Subject.CommonName, nodePrefix), pool: pool, key: fetch.Sum(key), publicKey: key}, nil
 }
 
 const nodePrefix = "system:node:"
 
-func decode(spec certificatesv1.CertificateSigningRequestSpec) (*x509.CertificateRequest, error) {
+func decode(spec certificatesv1.CertificateSigningRequestSpec, usage certificatesv1.KeyUsage) (*x509.CertificateRequest, error) {
 	usages := sets.New(spec.Usages...).Delete(certificatesv1.UsageKeyEncipherment)
-	if !usages.Equal(sets.New(certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth)) {
-		return nil, errors.New("the usages are not those of a kubelet's client certificate")
+	if !usages.Equal(sets.New(certificatesv1.UsageDigitalSignature, usage)) {
+		return nil, fmt.Errorf("the usages are not those of a kubelet's certificate for %s", usage)
 	}
 	block, _ := pem.Decode(spec.Request)
 	if block == nil {
@@ -67,9 +76,6 @@ func decode(spec certificatesv1.CertificateSigningRequestSpec) (*x509.Certificat
 	name, isNode := strings.CutPrefix(request.Subject.CommonName, nodePrefix)
 	if !isNode || validation.IsDNS1123Subdomain(name) != nil || !slices.Equal(request.Subject.Organization, []string{"system:nodes"}) {
 		return nil, errors.New("the subject is not O=system:nodes, CN=system:node:NAME")
-	}
-	if len(request.DNSNames)+len(request.IPAddresses)+len(request.EmailAddresses)+len(request.URIs) > 0 {
-		return nil, errors.New("the request has subject alternative names")
 	}
 	return request, nil
 }

@@ -9,8 +9,11 @@ import (
 	"path"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/ext4"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/internal/fetch"
 	"github.com/nodekiln/nodekiln/internal/release"
+	"github.com/nodekiln/nodekiln/internal/store"
 )
 
 func (l *Layer) addComponent(ctx context.Context, name api.ComponentName, progress io.Writer) error {
@@ -23,11 +26,14 @@ func (l *Layer) addComponent(ctx context.Context, name api.ComponentName, progre
 		if _, ok := errors.AsType[*fetch.MismatchError](err); ok {
 			return fmt.Errorf("%w; distrust that server or, if the file was meant to change, run `nodekiln lock --update %s`", err, name)
 		} else if err != nil {
-			return fmt.Errorf("%w; check components.%s and the network", err, name)
+			return fmt.Errorf("%w; check %s and the network", err, project.PinField(name))
 		}
 	}
-	field := "components." + string(name)
-	if err := l.unpack(name, api.Release{Version: pin.Version, SHA256: digest}, file); err != nil {
+	field, pinned := project.PinField(name), api.Release{Version: pin.Version, SHA256: digest}
+	if name.IsProvider() {
+		l.Providers[name] = pinned
+		l.groups = append(l.groups, []ext4.Entry{{Path: path.Join(store.ProviderDir, string(name)), Source: file, Mode: 0o755}})
+	} else if err := l.unpack(name, pinned, file); err != nil {
 		return err
 	}
 	for _, entry := range l.groups[len(l.groups)-1] {

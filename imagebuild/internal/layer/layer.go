@@ -20,8 +20,9 @@ import (
 
 // Layer is staged on the host, checked, and ready to be written.
 type Layer struct {
-	Set   store.Set
-	Image store.Image
+	Set       store.Set
+	Image     store.Image
+	Providers map[api.ComponentName]api.Release
 
 	project *project.Project
 	lock    *api.Lock
@@ -33,15 +34,16 @@ type Layer struct {
 // Stage fetches and checks every input of the layer into dir. Nodes will report that release.
 func Stage(ctx context.Context, p *project.Project, lock *api.Lock, target project.Target, release, agent, dir string) (*Layer, error) {
 	l := &Layer{
-		Set:     store.Set{Components: map[api.ComponentName]api.Release{}},
-		Image:   store.Image{BootImage: api.BootImage{Name: p.Image.Name, Distro: lock.Distro, Release: release, Arch: target.Arch}, TrustedKeys: p.Image.TrustedKeys},
-		project: p, lock: lock, target: target, stage: store.Store{Root: dir},
+		Set:       store.Set{Components: map[api.ComponentName]api.Release{}},
+		Image:     p.Describe(lock, release, target.Arch),
+		Providers: map[api.ComponentName]api.Release{},
+		project:   p, lock: lock, target: target, stage: store.Store{Root: dir},
 	}
 	if problems := p.CheckSigned(lock, target.Arch); problems != nil {
 		return nil, problems
 	}
 	return l, progress.Run(p.Progress, "fetching components and images", func(step *progress.Step) error {
-		for _, name := range project.Components {
+		for _, name := range p.Pinned() {
 			step.Note(string(name))
 			if err := l.addComponent(ctx, name, step); err != nil {
 				return err

@@ -61,7 +61,7 @@ func flatten(l *api.Lock) map[string]input {
 		"extra packages": {strings.Join(l.Packages, " "), "packages"},
 	}
 	for name, c := range l.Components {
-		inputs[string(name)] = input{strings.TrimSpace(c.Version+" "+c.URL) + " " + digests(c.SHA256), "components." + string(name)}
+		inputs[string(name)] = input{strings.TrimSpace(c.Version+" "+c.URL) + " " + digests(c.SHA256), project.PinField(name)}
 	}
 	for i, image := range l.Images {
 		name := "image " + image.Source

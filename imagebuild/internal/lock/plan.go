@@ -57,8 +57,8 @@ func NewPlan(p *project.Project, update []string) (*Plan, error) {
 }
 
 func (p *Plan) components() {
-	for _, name := range project.Components {
-		field, want, old := "components."+string(name), p.project.Image.Components[name], p.Old.Components[name]
+	for _, name := range p.project.Pinned() {
+		field, want, old := project.PinField(name), p.project.Pin(name), p.Old.Components[name]
 		next := api.Component{Version: want.Version, URL: want.URL, SHA256: api.Digests{}}
 		for _, arch := range p.project.Image.Archs {
 			location, pinned := release.Location(name, want, arch), want.SHA256[arch]
@@ -79,7 +79,7 @@ func (p *Plan) components() {
 }
 
 func (p *Plan) wrongDigest(name api.ComponentName, location string, mismatch error) api.Problem {
-	return p.project.Doc.Problem("components."+string(name)+".sha256", fmt.Sprintf("does not match %s: %v", location, mismatch), "correct the digest, or distrust that file")
+	return p.project.Doc.Problem(project.PinField(name)+".sha256", fmt.Sprintf("does not match %s: %v", location, mismatch), "correct the digest, or distrust that file")
 }
 
 func (p *Plan) images() {

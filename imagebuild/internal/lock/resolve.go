@@ -38,7 +38,7 @@ func (p *Plan) Resolve(ctx context.Context) error {
 // ResolveLayer looks up the components and images alone.
 func (p *Plan) ResolveLayer(ctx context.Context) error {
 	for _, arch := range p.project.Image.Archs {
-		for _, name := range project.Components {
+		for _, name := range p.project.Pinned() {
 			err := p.fill(p.Next.Components[name].SHA256, arch, string(name), func(step *progress.Step) (string, error) {
 				return p.componentDigest(ctx, name, arch, step)
 			})
@@ -67,8 +67,8 @@ func (p *Plan) fill(digests api.Digests, arch api.Arch, name string, find func(*
 }
 
 func (p *Plan) componentDigest(ctx context.Context, name api.ComponentName, arch api.Arch, step *progress.Step) (string, error) {
-	want := p.project.Image.Components[name]
-	if want.URL == "" && want.SHA256[arch] == "" {
+	want := p.project.Pin(name)
+	if want.URL == "" && want.SHA256[arch] == "" && release.HasChecksums(name) {
 		return release.Digest(ctx, p.project.Blobs.Client, name, want.Version, arch)
 	}
 	location := release.Location(name, want, arch)
@@ -76,7 +76,7 @@ func (p *Plan) componentDigest(ctx context.Context, name api.ComponentName, arch
 	if mismatch, ok := errors.AsType[*fetch.MismatchError](err); ok {
 		return "", api.Problems{p.wrongDigest(name, location, mismatch)}
 	} else if err != nil {
-		return "", fmt.Errorf("%w; check components.%s and the network", err, name)
+		return "", fmt.Errorf("%w; check %s and the network", err, project.PinField(name))
 	}
 	return filepath.Base(path), nil
 }

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -47,6 +48,7 @@ type Manifest struct {
 	Disk       File                              `json:"disk"`
 	Base       string                            `json:"base"`
 	Components map[api.ComponentName]api.Release `json:"components"`
+	Providers  map[api.ComponentName]api.Release `json:"credentialProviders,omitempty"`
 	Images     []store.Archive                   `json:"images"`
 	Packages   []api.Package                     `json:"packages"`
 	VendorDisk *api.VendorDisk                   `json:"vendorDisk,omitempty"`
@@ -159,4 +161,12 @@ func ReadManifest(dir string) (Manifest, error) {
 
 func unfinished(dir string, err error) error {
 	return exit.Refuse("%s is not a finished build: %w; name a folder that `nodekiln build` wrote, such as out/qemu-amd64", dir, err)
+}
+
+// Pinned returns the components and the credential providers, as a lock lists them.
+func (m Manifest) Pinned() map[api.ComponentName]api.Release {
+	all := map[api.ComponentName]api.Release{}
+	maps.Copy(all, m.Components)
+	maps.Copy(all, m.Providers)
+	return all
 }

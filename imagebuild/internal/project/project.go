@@ -80,9 +80,6 @@ func (p *Project) findTargets() error {
 	return nil
 }
 
-// Components lists what an Image pins, the least often patched first.
-var Components = []api.ComponentName{api.Kubelet, api.CNI, api.Runc, api.Containerd}
-
 // LockPath returns NAME.lock for NAME.yaml.
 func (p *Project) LockPath() string {
 	return strings.TrimSuffix(p.Path, filepath.Ext(p.Path)) + ".lock"

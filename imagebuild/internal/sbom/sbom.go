@@ -58,8 +58,9 @@ func Encode(m output.Manifest, vendorList []byte) ([]byte, error) {
 }
 
 func components(m output.Manifest) (parts []cdx.Component) {
-	for _, name := range slices.Sorted(maps.Keys(m.Components)) {
-		pin := m.Components[name]
+	pins := m.Pinned()
+	for _, name := range slices.Sorted(maps.Keys(pins)) {
+		pin := pins[name]
 		part := cdx.Component{Type: cdx.ComponentTypeApplication, BOMRef: string(name), Name: string(name), Version: pin.Version, Hashes: hashes(pin.SHA256)}
 		if module, ok := modules[name]; ok {
 			// From 2 on, a Go module's path ends in its major version.

@@ -16,6 +16,10 @@ components:
   cni: {version: 1.9.1}
   kubelet: {version: 1.34.3}   # no newer than your API server
 
+# To pull from ECR or ACR with the machine's own identity:
+# credentialProviders:
+#   ecr-credential-provider: {version: 1.37.0}
+
 # References, or paths of image archives. All are imported at boot and pinned.
 sandboxImage: registry.k8s.io/pause:3.10.1
 images: []

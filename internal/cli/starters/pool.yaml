@@ -6,6 +6,9 @@ kind: KilnPool
 metadata:
   name: workers
 spec:
+  # Without members, the pool's token alone admits a node. On a cloud, list them:
+  # members:
+  #   aws: [{account: "111122223333", role: workers}]
   # The controller sets these, so they may be roles. They win over a NodeConfig's.
   labels:
     node-role.kubernetes.io/worker: ""

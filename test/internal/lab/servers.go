@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"log"
@@ -41,12 +42,33 @@ func ServeFolder(t T, dir string) string {
 	return serve(t, Gateway, http.FileServer(http.Dir(dir)))
 }
 
+// Serve serves HTTP to the builder and to nodes, and returns its URL.
+func Serve(t T, handler http.Handler) string {
+	t.Helper()
+	return serve(t, Gateway, handler)
+}
+
+// ServeTLS does so over HTTPS. Port 0 is any.
+func ServeTLS(t T, port string, certificate tls.Certificate, handler http.Handler) string {
+	t.Helper()
+	server := newServer(t, Gateway+":"+port, handler)
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}}
+	server.StartTLS()
+	return server.URL
+}
+
 func serve(t T, host string, handler http.Handler) string {
 	t.Helper()
-	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", host+":0")
-	Must(t, err)
-	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler}}
+	server := newServer(t, host+":0", handler)
 	server.Start()
-	t.Cleanup(server.Close)
 	return server.URL
+}
+
+func newServer(t T, address string, handler http.Handler) *httptest.Server {
+	t.Helper()
+	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", address)
+	Must(t, err)
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)}}
+	t.Cleanup(server.Close)
+	return server
 }

@@ -1,0 +1,48 @@
+package join
+
+import (
+	"context"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	"k8s.io/client-go/util/cert"
+
+	"github.com/nodekiln/nodekiln/agent/internal/cloud"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/cluster"
+	"github.com/nodekiln/nodekiln/internal/proof"
+)
+
+// attachProof does so for every pool, since a token may not read whether its pool asks for one.
+func (a applicant) attachProof(ctx context.Context, csr *certificatesv1.CertificateSigningRequest) error {
+	if a.instance == nil || a.config.Pool == "" {
+		return nil
+	}
+	block, _ := pem.Decode(csr.Spec.Request)
+	request, err := x509.ParseCertificateRequest(block.Bytes)
+	if err != nil {
+		return fmt.Errorf("reading back the certificate request: %w", err)
+	}
+	p := &proof.Proof{Version: proof.Version, Cluster: pins(a.config.Cluster)}
+	if err := cloud.Prove(ctx, a.config, a.instance, p, p.Binding(request.RawSubjectPublicKeyInfo)); err != nil || p.AWS == nil && p.Azure == nil {
+		return err
+	}
+	text, err := json.Marshal(p)
+	csr.Annotations = map[string]string{proof.Annotation: string(text)}
+	return err
+}
+
+// pins come from the config alone: a cluster could publish another's CA beside its own.
+func pins(c api.Cluster) (all []string) {
+	if c.CAHash != "" {
+		return []string{c.CAHash}
+	}
+	cas, _ := cert.ParseCertsPEM([]byte(c.CA)) // the config was validated
+	for _, ca := range cas {
+		all = append(all, cluster.Pin(ca))
+	}
+	return all
+}
