@@ -3,7 +3,8 @@
 # Debian packages go in system-wide, and all other tools under $NODEKILN_LAB.
 #
 #   setup.sh           for `make test` and `make demo`
-#   setup.sh long      also Packer, Ignition, and the Debian 11 packages that stand in for Ubuntu's
+#   setup.sh long      also Packer, Ignition, OpenTofu, moto, Azurite, ECR's and ACR's
+#                      credential providers, and the Debian 11 packages that stand in for Ubuntu's
 #   setup.sh arm64     also emulators, and components for arm64
 #   setup.sh upstream  also Ubuntu's keyring
 set -euo pipefail
@@ -17,6 +18,10 @@ containerd=2.3.7
 unpatched=2.3.6
 packer=1.15.1
 ignition=2.24.0
+moto=5.1.22
+azurite=3.37.0
+opentofu=1.11.5
+providers=1.37
 
 say() { echo "setup: $*" >&2; }
 
@@ -41,6 +46,15 @@ download() {
 from_conda() {
 	command -v micromamba >/dev/null &&
 		micromamba create --quiet --yes --prefix "$PWD/env" --override-channels --channel conda-forge "$@"
+}
+
+# conda_env PACKAGE...: is from_conda for what has no plain download, so it brings micromamba along.
+conda_env() {
+	if ! command -v micromamba >/dev/null; then
+		download https://github.com/mamba-org/micromamba-releases/releases/download/2.3.3-0/micromamba-linux-64 micromamba
+		chmod 755 micromamba
+	fi
+	PATH=$PATH:$PWD from_conda "$@"
 }
 
 # Each get_ function fills the current, empty folder.
@@ -126,6 +140,20 @@ get_ignition() {
 	CGO_ENABLED=1 GOBIN=$PWD go install -ldflags '-s -w -X github.com/coreos/ignition/v2/internal/distro.selinuxRelabel=false' \
 		"github.com/coreos/ignition/v2/internal@v$ignition"
 	mv internal ignition
+}
+
+get_moto() { conda_env moto="$moto" flask flask-cors; }
+
+get_azurite() {
+	conda_env nodejs=22
+	PATH=$PWD/env/bin:$PATH npm install --silent --prefix . --ignore-scripts --no-audit --no-fund --omit=dev "azurite@$azurite"
+}
+
+get_opentofu() { conda_env opentofu="$opentofu" terraform-provider-aws=6.46.0 terraform-provider-azurerm=4.74.0; }
+
+get_providers() {
+	GOBIN=$PWD go install -ldflags '-s -w' "k8s.io/cloud-provider-aws/cmd/ecr-credential-provider@v$providers.0"
+	GOBIN=$PWD go install -ldflags '-s -w' "sigs.k8s.io/cloud-provider-azure/cmd/acr-credential-provider@v$providers.6"
 }
 
 # All that the Ubuntu recipe asks for, under the names that Debian 11 has for it.
@@ -217,6 +245,10 @@ long)
 	tool packer "$packer"
 	tool ignition "$ignition"
 	tool bullseye 11
+	tool moto "$moto"
+	tool azurite "$azurite"
+	tool opentofu "$opentofu"
+	tool providers "$providers"
 	;;
 arm64)
 	install_packages qemu-efi-aarch64 qemu-system-arm

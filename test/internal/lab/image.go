@@ -48,7 +48,7 @@ func prepareBuilder(t T) {
 	Run("install", "-m", "644", Repository(t, "out/nodekiln-controller.tar"), work("parts/controller.tar")).Out(t)
 	Must(t, oci.Pack(work("parts/pause.tar"), PauseImage, work("bin/workload"), "amd64"))
 	Must(t, oci.Pack(work("parts/workload.tar"), WorkloadImage, work("bin/workload"), "amd64"))
-	for _, name := range []string{"containerd", "unpatched", "bookworm", "trixie", "kubernetes", "bullseye", "arm64", "ubuntu"} {
+	for _, name := range []string{"containerd", "unpatched", "bookworm", "trixie", "kubernetes", "bullseye", "arm64", "ubuntu", "providers"} {
 		Must(t, os.Symlink(filepath.Join(home, "tools", name), work("parts", name)))
 	}
 	// Only the lab's mount namespace sees this.

@@ -27,6 +27,9 @@ const (
 // home holds what test/setup.sh installs, and the builder's cache.
 var home = cmp.Or(os.Getenv("NODEKILN_LAB"), "/var/cache/nodekiln-lab")
 
+// Tool returns a path among what test/setup.sh has installed.
+func Tool(path string) string { return filepath.Join(home, "tools", path) }
+
 // work returns a path in the folder of this run.
 func work(parts ...string) string {
 	return filepath.Join(append([]string{os.Getenv(workVariable)}, parts...)...)
