@@ -114,3 +114,16 @@ func TestPruneKeepsWhatALinkOrAProcessNeeds(t *testing.T) {
 		t.Errorf("a second run removed %v: %v", removed, err)
 	}
 }
+
+func TestOnlyADamagedComponentIsDropped(t *testing.T) {
+	s, file := Store{Root: t.TempDir()}, archive(t, tar.Header{Name: "containerd", Mode: 0o755}, tar.Header{Name: "containerd-shim-runc-v2", Mode: 0o755})
+	digest := fetch.Sum(file)
+	err := errors.Join(s.DropDamaged(api.Containerd, digest), s.Unpack(api.Containerd, digest, bytes.NewReader(file)), s.DropDamaged(api.Containerd, digest))
+	if err != nil || !s.Has(api.Containerd, digest) {
+		t.Fatalf("a whole one is gone: %v", err)
+	}
+	err = errors.Join(os.Remove(s.Path(ComponentDir(api.Containerd, digest)+"/containerd-shim-runc-v2")), s.DropDamaged(api.Containerd, digest))
+	if err != nil || s.Has(api.Containerd, digest) {
+		t.Errorf("a damaged one is kept: %v", err)
+	}
+}

@@ -46,6 +46,17 @@ func (s Store) Has(name api.ComponentName, digest string) bool {
 	return err == nil
 }
 
+// DropDamaged removes a component that has lost one of its programs, so that it can be unpacked again.
+func (s Store) DropDamaged(name api.ComponentName, digest string) error {
+	dir := s.Path(ComponentDir(name, digest))
+	for _, program := range shapes[name].programs {
+		if _, err := os.Stat(filepath.Join(dir, program)); errors.Is(err, fs.ErrNotExist) && s.Has(name, digest) {
+			return discard(dir)
+		}
+	}
+	return nil
+}
+
 // Unpack adds a component from its file as downloaded. Unless that has the digest, nothing is added.
 func (s Store) Unpack(name api.ComponentName, digest string, file io.Reader) error {
 	shape := shapes[name]

@@ -104,6 +104,9 @@ func (s sets) trust(o *api.Order) error {
 }
 
 func (u *Updater) fetch(ctx context.Context, name api.ComponentName, digest, location string) error {
+	if err := u.store.DropDamaged(name, digest); err != nil {
+		return fmt.Errorf("removing a damaged %s: %w", name, err)
+	}
 	if u.store.Has(name, digest) {
 		return nil
 	}
