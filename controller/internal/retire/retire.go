@@ -69,7 +69,8 @@ func (r *reconciler) Reconcile(ctx context.Context, record *api.KilnNode) (ctrl.
 	case node.UID == "" && record.Status.Set == "" && time.Since(id.Admitted.Time) < time.Minute:
 		return ctrl.Result{RequeueAfter: time.Minute}, nil // it is joining
 	case node.UID == "":
-		since = id.Admitted.Time
+		// Whoever deleted it is likely ending the machine, whose address the next one may get.
+		since = time.Now().Add(-4 * time.Minute)
 	case since.IsZero():
 		return ctrl.Result{}, nil
 	}
