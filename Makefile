@@ -52,7 +52,7 @@ test-arm64: lab
 	GOARCH=arm64 go build -ldflags '-s -w' -o out/lab/arm64/ ./cmd/nodekiln-agent ./test/workload
 	@$(LAB_TEST) -v ./test/arm64
 
-# Needs the internet: Ubuntu's archive, Flatcar's releases and the official components.
+# Needs the internet: Ubuntu's archive, Flatcar's releases and the official components. Publishing needs cloud accounts.
 test-upstream: lab
 	@$(ROOT) test/setup.sh upstream
 	@$(LAB_TEST) -v -run "$$TEST_RUN" ./test/upstream

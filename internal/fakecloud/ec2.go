@@ -13,7 +13,7 @@ import (
 
 // Image is an AMI.
 type Image struct {
-	ID, Name, Snapshot string
+	ID, Name, Description, Snapshot string
 	// Attributes holds the rest of what DescribeImages says, by element.
 	Attributes map[string]string
 	Tags       map[string]string
@@ -95,7 +95,7 @@ func (c *call) describeImages() (string, *refusal) {
 		} else if !ok || !c.cloud.listed(i.Created) {
 			continue
 		}
-		item := leaves("imageId", i.ID, "name", i.Name, "imageState", i.State(), "creationDate", i.Created.UTC().Format("2006-01-02T15:04:05.000Z")) + tagSet(i.Tags)
+		item := leaves("imageId", i.ID, "name", i.Name, "description", i.Description, "imageState", i.State(), "creationDate", i.Created.UTC().Format("2006-01-02T15:04:05.000Z")) + tagSet(i.Tags)
 		for name, text := range i.Attributes {
 			item += leaves(name, text)
 		}
@@ -139,7 +139,7 @@ func (c *call) registerImage() (string, *refusal) {
 	case get("Architecture") == "arm64" && get("BootMode") != "uefi", get("EnaSupport") == "true" && get("VirtualizationType") != "hvm":
 		return "", bad("InvalidParameterValue", "the attributes do not go together")
 	}
-	image := &Image{ID: c.cloud.id("ami-"), Name: name, Snapshot: s.ID, Tags: c.tagsFor("image"), Created: time.Now(), broken: c.Broken, Attributes: map[string]string{
+	image := &Image{ID: c.cloud.id("ami-"), Name: name, Description: get("Description"), Snapshot: s.ID, Tags: c.tagsFor("image"), Created: time.Now(), broken: c.Broken, Attributes: map[string]string{
 		"architecture": cmp.Or(get("Architecture"), "i386"), "virtualizationType": cmp.Or(get("VirtualizationType"), "paravirtual"),
 		"bootMode": get("BootMode"), "enaSupport": get("EnaSupport"), "imdsSupport": get("ImdsSupport"),
 	}}
@@ -160,7 +160,8 @@ func (c *call) copyImage() (string, *refusal) {
 	id, same := c.once(c.form.Get("ClientToken"), c.form.Encode(), func() string {
 		s := *from.Snapshot(source.Snapshot)
 		image := &Image{
-			ID: c.cloud.id("ami-"), Name: c.form.Get("Name"), Snapshot: c.cloud.id("snap-"), Attributes: maps.Clone(source.Attributes), Tags: c.tagsFor("image"),
+			ID: c.cloud.id("ami-"), Name: c.form.Get("Name"), Description: c.form.Get("Description"),
+			Snapshot: c.cloud.id("snap-"), Attributes: maps.Clone(source.Attributes), Tags: c.tagsFor("image"),
 			Created: time.Now(), ready: time.Now().Add(c.cloud.Takes), broken: c.Broken || key != "" && c.Key(key) == "",
 		}
 		if s.Key != "" || c.EncryptByDefault || c.form.Get("Encrypted") == "true" {

@@ -94,6 +94,12 @@ func TestFlatcarCloudDisksKeepTheVendorsFooter(t *testing.T) {
 	lab.Finish(p.Offline("build", "image.yaml", "--out", "out")).Out(t)
 	lab.Contains(t, lab.ReadFile(t, p.Path("image.lock")), "flatcar_production_ami_image.bin.bz2", "flatcar_production_azure_image.vhd.bz2")
 	lab.Contains(t, lab.Finish(p.Offline("verify", "out/azure-amd64")).Out(t), "a fixed VHD of")
+	clouds := lab.StartClouds(t)
+	lab.Contains(t, lab.Finish(clouds.For(p.Offline("publish", "aws", "out/aws-amd64", "--region", "eu-west-1"))).Out(t), "ami-")
+	lab.Contains(t, clouds.AWS.Region("eu-west-1").Images[0].Attributes["bootMode"], "uefi-preferred")
+	if published := lab.Finish(clouds.For(p.Offline(append([]string{"publish", "azure", "out/azure-amd64", "-o", "json"}, azurePlace...)...))); lab.JSON[struct{ TrustedLaunch bool }](t, published).TrustedLaunch {
+		t.Error("a loader with no signature got Trusted Launch")
+	}
 
 	// This disk cannot boot, so QEMU is given time only to start on the switched copy.
 	boot := p.Offline("boot", "out/azure-amd64", "--timeout", "1h")

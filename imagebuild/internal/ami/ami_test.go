@@ -179,6 +179,10 @@ func TestPublishAMI(t *testing.T) {
 		w.publish(diskOf("abc.d"), everything())
 		w.publish(diskOf("axc.d"), everything())
 		w.holds(2, home, second, third)
+		if _, err := Prune(w.t.Context(), settingsFor(&fakecloud.Wire{To: w}), []string{home, second, third}, publish.Keep{Newest: 1, IncludeShared: true}); err != nil {
+			w.t.Error(err)
+		}
+		w.holds(1, home, second, third)
 	})
 	inWorld(t, "a failed region costs no other", func(w world) {
 		d := diskOf("ab")
@@ -266,7 +270,7 @@ func TestPublishAMIResumesAfterAKillAtEachCall(t *testing.T) {
 func TestPublishedAMIsArePrunedOnlyWhenUnused(t *testing.T) {
 	inWorld(t, "aws", func(w world) {
 		r, ids := w.Region(home), map[string]string{}
-		names := strings.Fields("foreign other stopped template alias configuration shared protected unused terminated orphan newer newest")
+		names := strings.Fields("foreign copied other stopped template alias configuration shared protected unused terminated orphan newer newest")
 		for i, name := range names {
 			d := diskOf(string(rune('a' + i)))
 			if name == "other" {
@@ -277,6 +281,7 @@ func TestPublishedAMIsArePrunedOnlyWhenUnused(t *testing.T) {
 		}
 		r.Image(ids["foreign"]).Tags, r.Image(ids["shared"]).SharedWith, r.Image(ids["protected"]).Attributes["deregistrationProtection"] = nil, []string{partner}, "enabled-with-cooldown"
 		r.Images = slices.DeleteFunc(r.Images, func(i *fakecloud.Image) bool { return i.Name == "orphan" })
+		r.Image(ids["copied"]).Description = "[Copied ami-1 from us-east-1] " + r.Image(ids["copied"]).Description
 		backup := *r.Snapshots[0]
 		backup.ID, backup.Description = "snap-backup", "[Copied snap-1 from eu-west-1] "+backup.Description
 		r.Snapshots = append(r.Snapshots, &backup)

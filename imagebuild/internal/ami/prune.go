@@ -51,7 +51,7 @@ func (r region) prune(ctx context.Context, keep publish.Keep) ([]publish.Item, e
 	behind, held := map[string]string{}, map[string]bool{}
 	for _, image := range images {
 		id := aws.ToString(image.ImageId)
-		if behind[id], held[snapshotOf(image)] = snapshotOf(image), true; tagOf(image.Tags, publish.DigestTag) == "" {
+		if behind[id], held[snapshotOf(image)] = snapshotOf(image), true; !described(image.Description, image.Tags) {
 			continue
 		}
 		item, err := r.consider(ctx, image, users[id], keep)

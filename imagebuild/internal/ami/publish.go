@@ -217,11 +217,15 @@ func (t *target) settle(ctx context.Context) error {
 	return err
 }
 
-// isOurs tells our snapshots from the backups that others take of them, which inherit the tags.
+// described tells what we made from the copies that others take of it, which may inherit the tags.
+func described(description *string, tags []types.Tag) bool {
+	text, digest := aws.ToString(description), tagOf(tags, publish.DigestTag)
+	return digest != "" && strings.HasSuffix(text, "by nodekiln from sha256:"+digest) && !strings.HasPrefix(text, "[")
+}
+
+// isOurs also takes the snapshot of a copy, which EC2 describes itself.
 func isOurs(s types.Snapshot) bool {
-	description := aws.ToString(s.Description)
-	return strings.HasSuffix(description, "by nodekiln from sha256:"+tagOf(s.Tags, publish.DigestTag)) && !strings.HasPrefix(description, "[") ||
-		strings.HasPrefix(description, "Copied for DestinationAmi ")
+	return described(s.Description, s.Tags) || strings.HasPrefix(aws.ToString(s.Description), "Copied for DestinationAmi ")
 }
 
 func (t *target) readBack(image types.Image) error {
