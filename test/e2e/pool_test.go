@@ -28,7 +28,8 @@ type pool struct {
 }
 
 func TestPool(t *testing.T) {
-	p := pool{Cluster: lab.NewCluster(t)}
+	// These two list each new kind of object up to 30 seconds after its CRD, which quiet would take for ours.
+	p := pool{Cluster: lab.NewCluster(t, "--controllers=-garbagecollector,-resourcequota")}
 	p.cp = p.AddControlPlaneNode(t, "cp")
 	p.InstallController(t)
 	p.AwaitControllers(t, 1)
