@@ -84,8 +84,21 @@ func oneOf[T ~string](c *checker, field string, value T, allowed ...T) bool {
 	if value == "" {
 		cause = "is missing"
 	}
+	if meant := spelled(value, allowed...); meant != value {
+		cause, names = fmt.Sprintf("%q is in the wrong letter case", value), []string{string(meant)}
+	}
 	c.add(field, cause, "use "+orList(names))
 	return false
+}
+
+// spelled returns the word that value is in another letter case, or else value.
+func spelled[T ~string](value T, words ...T) T {
+	for _, word := range words {
+		if strings.EqualFold(string(value), string(word)) {
+			return word
+		}
+	}
+	return value
 }
 
 // unique reports repeats among the keys of a list's items.

@@ -38,7 +38,6 @@ var imageComponents = []ComponentName{Containerd, Runc, CNI, Kubelet}
 // +kubebuilder:object:generate=true
 type Component struct {
 	// Version alone means the official release.
-	// +kubebuilder:validation:Pattern=`^v?(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}([-+][0-9A-Za-z.+-]+)?$`
 	Version string `json:"version"`
 	// URL names a mirror or, in an Image, a local file. It may hold {arch}.
 	URL string `json:"url,omitempty"`

@@ -33,6 +33,10 @@ func (c *checker) convert(n *yaml.Node, t reflect.Type, field string) json.RawMe
 	switch {
 	case isNull(n):
 		return null
+	case curled(n, field):
+		c.add(field, "is in curly quotes, which YAML takes for part of the text", curlyRemedy)
+		c.unread[field] = true
+		return null
 	case n.Kind == yaml.ScalarNode:
 		if value := scalar(n, t); value != nil {
 			return value
@@ -70,6 +74,8 @@ func (c *checker) convertMapping(n *yaml.Node, t reflect.Type, field string) jso
 		first := c.doc.lines[path]
 		c.doc.lines[path] = e.key.Line
 		switch {
+		case curled(e.key, path):
+			c.add(path, "is in curly quotes, which YAML takes for part of the name", curlyRemedy)
 		case out[name] != nil:
 			c.add(path, fmt.Sprintf("already set on line %d", first), "keep one of the two")
 		case t.Kind() == reflect.Map:

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"go.yaml.in/yaml/v3"
 )
 
@@ -84,11 +86,13 @@ func Parse(file string, r io.Reader) ([]Document, error) {
 			p.File = file
 			return nil, append(problems, *p)
 		}
-		doc, found := decode(file, root)
-		if doc.Object != nil {
-			docs = append(docs, doc)
+		for _, item := range items(root) {
+			doc, found := decode(file, item)
+			if doc.Object != nil {
+				docs = append(docs, doc)
+			}
+			problems = append(problems, found...)
 		}
-		problems = append(problems, found...)
 	}
 	if len(problems) > 0 {
 		slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
@@ -98,6 +102,24 @@ func Parse(file string, r io.Reader) ([]Document, error) {
 		return nil, Problems{{File: file, Line: 1, Cause: "the file holds no document", Remedy: "`nodekiln init` writes starters"}}
 	}
 	return docs, nil
+}
+
+// items opens the List in which kubectl prints several objects.
+func items(root *yaml.Node) []*yaml.Node {
+	fields := map[string]*yaml.Node{"kind": root, "items": root}
+	if root.Kind == yaml.MappingNode {
+		for _, e := range entries(root) {
+			fields[e.key.Value] = e.value
+		}
+	}
+	if !slices.Contains([]string{"List", "KilnPoolList", "KilnNodeList"}, fields["kind"].Value) || fields["items"].Kind != yaml.SequenceNode {
+		return []*yaml.Node{root}
+	}
+	list := make([]*yaml.Node, len(fields["items"].Content))
+	for i, item := range fields["items"].Content {
+		list[i] = resolve(item)
+	}
+	return list
 }
 
 func decode(file string, root *yaml.Node) (Document, Problems) {
@@ -111,6 +133,10 @@ func decode(file string, root *yaml.Node) (Document, Problems) {
 		head[e.key.Value] = e.value.Value
 		c.doc.lines[e.key.Value] = e.key.Line
 	}
+	// kubectl reads the other kinds too, and takes them only in their own letter case.
+	if kind := spelled(head["kind"], "Image", "Lock", "NodeConfig"); kind == "Image" || kind == "Lock" || kind == "NodeConfig" {
+		head["kind"], head["apiVersion"] = kind, spelled(head["apiVersion"], Version)
+	}
 	oneOf(c, "apiVersion", head["apiVersion"], Version)
 	if !oneOf(c, "kind", head["kind"], slices.Sorted(maps.Keys(kinds))...) {
 		return c.doc, c.problems
@@ -119,6 +145,9 @@ func decode(file string, root *yaml.Node) (Document, Problems) {
 	if err := json.Unmarshal(c.convert(root, reflect.TypeOf(object), ""), object); err != nil {
 		c.add("", err.Error(), "correct that value")
 		return c.doc, c.problems
+	}
+	if typed, ok := object.(schema.ObjectKind); ok {
+		typed.SetGroupVersionKind(schema.FromAPIVersionAndKind(head["apiVersion"], head["kind"]))
 	}
 	c.doc.Object = object
 	object.check(c)

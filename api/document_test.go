@@ -102,12 +102,20 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for name, text := range map[string]string{
 		"byte order mark": "\ufeff" + image,
 		"Windows":         strings.ReplaceAll(image, "\n", "\r\n"),
+		"letter case":     strings.NewReplacer("ubuntu", "Ubuntu", "Image", "IMAGE", "nodekiln.dev", "NodeKiln.dev").Replace(image) + "archs: [AMD64]\nplatforms: [Qemu]",
+		"a List":          "apiVersion: v1\nkind: List\nmetadata: {resourceVersion: ''}\nitems:\n- " + strings.ReplaceAll(image, "\n", "\n  "),
 		"separators":      "---\n# nothing\n---\n" + image + "---\n",
 		"empty fields":    image + "packages:\nfiles: ~\n",
 		"merge key":       strings.Replace(image, "runc: {version: 1.4.1}", "runc: {<<: {version: 1.0.0, url: }, version: 1.4.1}", 1),
 	} {
 		t.Run(name, func(t *testing.T) { equal(t, parse[*api.Image](t, text), want) })
 	}
+}
+
+func TestNodeConfigAsPeopleTypeIt(t *testing.T) {
+	equal(t,
+		parse[*api.NodeConfig](t, node+"cloud: AWS\ntaints: [a:noschedule]\nrouterAdvertisements: {policy: Deny}\nproxy: {http: 'http://p', noProxy: ['a, .b']}"),
+		parse[*api.NodeConfig](t, node+"cloud: aws\ntaints: [a:NoSchedule]\nrouterAdvertisements: {policy: deny}\nproxy: {http: 'http://p', noProxy: [a, .b]}"))
 }
 
 func TestOneRunReportsEveryProblemOnce(t *testing.T) {
@@ -127,25 +135,35 @@ f.yaml:24: kubelet.maxPods: cannot be "many"; write a whole decimal number that 
 
 func TestEachFaultNamesItsField(t *testing.T) {
 	for text, want := range map[string]string{
-		"":                                  "holds no document",
-		"- a":                               "not a mapping",
-		"a: b\n\tc: d":                      "f.yaml:2: not valid YAML: the line is indented with a tab",
-		"a: b\nc:\u00a0d\ne: f":             "f.yaml:2: not valid YAML: the line has a non-breaking space",
-		"```yaml\na: b\n```":                "f.yaml:1: not valid YAML: the line is a Markdown fence",
-		"a: b # caf\xe9\n":                  "save the file as UTF-8",
-		"a: b\nc: d: e":                     "f.yaml:2: not valid YAML: mapping values",
-		"apiVersion: v1\nkind: Image":       "apiVersion: \"v1\" is not supported",
-		"apiVersion: nodekiln.dev/v1":       "kind: is missing; use Image, KilnNode, KilnPool, Lock or NodeConfig",
-		image + "archive: {{ mirror }}":     "archive: has a key that is not a name",
-		image + "name: again":               "name: already set on line 3",
-		image + "archs: [amd64, amd64]":     "archs[1]: \"amd64\" is listed twice",
-		image + "platforms: aws":            "platforms: cannot be \"aws\"; write a list",
-		image + "packages: [vim=2]":         "packages[0]:",
-		image + "packages: [vim-]":          "packages[0]:",
-		image + "images: [Not A Name]":      "images[0]:",
-		image + "trustedKeys: [key]":        "trustedKeys[0]: is not a PEM public key",
-		image + "files: [{path: /a/../b}]":  "files[0].path:",
-		image + `files: [{path: "/a\nrm"}]`: "files[0].path:",
+		"": "holds no document",
+		image + "files: [{path: /a, content: “text”}]":        "files[0].content: is in curly quotes",
+		node + "labels: {‘team’: a}":                          "is in curly quotes, which YAML takes for part of the name",
+		"a: b\nc: “d: e”":                                     "f.yaml:2: not valid YAML: the line has curly quotes",
+		pool + "  rollout: {drain: never}":                    `"never" is in the wrong letter case; use Never`,
+		strings.Replace(pool, "KilnPool", "kilnpool", 1):      `"kilnpool" is in the wrong letter case; use KilnPool`,
+		node + "proxy: {noProxy: [a]}":                        "proxy.noProxy: has no effect without a proxy",
+		node + "proxy: {https: 'http://p', noProxy: ['a$b']}": "proxy.noProxy[0]: is not a host",
+		node + "nodeIPs: [IPv4, 192.0.2.7]":                   `nodeIPs[1]: "ipv4" is listed twice`,
+		node + "nodeIPs: ['fe80::1']":                         "nodeIPs[0]: ",
+		node + "metrics: {listen: 9100}":                      "metrics.listen: ",
+		"- a":                                                 "not a mapping",
+		"a: b\n\tc: d":                                        "f.yaml:2: not valid YAML: the line is indented with a tab",
+		"a: b\nc:\u00a0d\ne: f":                               "f.yaml:2: not valid YAML: the line has a non-breaking space",
+		"```yaml\na: b\n```":                                  "f.yaml:1: not valid YAML: the line is a Markdown fence",
+		"a: b # caf\xe9\n":                                    "save the file as UTF-8",
+		"a: b\nc: d: e":                                       "f.yaml:2: not valid YAML: mapping values",
+		"apiVersion: v1\nkind: Image":                         "apiVersion: \"v1\" is not supported",
+		"apiVersion: nodekiln.dev/v1":                         "kind: is missing; use Image, KilnNode, KilnPool, Lock or NodeConfig",
+		image + "archive: {{ mirror }}":                       "archive: has a key that is not a name",
+		image + "name: again":                                 "name: already set on line 3",
+		image + "archs: [amd64, amd64]":                       "archs[1]: \"amd64\" is listed twice",
+		image + "platforms: aws":                              "platforms: cannot be \"aws\"; write a list",
+		image + "packages: [vim=2]":                           "packages[0]:",
+		image + "packages: [vim-]":                            "packages[0]:",
+		image + "images: [Not A Name]":                        "images[0]:",
+		image + "trustedKeys: [key]":                          "trustedKeys[0]: is not a PEM public key",
+		image + "files: [{path: /a/../b}]":                    "files[0].path:",
+		image + `files: [{path: "/a\nrm"}]`:                   "files[0].path:",
 
 		strings.Replace(image, "ubuntu", "coreos", 1):                                      "distro: CoreOS Container Linux ended in 2020; use flatcar",
 		strings.Replace(image, "20.04", "16.04", 1):                                        "release: Ubuntu 16.04 has ended",

@@ -40,14 +40,16 @@ func (i *Image) check(c *checker) {
 	i.SandboxImage = cmp.Or(i.SandboxImage, "registry.k8s.io/pause:3.10.1")
 
 	c.dnsLabel("name", i.Name)
-	i.Release = strings.Replace(i.Release, "/v", "/", 1)
+	i.Distro, i.Release = strings.ToLower(i.Distro), strings.Replace(strings.ToLower(i.Release), "/v", "/", 1)
 	c.release(i.Distro, i.Release)
 	for n, platform := range i.Platforms {
-		oneOf(c, index("platforms", n), platform, AWS, Azure, QEMU)
+		i.Platforms[n] = spelled(platform, AWS, Azure, QEMU)
+		oneOf(c, index("platforms", n), i.Platforms[n], AWS, Azure, QEMU)
 	}
 	unique(c, "platforms", i.Platforms, itself)
 	for n, arch := range i.Archs {
-		oneOf(c, index("archs", n), arch, AMD64, ARM64)
+		i.Archs[n] = spelled(arch, AMD64, ARM64)
+		oneOf(c, index("archs", n), i.Archs[n], AMD64, ARM64)
 	}
 	unique(c, "archs", i.Archs, itself)
 	c.components("components", i.Components, imageComponents, i.Archs)

@@ -104,7 +104,6 @@ type Owned struct {
 type KilnNodeStatus struct {
 	// Labels are those of the NodeConfig, and the cloud's zone, region and machine type.
 	// +kubebuilder:validation:MaxProperties=128
-	// +kubebuilder:validation:XValidation:rule="self.all(k, size(k) <= 317 && size(self[k]) <= 63)",message="a label is too long"
 	Labels map[string]string `json:"labels,omitempty"`
 	// Taints are those of the NodeConfig.
 	// +kubebuilder:validation:MaxItems=64
@@ -129,6 +128,10 @@ type KilnNodeStatus struct {
 	OldShims *OldShims `json:"oldShims,omitempty"`
 	// Restarts counts how often systemd has brought containerd or the kubelet back.
 	Restarts int32 `json:"restarts,omitempty"`
+	// Repairs is set once the agent has put something right.
+	Repairs *Repairs `json:"repairs,omitempty"`
+	// MTU is that of the link with the default route.
+	MTU int32 `json:"mtu,omitempty"`
 	// Broken says why no container starts, after a rollback that failed.
 	// +kubebuilder:validation:MaxLength=1024
 	Broken string `json:"broken,omitempty"`
@@ -182,6 +185,27 @@ type GuardStatus struct {
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MaxLength=15
 	Uplinks []string `json:"uplinks,omitempty"`
+	// Dropped counts the packets that the filter has dropped. After the first, it may lag by ten minutes.
+	Dropped int64 `json:"dropped,omitempty"`
+}
+
+// Repairs is what an agent has restored or restarted by itself.
+//
+// +kubebuilder:object:generate=true
+type Repairs struct {
+	Count int64 `json:"count"`
+	// Latest ends with the newest.
+	// +kubebuilder:validation:MaxItems=8
+	Latest []Repair `json:"latest,omitempty"`
+}
+
+// Repair is one of them.
+//
+// +kubebuilder:object:generate=true
+type Repair struct {
+	Time metav1.Time `json:"time"`
+	// +kubebuilder:validation:MaxLength=256
+	What string `json:"what"`
 }
 
 // Progress says how far the agent has come with an order.

@@ -109,7 +109,6 @@ type Rollout struct {
 	// +kubebuilder:validation:Enum=Auto;Always;Never
 	Drain string `json:"drain,omitempty"`
 	// DrainTimeout is how long a drain may take, and how long a blocked node then waits. It defaults to 10m.
-	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="write a duration such as 5m"
 	DrainTimeout *metav1.Duration `json:"drainTimeout,omitempty"`
 	// RetryFor is how long a passing error is retried before it counts as a failure. It defaults to 12h.
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="write a duration such as 5m"
@@ -126,8 +125,7 @@ type Window struct {
 	// Days holds Mon to Sun, and defaults to all.
 	Days []string `json:"days,omitempty"`
 	// Start is a time of day, as HH:MM.
-	Start string `json:"start"`
-	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="write a duration such as 5m"
+	Start    string          `json:"start"`
 	Duration metav1.Duration `json:"duration"`
 	// TimeZone is an IANA name, and defaults to UTC.
 	TimeZone string `json:"timeZone,omitempty"`

@@ -58,6 +58,8 @@ const (
 	valueForm = "up to 63 letters, digits and inner `-_.`"
 )
 
+var effects = []string{"NoSchedule", "PreferNoSchedule", "NoExecute"}
+
 func (c *checker) labels(field string, labels map[string]string) {
 	if len(labels) > maxLabels {
 		c.add(field, "holds over 128 labels", "use fewer")
@@ -80,7 +82,7 @@ func (c *checker) taints(field string, taints []Taint) {
 		at := index(field, n)
 		c.require(at+".key", t.Key, validation.IsQualifiedName(t.Key) == nil, keyForm)
 		c.require(at+".value", t.Value, validation.IsValidLabelValue(t.Value) == nil, valueForm)
-		oneOf(c, at+".effect", t.Effect, "NoSchedule", "PreferNoSchedule", "NoExecute")
+		oneOf(c, at+".effect", t.Effect, effects...)
 		if t.Key == StartingTaint {
 			c.add(at+".key", "is set and lifted by nodekiln", "remove it")
 		}

@@ -27,6 +27,15 @@ type NodeConfig struct {
 	Kubelet              KubeletSettings      `json:"kubelet,omitempty"`
 	Containerd           ContainerdSettings   `json:"containerd,omitzero"`
 	Proxy                *Proxy               `json:"proxy,omitempty"`
+	// NodeIPs holds the Node's addresses, the primary one first. "ipv4" and "ipv6" stand for the source of that family's default route.
+	NodeIPs []string `json:"nodeIPs,omitempty"`
+	Metrics *Metrics `json:"metrics,omitempty"`
+}
+
+// Metrics has the agent serve Prometheus metrics, over plain HTTP.
+type Metrics struct {
+	// Listen is IP:PORT, or :PORT for every address.
+	Listen string `json:"listen"`
 }
 
 // Cluster says how to find and trust the API server.
@@ -82,8 +91,10 @@ type RuntimeHandler struct {
 
 // Proxy is the way out for the agent, containerd and the kubelet.
 type Proxy struct {
-	HTTP    string   `json:"http,omitempty"`
-	HTTPS   string   `json:"https,omitempty"`
+	// HTTP is the proxy for http:// URLs, and HTTPS the one for https:// URLs.
+	HTTP  string `json:"http,omitempty"`
+	HTTPS string `json:"https,omitempty"`
+	// NoProxy lists hosts, domains and address ranges to reach directly. The API server and the metadata service always are.
 	NoProxy []string `json:"noProxy,omitempty"`
 	// CA is the proxy's own CA, in PEM.
 	CA string `json:"ca,omitempty"`

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"net/netip"
-	"net/url"
 	"path"
 	"regexp"
 	"slices"
@@ -37,7 +36,7 @@ func (n *NodeConfig) check(c *checker) {
 	if len(n.Name) > validation.LabelValueMaxLength {
 		c.add("name", "is too long for the label kubernetes.io/hostname", "keep it to 63 characters")
 	}
-	if n.Cloud != "" {
+	if n.Cloud = strings.ToLower(n.Cloud); n.Cloud != "" {
 		oneOf(c, "cloud", n.Cloud, "none", "aws", "azure")
 	}
 	if n.MetadataURL != "" {
@@ -56,12 +55,19 @@ func (n *NodeConfig) check(c *checker) {
 			c.add("labels."+key, "a node may not give itself this label", "put it in the KilnPool's spec.labels")
 		}
 	}
+	for i := range n.Taints {
+		n.Taints[i].Effect = spelled(n.Taints[i].Effect, effects...)
+	}
 	c.taints("taints", n.Taints)
 	n.RouterAdvertisements.check(c)
 	n.Kubelet.check(c)
 	n.Containerd.check(c)
 	if n.Proxy != nil {
 		n.Proxy.check(c)
+	}
+	c.nodeIPs(n.NodeIPs)
+	if n.Metrics != nil {
+		n.Metrics.check(c)
 	}
 }
 
@@ -93,7 +99,7 @@ func (c *checker) certificates(field, text string) {
 }
 
 func (r *RouterAdvertisements) check(c *checker) {
-	r.Policy = cmp.Or(r.Policy, GuardUplink)
+	r.Policy = spelled(cmp.Or(r.Policy, GuardUplink), GuardUplink, GuardDeny, GuardUnmanaged)
 	if oneOf(c, "routerAdvertisements.policy", r.Policy, GuardUplink, GuardDeny, GuardUnmanaged) && r.Policy != GuardUplink && len(r.Uplinks) > 0 {
 		c.add("routerAdvertisements.uplinks", "has no effect under policy "+string(r.Policy), "remove it, or use policy uplink")
 	}
@@ -146,15 +152,4 @@ func (h RuntimeHandler) check(c *checker, name string) RuntimeHandler {
 		}
 	}
 	return h
-}
-
-func (p *Proxy) check(c *checker) {
-	for _, proxy := range []struct{ field, url string }{{"proxy.http", p.HTTP}, {"proxy.https", p.HTTPS}} {
-		if u, err := url.Parse(proxy.url); proxy.url != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
-			c.add(proxy.field, "is not a URL", "write http://HOST:PORT")
-		}
-	}
-	if p.CA != "" {
-		c.certificates("proxy.ca", p.CA)
-	}
 }

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"go.yaml.in/yaml/v3"
 )
 
 var parserPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
@@ -16,6 +18,16 @@ var slips = []struct {
 	{regexp.MustCompile(`^ *\t`), "the line is indented with a tab", "use spaces"},
 	{regexp.MustCompile(`(^ *|[:-])\x{a0}`), "the line has a non-breaking space", "type a plain one in its place"},
 	{regexp.MustCompile("^```"), "the line is a Markdown fence", "remove it"},
+	{regexp.MustCompile(`(^|[:,\[-]) *[“”„‘’]`), "the line has curly quotes", curlyRemedy},
+}
+
+const curlyRemedy = `type straight ones (")`
+
+var curly = regexp.MustCompile(`^[“”„‘’].*[“”‘’]$`)
+
+// curled finds the quotes that word processors and chats put in. What a cluster wrote is left alone.
+func curled(n *yaml.Node, field string) bool {
+	return n.Kind == yaml.ScalarNode && n.Style == 0 && curly.MatchString(n.Value) && !strings.HasPrefix(field, "status.") && !strings.HasPrefix(field, "metadata.annotations.")
 }
 
 func syntaxProblem(file, text string, err error) Problem {

@@ -141,7 +141,6 @@ spec:
                           type: string
                         version:
                           description: Version alone means the official release.
-                          pattern: ^v?(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}([-+][0-9A-Za-z.+-]+)?$
                           type: string
                       required:
                       - version
@@ -308,6 +307,11 @@ spec:
                 description: GuardStatus is the state of the router advertisement
                   guard.
                 properties:
+                  dropped:
+                    description: Dropped counts the packets that the filter has dropped.
+                      After the first, it may lag by ten minutes.
+                    format: int64
+                    type: integer
                   policy:
                     description: GuardPolicy says which links may hear router advertisements.
                     maxLength: 63
@@ -367,9 +371,10 @@ spec:
                   region and machine type.
                 maxProperties: 128
                 type: object
-                x-kubernetes-validations:
-                - message: a label is too long
-                  rule: self.all(k, size(k) <= 317 && size(self[k]) <= 63)
+              mtu:
+                description: MTU is that of the link with the default route.
+                format: int32
+                type: integer
               oldShims:
                 description: OldShims is set while pods run on the shim of an earlier
                   containerd.
@@ -408,6 +413,32 @@ spec:
                 required:
                 - order
                 - phase
+                type: object
+              repairs:
+                description: Repairs is set once the agent has put something right.
+                properties:
+                  count:
+                    format: int64
+                    type: integer
+                  latest:
+                    description: Latest ends with the newest.
+                    items:
+                      description: Repair is one of them.
+                      properties:
+                        time:
+                          format: date-time
+                          type: string
+                        what:
+                          maxLength: 256
+                          type: string
+                      required:
+                      - time
+                      - what
+                      type: object
+                    maxItems: 8
+                    type: array
+                required:
+                - count
                 type: object
               restarts:
                 description: Restarts counts how often systemd has brought containerd

@@ -86,7 +86,6 @@ spec:
                       type: string
                     version:
                       description: Version alone means the official release.
-                      pattern: ^v?(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}([-+][0-9A-Za-z.+-]+)?$
                       type: string
                   required:
                   - version
@@ -157,9 +156,6 @@ spec:
                     description: DrainTimeout is how long a drain may take, and how
                       long a blocked node then waits. It defaults to 10m.
                     type: string
-                    x-kubernetes-validations:
-                    - message: write a duration such as 5m
-                      rule: duration(self) >= duration('0s')
                   maxFailures:
                     description: MaxFailures is the number of failed nodes at which
                       the rollout halts. It defaults to 1.
@@ -202,9 +198,6 @@ spec:
                           type: array
                         duration:
                           type: string
-                          x-kubernetes-validations:
-                          - message: write a duration such as 5m
-                            rule: duration(self) >= duration('0s')
                         start:
                           description: Start is a time of day, as HH:MM.
                           type: string
@@ -340,7 +333,6 @@ spec:
                               type: string
                             version:
                               description: Version alone means the official release.
-                              pattern: ^v?(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}([-+][0-9A-Za-z.+-]+)?$
                               type: string
                           required:
                           - version
@@ -399,7 +391,6 @@ spec:
                               type: string
                             version:
                               description: Version alone means the official release.
-                              pattern: ^v?(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}([-+][0-9A-Za-z.+-]+)?$
                               type: string
                           required:
                           - version

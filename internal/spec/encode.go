@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"unicode"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
@@ -29,7 +31,10 @@ func Encode(object api.Object) ([]byte, error) {
 }
 
 func dropJSONStyle(n *yaml.Node) {
-	n.Style = 0
+	// Bare, text in curly quotes would be refused as a slip.
+	if first, _ := utf8.DecodeRuneInString(n.Value); !unicode.Is(unicode.Quotation_Mark, first) {
+		n.Style = 0
+	}
 	for _, child := range n.Content {
 		dropJSONStyle(child)
 	}
