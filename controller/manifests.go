@@ -41,13 +41,21 @@ func Manifests(o ManifestOptions) ([]byte, error) {
 		}
 		values.Host, values.Port = server.Hostname(), cmp.Or(server.Port(), "443")
 	}
-	files, err := template.New("").Funcs(template.FuncMap{"quote": strconv.Quote}).ParseFS(manifests, "manifests/*")
+	files, err := template.New("").Funcs(template.FuncMap{"quote": strconv.Quote}).ParseFS(manifests, "manifests/policies.yaml", "manifests/rbac.yaml", "manifests/daemonset.yaml")
 	if err != nil {
 		return nil, fmt.Errorf("reading the manifests: %w", err)
 	}
 	var out bytes.Buffer
+	for _, resource := range []string{"kilnpools", "kilnnodes"} {
+		crd, err := definition(resource)
+		if err != nil {
+			return nil, fmt.Errorf("rendering the CRD of %s: %w", resource, err)
+		}
+		out.WriteString("---\n")
+		out.Write(crd)
+	}
 	// A policy takes a moment to apply, so it comes before the RBAC that it narrows.
-	for _, name := range []string{"nodekiln.dev_kilnpools.yaml", "nodekiln.dev_kilnnodes.yaml", "policies.yaml", "rbac.yaml", "daemonset.yaml"} {
+	for _, name := range []string{"policies.yaml", "rbac.yaml", "daemonset.yaml"} {
 		if err := files.ExecuteTemplate(&out, name, values); err != nil {
 			return nil, fmt.Errorf("rendering %s: %w", name, err)
 		}

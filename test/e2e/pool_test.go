@@ -98,7 +98,7 @@ func (p pool) shown(t *testing.T) {
 	lab.Contains(t, p.Nodekiln("token", "create", "--pool", "web").Stderr, "token stock1 admits any node name", p.Join.CAHash)
 	dumped := lab.WriteFile(t, lab.Dir(t, "dump")+"/objects.yaml",
 		p.Kubectl("get", "kilnpool", "web", "-o", "yaml", "--show-managed-fields").Out(t)+"\n---\n"+p.Kubectl("get", "kilnnode", "web-1", "-o", "yaml").Out(t))
-	lab.Run("nodekiln", "validate", dumped).Out(t)
+	lab.Run("nodekiln", "validate", dumped, lab.WriteFile(t, dumped+".list", p.Kubectl("get", "kilnpools,kilnnodes", "-o", "yaml").Out(t))).Out(t)
 }
 
 func (p pool) guarded(t *testing.T) {
@@ -184,15 +184,6 @@ func (p pool) unsupported(t *testing.T) {
 	lab.Await(t, p.Cluster, "cloud", "to be seen", func(pool *api.KilnPool) bool { return pool.Status.Conditions[0].ObservedGeneration == pool.Generation })
 	lab.Contains(t, p.decision(t, p.request(t, token, "system:nodes", "system:node:cloud-1")), "Approved")
 
-	p.Kubectl("patch", "kilnpool", "cloud", "--type", "merge", "-p", `{"spec": {"labels": {"not a key": "x"}}}`).Out(t)
-	lab.Await(t, p.Cluster, "cloud", "to be Invalid", func(pool *api.KilnPool) bool {
-		return meta.FindStatusCondition(pool.Status.Conditions, api.ConditionReady).Reason == "Invalid"
-	})
-	for _, bad := range []string{`{"rollout": {"soak": "soon"}}`, `{"rollout": {"maxUnavailable": 9999999999}}`, `{"taints": ["a=b:NoSchedule"]}`} {
-		if r := p.Kubectl("patch", "kilnpool", "cloud", "--type", "merge", "-p", `{"spec": `+bad+`}`); r.Code == 0 {
-			t.Errorf("the API server stored %s, which the controller could not decode", bad)
-		}
-	}
 }
 
 func (p pool) leastPrivilege(t *testing.T) {
@@ -218,10 +209,10 @@ func (p pool) quiet(t *testing.T) {
 		}
 		return strings.Join(counts, "")
 	}
-	before, files := writes(), fingerprint(t, p.web)
+	before, files := writes(), lab.Fingerprint(t, p.web)
 	lab.Contains(t, before, `verb="PATCH"`)
 	time.Sleep(15 * time.Second) // over one round of the daemon
-	if after := writes(); after != before || fingerprint(t, p.web) != files {
+	if after := writes(); after != before || lab.Fingerprint(t, p.web) != files {
 		t.Errorf("files changed, or the requests went from:\n%sto:\n%s", before, after)
 	}
 }

@@ -45,7 +45,8 @@ func (p pool) confined(t *testing.T) {
 		`cannot delete resource "kilnnodes"`:  web.Delete(ctx, record),
 		"may not lift its own cordon":         web.Patch(ctx, node("web-1"), merge(uncordon)),
 		"is not allowed to modify labels":     web.Patch(ctx, node("web-1"), merge(`{"metadata": {"labels": {"`+api.PoolLabel+`": null}}}`)),
-		"a label is too long":                 web.Status().Patch(ctx, record, merge(`{"status": {"labels": {"a": "`+strings.Repeat("x", 64)+`"}}}`)),
+		"is set by the controller":            web.Status().Patch(ctx, record, merge(`{"status": {"labels": {"`+api.PoolLabel+`": "other"}}}`)),
+		"may not be more than 63":             web.Status().Patch(ctx, record, merge(`{"status": {"labels": {"a": "`+strings.Repeat("x", 64)+`"}}}`)),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want a refusal with %q, got %v", want, err)
@@ -57,7 +58,7 @@ func (p pool) confined(t *testing.T) {
 	p.Kubectl("uncordon", "web-1").Out(t)
 
 	lab.Must(t, web.Status().Patch(ctx, record, merge(`{"status": {
-		"labels": {"node-role.kubernetes.io/control-plane": "", "x.node-restriction.kubernetes.io/pci": "true", "`+api.PoolLabel+`": "other", "harmless": "yes"},
+		"labels": {"node-role.kubernetes.io/control-plane": "", "x.node-restriction.kubernetes.io/pci": "true", "harmless": "yes"},
 		"taints": [{"key": "forged", "effect": "NoExecute"}]}}`)))
 	got := lab.Await(t, p.Cluster, "web-1", "to get the harmless label", func(n *corev1.Node) bool { return n.Labels["harmless"] == "yes" })
 	_, role := got.Labels["node-role.kubernetes.io/control-plane"]
