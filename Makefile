@@ -5,12 +5,12 @@ export GOFLAGS := -trimpath -buildvcs=false
 
 # Programs are compiled as you. Only the set-up and the lab run as root.
 ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env "PATH=$(PATH)" "NODEKILN_LAB=$(NODEKILN_LAB)"
-LAB_TEST := go test -tags lab -count 1 -p 1 -timeout 120m -exec '$(ROOT)'
+LAB_TEST := go test -tags lab -count 1 -p 1 -parallel 8 -timeout 120m -exec '$(ROOT)'
 CONTROLLER_GEN := go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
 # Through the environment, so that the shell never reads the expression.
 export TEST_RUN := $(value RUN)
 
-.PHONY: build agents setup lab lint test test-long test-arm64 test-upstream demo generate check-generated
+.PHONY: fuzz build agents setup lab lint test test-long test-arm64 test-upstream demo generate check-generated
 .NOTPARALLEL:
 
 # The three programs and the controller's image, in out/.
@@ -57,15 +57,23 @@ test-upstream: lab
 	@$(ROOT) test/setup.sh upstream
 	@$(LAB_TEST) -v -run "$$TEST_RUN" ./test/upstream
 
+# Each fuzzer in turn. An input that fails is saved under testdata/, where every later test run finds it.
+FUZZ_TIME ?= 1m
+fuzz:
+	grep -ro --include '*_test.go' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 5s "$${file%/*}" || exit; done
+
 demo: lab
 	@go run -exec '$(ROOT)' ./test/demo
 
-# Run after a change to KilnPool or KilnNode.
+# Run after a change to a type in api/.
 generate:
 	$(CONTROLLER_GEN) object crd paths=./api output:crd:dir=controller/manifests
+	go run ./internal/schema/comments >internal/schema/comments.json
 
 check-generated:
 	rm -rf out/_generated
 	$(CONTROLLER_GEN) object crd paths=./api output:dir=out/_generated
 	diff out/_generated/zz_generated.deepcopy.go api/
 	for crd in out/_generated/*.yaml; do diff $$crd controller/manifests/ || exit; done
+	go run ./internal/schema/comments | diff - internal/schema/comments.json

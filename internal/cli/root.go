@@ -9,7 +9,7 @@ func Root() *cobra.Command {
 	token := &cobra.Command{Use: "token", Short: "Manage the join tokens of pools"}
 	token.AddCommand(tokenCreateCommand())
 	root.AddCommand(
-		initCommand(), validateCommand(), lockCommand(), buildCommand(), verifyCommand(), bootCommand(), diffCommand(), bakeCommand(),
+		initCommand(), validateCommand(), schemaCommand(), lockCommand(), buildCommand(), verifyCommand(), bootCommand(), diffCommand(), bakeCommand(),
 		publishCommand(), pruneCommand(), userdataCommand(), manifestsCommand(), token, fleetCommand(), rolloutCommand(),
 	)
 	return root
