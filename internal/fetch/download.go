@@ -15,8 +15,12 @@ import (
 const (
 	maxDownload = 8 << 30
 	attempts    = 3
-	stallLimit  = time.Minute
+	// A server that sends less than stallBytes in stallLimit has stalled.
+	stallLimit = time.Minute
+	stallBytes = 16 << 10
 )
+
+var errTooLarge = errors.New("the file is over 8 GiB")
 
 // StatusError is a server's refusal.
 type StatusError struct{ Code int }
@@ -46,14 +50,13 @@ func passing(err error) bool {
 		return status.Code >= http.StatusInternalServerError || status.Code == http.StatusTooManyRequests
 	}
 	_, mismatch := errors.AsType[*MismatchError](err)
-	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
-	return !mismatch && !tooLarge
+	return !mismatch && !errors.Is(err, errTooLarge)
 }
 
 func downloadOnce(ctx context.Context, client *http.Client, url string, use func(io.Reader) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stall := time.AfterFunc(stallLimit, func() { cancel(errors.New("the server sent nothing for a minute")) })
+	stall := time.AfterFunc(stallLimit, func() { cancel(errors.New("the server sent less than 16 KiB in a minute")) })
 	defer stall.Stop()
 
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
@@ -70,12 +73,27 @@ func downloadOnce(ctx context.Context, client *http.Client, url string, use func
 	if response.StatusCode != http.StatusOK {
 		return &StatusError{response.StatusCode}
 	}
-	return use(io.TeeReader(http.MaxBytesReader(nil, response.Body, maxDownload), heartbeat{stall}))
+	if response.ContentLength > maxDownload {
+		return errTooLarge
+	}
+	err = use(io.TeeReader(http.MaxBytesReader(nil, response.Body, maxDownload), &heartbeat{timer: stall}))
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return errTooLarge
+	} else if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
 }
 
-type heartbeat struct{ timer *time.Timer }
+type heartbeat struct {
+	timer *time.Timer
+	bytes int
+}
 
-func (h heartbeat) Write(p []byte) (int, error) {
-	h.timer.Reset(stallLimit)
+func (h *heartbeat) Write(p []byte) (int, error) {
+	if h.bytes += len(p); h.bytes >= stallBytes {
+		h.bytes = 0
+		h.timer.Reset(stallLimit)
+	}
 	return len(p), nil
 }

@@ -5,8 +5,10 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/url"
 	"os"
+	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -133,6 +135,10 @@ func (q Query) parse(out string) ([]api.Package, error) {
 			p.Archive, p.Path = mainArchive, inMain
 		default:
 			return nil, fmt.Errorf("apt takes %s from %s, outside both mirrors; write `archive` as apt spells it", p.Name, location)
+		}
+		// A flat archive spells its paths with "./".
+		if p.Path = path.Clean(p.Path); !fs.ValidPath(p.Path) {
+			return nil, fmt.Errorf("the archive lists %s at %q, outside itself; use another mirror", p.Name, p.Path)
 		}
 		packages = append(packages, p)
 	}

@@ -40,3 +40,23 @@ func TestQEMUReadsThePaddedInputAndCheckNamesEachDamage(t *testing.T) {
 		}
 	}
 }
+
+func FuzzCheckNoticesAnyChangedByteOfTheFooter(f *testing.F) {
+	f.Add(uint16(64), byte(1))
+	f.Add(uint16(511), byte(255))
+	f.Fuzz(func(t *testing.T, at uint16, flip byte) {
+		path := filepath.Join(t.TempDir(), "disk.vhd")
+		err := errors.Join(os.WriteFile(path, []byte{1}, 0o600), Append(path, [16]byte{}))
+		disk, errRead := os.ReadFile(path)
+		if err := errors.Join(err, errRead); err != nil {
+			t.Fatal(err)
+		}
+		disk[mib+int(at)%footerSize] ^= flip
+		if err := os.WriteFile(path, disk, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := Check(path); (err == nil) != (flip == 0) {
+			t.Errorf("byte %d, flipped by %d: %v", at%footerSize, flip, err)
+		}
+	})
+}
