@@ -3,11 +3,15 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log"
+	"log/slog"
 	"os"
 	"time"
+
+	"github.com/nodekiln/nodekiln/agent/internal/runtime"
 
 	"github.com/spf13/cobra"
 
@@ -27,9 +31,9 @@ func Main() int {
 	log.SetFlags(0) // the journal adds the time
 	root := &cobra.Command{Use: "nodekiln-agent", Short: "Turn this machine into a Kubernetes node"}
 	config := root.PersistentFlags().String("config", spec.NodeConfigPath, "the NodeConfig `FILE`")
-	root.AddCommand(upCommand(config), guardCommand(config), statusCommand(config), installCommand(),
+	root.AddCommand(upCommand(config), guardCommand(config), statusCommand(config), doctorCommand(config), resetCommand(), installCommand(config),
 		&cobra.Command{
-			Use: "run", Short: "Keep the guard and the report current, and carry out the pool's rollouts", Args: cobra.NoArgs,
+			Use: "run", Short: "Repair drift, report, and carry out the pool's rollouts", Args: cobra.NoArgs,
 			RunE: onNode(func(cmd *cobra.Command, m *machine.Machine) error { return daemon.Run(cmd.Context(), m, *config) }),
 		},
 		&cobra.Command{
@@ -54,7 +58,10 @@ func onNode(run func(*cobra.Command, *machine.Machine) error) func(*cobra.Comman
 }
 
 func upCommand(config *string) *cobra.Command {
-	var timeout time.Duration
+	var (
+		timeout time.Duration
+		dryRun  bool
+	)
 	cmd := &cobra.Command{
 		Use: "up", Short: "Run the boot steps: host, guard, runtime, join, report", Args: cobra.NoArgs,
 		RunE: onNode(func(cmd *cobra.Command, m *machine.Machine) error {
@@ -64,28 +71,40 @@ func upCommand(config *string) *cobra.Command {
 				ctx, cancel = context.WithTimeout(ctx, timeout)
 				defer cancel()
 			}
-			if err := boot.Up(ctx, m, *config); err != nil {
+			m.DryRun = dryRun
+			err := boot.Up(ctx, m, *config)
+			if err != nil && dryRun && len(m.Changes) > 0 {
+				return errors.Join(printChanges(cmd, m), err)
+			} else if err != nil {
 				return err
+			}
+			if why := runtime.NoNetwork(ctx); why != "" {
+				slog.Info(why)
 			}
 			return printChanges(cmd, m)
 		}),
 	}
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "stop retrying after this time (default: never)")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "list what would change, and change nothing")
 	return command.WithOutput(cmd)
 }
 
-func installCommand() *cobra.Command {
+func installCommand(config *string) *cobra.Command {
 	return &cobra.Command{
 		Use: "install", Short: "Install the node layer that the user data of a stock image names", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return install.Run(cmd.Context()) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return install.Run(cmd.Context(), *config) },
 	}
 }
 
 func printChanges(cmd *cobra.Command, m *machine.Machine) error {
 	result := struct {
 		Changes []string `json:"changes"`
-	}{append([]string{}, m.Changes...)}
+		DryRun  bool     `json:"dryRun,omitempty"`
+	}{append([]string{}, m.Changes...), m.DryRun}
 	return command.Print(cmd, result, func(w io.Writer) {
+		if m.DryRun && len(m.Changes) > 0 {
+			fmt.Fprintln(w, "nothing was changed; a real run would report:")
+		}
 		for _, change := range m.Changes {
 			fmt.Fprintln(w, change)
 		}

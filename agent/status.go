@@ -2,6 +2,7 @@ package agent
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/nodekiln/nodekiln/agent/internal/runtime"
 
 	"github.com/spf13/cobra"
 
@@ -33,6 +36,10 @@ type status struct {
 	Update   *api.Progress `json:"update,omitempty"`
 	Broken   string        `json:"broken,omitempty"`
 	OldShims *api.OldShims `json:"oldShims,omitempty"`
+	MTU      int32         `json:"mtu,omitempty"`
+	// NoNetwork says why the Node is not Ready while it has no CNI.
+	NoNetwork string       `json:"noNetwork,omitempty"`
+	Repairs   *api.Repairs `json:"repairs,omitempty"`
 }
 
 type stepStatus struct {
@@ -44,27 +51,37 @@ func statusCommand(config *string) *cobra.Command {
 	return command.WithOutput(&cobra.Command{
 		Use: "status", Short: "Show the boot steps, what runs, and the guard", Args: cobra.NoArgs,
 		RunE: onNode(func(cmd *cobra.Command, m *machine.Machine) error {
-			settings, _ := guardSettings(*config, false) // a fault of the config shows among the steps
-			j, errJournal := journal.Open(m)
-			update, errUpdate := journal.ReadUpdate(m)
-			observed, errObserved := report.Observe(cmd.Context(), m, &api.NodeConfig{RouterAdvertisements: settings}, nil, update)
-			filter, errFilter := guard.Observe(settings.Policy)
-			if err := errors.Join(errJournal, errUpdate, errObserved, errFilter); err != nil {
+			s, err := readStatus(cmd.Context(), m, *config)
+			if err != nil {
 				return err
-			}
-			s := status{Set: observed.Set, Running: observed.Running, Guard: filter, Update: observed.Progress, Broken: observed.Broken, OldShims: observed.OldShims}
-			if j.Member != nil {
-				s.Node, s.Pool = j.Member.Name, j.Member.Pool
-			}
-			if j.Instance != nil {
-				s.ProviderID = j.Instance.ProviderID
-			}
-			for _, step := range append([]boot.Step{{Name: boot.ConfigStep}}, boot.All...) {
-				s.Steps = append(s.Steps, stepStatus{step.Name, cmp.Or(j.Steps[step.Name], journal.Step{State: journal.Pending})})
 			}
 			return command.Print(cmd, s, s.print)
 		}),
 	})
+}
+
+func readStatus(ctx context.Context, m *machine.Machine, configPath string) (status, error) {
+	settings, _ := guardSettings(configPath, false) // a fault of the config shows among the steps
+	j, errJournal := journal.Open(m)
+	update, errUpdate := journal.ReadUpdate(m)
+	observed, errObserved := report.Observe(ctx, m, &api.NodeConfig{RouterAdvertisements: settings}, nil, update)
+	if err := errors.Join(errJournal, errUpdate, errObserved); err != nil {
+		return status{}, err
+	}
+	s := status{
+		Set: observed.Set, Running: observed.Running, Guard: guard.Status{GuardStatus: observed.Guard, Dropped: uint64(observed.Guard.Dropped)},
+		Update: observed.Progress, Broken: observed.Broken, OldShims: observed.OldShims, MTU: observed.MTU, NoNetwork: runtime.NoNetwork(ctx), Repairs: observed.Repairs,
+	}
+	if j.Member != nil {
+		s.Node, s.Pool = j.Member.Name, j.Member.Pool
+	}
+	if j.Instance != nil {
+		s.ProviderID = j.Instance.ProviderID
+	}
+	for _, step := range append([]boot.Step{{Name: boot.ConfigStep}}, boot.All...) {
+		s.Steps = append(s.Steps, stepStatus{step.Name, cmp.Or(j.Steps[step.Name], journal.Step{State: journal.Pending})})
+	}
+	return s, nil
 }
 
 func (s status) print(w io.Writer) {
@@ -84,12 +101,22 @@ func (s status) print(w io.Writer) {
 	if s.OldShims != nil {
 		fmt.Fprintf(w, "old shims\t%d pods, from containerd %s\n", s.OldShims.Count, s.OldShims.Oldest)
 	}
+	fmt.Fprintf(w, "network\t%s\n", cmp.Or(s.NoNetwork, fmt.Sprint("MTU ", s.MTU)))
+	if s.Repairs != nil {
+		fmt.Fprintf(w, "repairs\t%d\n", s.Repairs.Count)
+		for _, repair := range s.Repairs.Latest {
+			fmt.Fprintf(w, "\t%s %s\n", repair.Time.UTC().Format(time.RFC3339), repair.What)
+		}
+	}
 	fmt.Fprintf(w, "guard\t%s, policy %s, uplinks [%s], %d dropped\n\n", s.Guard.State, s.Guard.Policy, strings.Join(s.Guard.Uplinks, " "), s.Guard.Dropped)
 	for _, step := range s.Steps {
-		since := ""
+		when, why := "", step.Error
 		if !step.Since.IsZero() {
-			since = "since " + step.Since.Format(time.RFC3339)
+			when = fmt.Sprintf("since %s, took %.3fs", step.Since.Format(time.RFC3339), step.Seconds)
 		}
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", step.Name, step.State, since, step.Error)
+		if step.LastError != "" {
+			why = "before that: " + step.LastError
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", step.Name, step.State, when, why)
 	}
 }

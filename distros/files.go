@@ -39,7 +39,7 @@ func list(root fs.FS) (files []File) {
 }
 
 // since holds the first systemd that reads each of the settings that not every release has.
-var since = map[string]int{"ManageForeignRoutes": 246, "ManageForeignRoutingPolicyRules": 249}
+var since = map[string]int{"ManageForeignRoutes": 246, "ManageForeignRoutingPolicyRules": 249, "ManageForeignNextHops": 256}
 
 // nodeFiles lists what every distro gets: the units as this systemd reads them, enabled, and the agent on PATH.
 func nodeFiles(systemd int, binDir string) []File {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/spf13/cobra"
@@ -40,6 +41,10 @@ type fleetNode struct {
 	// StaleImage lists what a new node from the same image would have to change.
 	StaleImage []rollout.Change `json:"staleImage,omitempty"`
 	OldShims   *api.OldShims    `json:"oldShims,omitempty"`
+	MTU        int32            `json:"mtu,omitempty"`
+	Repairs    *api.Repairs     `json:"repairs,omitempty"`
+	// Warnings say what sets the node apart, each with its remedy.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 func fleetCommand() *cobra.Command {
@@ -63,7 +68,13 @@ func fleetCommand() *cobra.Command {
 			if len(floors) > 0 {
 				result.Nodes = slices.DeleteFunc(result.Nodes, func(n fleetNode) bool { return !n.exposed(floors) })
 			}
-			if err := command.Print(cmd, result, result.print); err != nil || len(floors) == 0 || len(result.Nodes) == 0 {
+			err = command.Print(cmd, result, result.print)
+			for _, n := range result.Nodes {
+				for _, warning := range n.Warnings {
+					fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s: %s\n", n.Name, printable(warning))
+				}
+			}
+			if err != nil || len(floors) == 0 || len(result.Nodes) == 0 {
 				return err
 			}
 			return exit.Report("nodes below %s: %d; `nodekiln rollout start` patches them, and `recycle` their pods", strings.Join(below, " or "), len(result.Nodes))
@@ -122,10 +133,12 @@ func readFleet(ctx context.Context, conn *connection, only string) (fleet, error
 			}
 		}
 	}
+	warnings := s.warnings(time.Now())
 	for pool, nodes := range s.nodes {
 		for _, n := range nodes {
 			report := &n.Record.Status
 			row := fleetNode{Name: n.Record.Name, Pool: pool, State: state(n.Node), Image: report.Image, Running: report.Running, Guard: report.Guard, OldShims: report.OldShims}
+			row.MTU, row.Repairs, row.Warnings = report.MTU, report.Repairs, warnings[row.Name]
 			if row.Rollout = standings[row.Name]; row.Rollout != nil && report.Set != "" {
 				row.Wanted, row.StaleImage = rollout.Wanted(report, pins[pool]), rollout.Stale(report, pins[pool])
 			}

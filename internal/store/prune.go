@@ -72,6 +72,9 @@ func (s Store) Prune(inUse func() ([]string, error)) (removed []string, err erro
 		if err := discard(s.Path(dir)); err != nil {
 			return removed, fmt.Errorf("removing %s: %w", dir, err)
 		}
+		if file := SumsFile(api.ComponentName(path.Base(path.Dir(dir))), path.Base(dir)); file != "" {
+			_ = os.Remove(s.Path(file)) // a partial folder has none, and one that stays does no harm
+		}
 		removed = append(removed, dir)
 	}
 	return removed, nil

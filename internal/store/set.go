@@ -44,20 +44,32 @@ func (set Set) Dir(name api.ComponentName) string {
 	return ComponentDir(name, set.Components[name].SHA256)
 }
 
-// Add writes a set whose components are unpacked, and returns its id, which depends on its content alone.
-func (s Store) Add(set Set) (string, error) {
-	text, err := json.MarshalIndent(set, "", "  ")
-	if err != nil {
-		return "", fmt.Errorf("encoding a set: %w", err)
+// Links maps the names of the links in the set's folder to their targets.
+func (set Set) Links() map[string]string {
+	targets := map[string]string{}
+	for name, link := range links {
+		targets[name] = "../.." + strings.TrimPrefix(path.Join(set.Dir(link.component), link.file), Dir)
 	}
-	id := fetch.Sum(text)[:16]
-	err = s.publish(path.Join(Dir, "sets", id), func(dir string) error {
+	return targets
+}
+
+func (set Set) encode() []byte {
+	text, _ := json.MarshalIndent(set, "", "  ") // it holds only strings
+	return text
+}
+
+// ID depends on the set's content alone.
+func (set Set) ID() string { return fetch.Sum(set.encode())[:16] }
+
+// Add writes a set whose components are unpacked, and returns its id.
+func (s Store) Add(set Set) (string, error) {
+	id, text := set.ID(), set.encode()
+	err := s.publish(path.Join(Dir, "sets", id), func(dir string) error {
 		errs := []error{writeFile(filepath.Join(dir, setFile), bytes.NewReader(text), 0o600)}
 		for name, content := range set.Config {
 			errs = append(errs, writeFile(filepath.Join(dir, name), strings.NewReader(content), 0o600))
 		}
-		for name, link := range links {
-			target := "../.." + strings.TrimPrefix(path.Join(set.Dir(link.component), link.file), Dir)
+		for name, target := range set.Links() {
 			errs = append(errs, os.Symlink(target, filepath.Join(dir, name)))
 		}
 		return errors.Join(errs...)
@@ -105,7 +117,7 @@ func (s Store) Linked(link string) (Set, string, error) {
 	return set, path.Base(target), nil
 }
 
-func readJSON[T Set | Image](name string, into *T) error {
+func readJSON[T Set | Image | map[string]string](name string, into *T) error {
 	text, err := os.ReadFile(name)
 	if err != nil {
 		return err

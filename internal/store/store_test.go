@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -126,4 +127,28 @@ func TestOnlyADamagedComponentIsDropped(t *testing.T) {
 	if err != nil || s.Has(api.Containerd, digest) {
 		t.Errorf("a damaged one is kept: %v", err)
 	}
+}
+
+func FuzzExtractStaysInItsFolder(f *testing.F) {
+	f.Add("bin/../../a", "/etc/passwd", byte(tar.TypeReg))
+	f.Add("a", "..", byte(tar.TypeSymlink))
+	f.Add(".", "", byte(tar.TypeReg))
+	f.Fuzz(func(t *testing.T, name, target string, kind byte) {
+		var file bytes.Buffer
+		zipped, root := gzip.NewWriter(&file), t.TempDir()
+		w, dir := tar.NewWriter(zipped), filepath.Join(root, "in")
+		_ = w.WriteHeader(&tar.Header{Name: name, Linkname: target, Typeflag: kind, Mode: 0o4777}) // one that tar refuses is left out
+		if err := errors.Join(w.WriteHeader(&tar.Header{Name: "last", Mode: 0o755}), w.Close(), zipped.Close(), os.Mkdir(dir, 0o755)); err != nil {
+			t.Fatal(err)
+		}
+		_ = extractPrograms(dir, &file) // what matters is what it leaves
+		outside, _ := os.ReadDir(root)
+		inside, _ := os.ReadDir(dir)
+		if len(outside) != 1 || slices.ContainsFunc(inside, func(entry os.DirEntry) bool {
+			info, err := entry.Info()
+			return err != nil || info.Mode() != 0o755
+		}) {
+			t.Errorf("it left %v, and %v in it", outside, inside)
+		}
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net/http"
 	"os"
 	"path"
 	"path/filepath"
@@ -60,7 +61,7 @@ func (s Store) DropDamaged(name api.ComponentName, digest string) error {
 // Unpack adds a component from its file as downloaded. Unless that has the digest, nothing is added.
 func (s Store) Unpack(name api.ComponentName, digest string, file io.Reader) error {
 	shape := shapes[name]
-	file = fetch.Verify(file, digest)
+	file = fetch.Verify(http.MaxBytesReader(nil, io.NopCloser(file), maxUnpacked), digest)
 	err := s.publish(ComponentDir(name, digest), func(dir string) error {
 		if !shape.archive {
 			return writeFile(filepath.Join(dir, shape.programs[0]), file, 0o755)
@@ -81,8 +82,11 @@ func (s Store) Unpack(name api.ComponentName, digest string, file io.Reader) err
 				return &ShapeError{fmt.Errorf("the archive has no executable %s", program)}
 			}
 		}
-		return nil
+		return s.recordSums(SumsFile(name, digest), dir)
 	})
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		err = &ShapeError{errors.New("the file is over 2 GiB")}
+	}
 	if err != nil {
 		return fmt.Errorf("unpacking %s: %w", name, err)
 	}

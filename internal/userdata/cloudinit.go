@@ -91,10 +91,13 @@ func newCloudConfig(p payload) (cloudConfig, error) {
 	if u, err := url.Parse(p.stock.AgentURL); err == nil && u.User != nil {
 		return config, exit.Refuse("--agent-url holds a user name, which the node cannot send; use a public or a signed URL")
 	}
+	if p.way.proxy != nil && p.way.proxy.Scheme != "http" {
+		return config, exit.Refuse("a stock image cannot speak TLS to its proxy; give the proxy an http:// URL, or list the host of --agent-url in proxy.noProxy")
+	}
 	plan, err := p.stock.packedPlan()
 	config.WriteFiles = append(config.WriteFiles,
 		file{Path: planPath, Permissions: "0600", Encoding: "gz+b64", Content: plan},
-		file{Path: fetcherPath, Permissions: "0600", Content: p.stock.fetcher()},
+		file{Path: fetcherPath, Permissions: "0600", Content: p.way.python() + p.stock.fetcher()},
 		file{Path: installPath, Permissions: "0644", Content: installUnit("/usr/bin/python3", "-I", fetcherPath)},
 	)
 	config.Commands = [][]string{{"systemctl", "enable", "--now", "--no-block", installName}}

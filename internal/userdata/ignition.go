@@ -88,6 +88,7 @@ func newIgnition(p payload) (types.Config, error) {
 			LinkEmbedded1: types.LinkEmbedded1{Target: new(p.stock.Links[name])},
 		})
 	}
+	p.way.setUp(&config.Ignition)
 	config.Systemd = enabledUnit(installName, installUnit())
 	return config, err
 }

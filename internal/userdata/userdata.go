@@ -38,6 +38,8 @@ type payload struct {
 	config []byte
 	keys   []string
 	stock  *Stock
+	// way is how a stock image reaches the agent's URL.
+	way    way
 	merged bool
 }
 
@@ -72,6 +74,9 @@ func Render(o Options) (Result, error) {
 	var err error
 	if all.config, err = spec.Encode(o.Config); err != nil {
 		return Result{}, fmt.Errorf("encoding the NodeConfig: %w", err)
+	}
+	if all.way, err = wayTo(o.Stock, o.Config); err != nil {
+		return Result{}, err
 	}
 	if all.keys, err = readKeys(o.KeyFiles); err != nil {
 		return Result{}, err

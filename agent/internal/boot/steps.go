@@ -6,7 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
+
+	"github.com/nodekiln/nodekiln/agent/internal/spare"
 
 	"github.com/nodekiln/nodekiln/agent/internal/cloud"
 	"github.com/nodekiln/nodekiln/agent/internal/guard"
@@ -36,6 +39,9 @@ var Local = []Step{{"host", (*Plan).host}, {"guard", (*Plan).guard}, {"runtime",
 // All is the whole boot, in order.
 var All = append(slices.Clone(Local), Step{"join", (*Plan).join}, Step{"report", (*Plan).report})
 
+// ErrUpdating says that the updater has the node in hand.
+var ErrUpdating = errors.New("a switch is under way, or has left the node broken")
+
 // Plan is what the steps make of one config on one machine.
 type Plan struct {
 	Image store.Image
@@ -63,8 +69,11 @@ func NewPlan(services systemd.Services, config *api.NodeConfig) (*Plan, error) {
 	if p.set, err = p.Fit(set); err != nil {
 		return nil, err
 	}
-	if p.node.Name, err = host.Name(m, config, services.Journal); err != nil {
-		return nil, err
+	// A node that has lost its journal keeps the name that it has a certificate for.
+	if p.node.Name = join.Name(m); p.node.Name == "" || config.Name != "" {
+		if p.node.Name, err = host.Name(m, config, services.Journal); err != nil {
+			return nil, err
+		}
 	}
 	if err := join.Check(m, services.Journal.Member, config, p.node.Name); err != nil {
 		return nil, err
@@ -93,7 +102,7 @@ func (p *Plan) StartKubelet(ctx context.Context, set store.Set) error {
 }
 
 func (p *Plan) host(ctx context.Context) error {
-	return host.Prepare(ctx, p.services.Machine, p.Image.BootImage, p.node.Name, p.node.Config.Kubelet)
+	return host.Prepare(ctx, p.services.Machine, p.Image.BootImage, p.node.Name, p.node.Config)
 }
 
 func (p *Plan) guard(ctx context.Context) error {
@@ -105,13 +114,54 @@ func (p *Plan) runtime(ctx context.Context) error {
 	if order.InSwitch(p.update.Phase) {
 		return cmp.Or(p.startDaemon(ctx), errors.New("the daemon is finishing a switch that was cut short"))
 	}
-	return runtime.Start(ctx, p.services, p.set, p.Image, p.node.Config.Containerd.Mirrors)
+	// On a first boot there is nothing to restore from, and no time goes into reading the programs.
+	if m := p.services.Machine; spare.Kept(m) {
+		warnings, err := spare.Restore(m, p.set)
+		if err != nil {
+			return err
+		}
+		for _, warning := range warnings {
+			slog.Warn(warning)
+		}
+	}
+	if err := runtime.Start(ctx, p.services, p.set, p.node.Config.Containerd.Mirrors); err != nil {
+		return err
+	}
+	return runtime.Preload(ctx, p.services.Machine, p.Image)
 }
 
-func (p *Plan) join(ctx context.Context) error { return join.Join(ctx, p.services, p.node) }
+// Restore repeats what the steps did on the machine itself, but for the guard and the images. It needs no API server,
+// and one part that fails does not hold up the others. The warnings name programs that it cannot put back.
+func (p *Plan) Restore(ctx context.Context) (warnings []string, err error) {
+	if order.InSwitch(p.update.Phase) || p.update.Broken != "" {
+		return nil, ErrUpdating
+	}
+	warnings, err = spare.Restore(p.services.Machine, p.set)
+	return warnings, errors.Join(err, p.host(ctx), runtime.Start(ctx, p.services, p.set, p.node.Config.Containerd.Mirrors), p.StartKubelet(ctx, p.set))
+}
+
+func (p *Plan) join(ctx context.Context) error {
+	m, j := p.services.Machine, p.services.Journal
+	before := len(m.Changes)
+	if err := join.Start(ctx, p.services, p.node); err != nil {
+		return err
+	}
+	j.Applied = journal.Digest(p.node.Config)
+	if m.DryRun && join.Name(m) == "" {
+		return nil
+	}
+	if err := join.AwaitNode(ctx, p.services, p.node, len(m.Changes) > before); err != nil {
+		// The daemon looks after the node while the API server is away.
+		return cmp.Or(p.startDaemon(ctx), err)
+	}
+	return nil
+}
 
 func (p *Plan) report(ctx context.Context) error {
 	m, config := p.services.Machine, p.node.Config
+	if m.DryRun && join.Name(m) == "" {
+		return p.startDaemon(ctx)
+	}
 	client, err := kube.AsNode(config.Cluster.Server)
 	if err != nil {
 		return err
@@ -121,7 +171,7 @@ func (p *Plan) report(ctx context.Context) error {
 	} else {
 		var status api.KilnNodeStatus
 		if status, err = report.Observe(ctx, m, config, p.services.Journal.Instance, p.update); err == nil {
-			err = report.Send(ctx, m, client, p.node.Name, status)
+			err = report.Send(ctx, m, client, p.node.Name, status, report.Alike)
 		}
 	}
 	// The daemon also keeps the guard, so it starts whether or not the report got through.

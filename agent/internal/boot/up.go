@@ -11,6 +11,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/store"
+
 	notify "github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/nodekiln/nodekiln/agent/internal/cloud"
@@ -33,11 +36,12 @@ func Up(ctx context.Context, m *machine.Machine, configPath string) error {
 	for {
 		before, _ := os.ReadFile(configPath) // the attempt reports a file that cannot be read
 		err := attempt(ctx, m, configPath)
+		m.ForgetEdits()
 		// systemd does not start this again for a change that came while it ran.
 		if after, _ := os.ReadFile(configPath); !bytes.Equal(before, after) && ctx.Err() == nil {
 			continue
 		}
-		if err == nil || exit.Code(err) == exit.BadInput {
+		if err == nil || exit.Code(err) == exit.BadInput || m.DryRun {
 			return err
 		}
 		if ctx.Err() != nil {
@@ -53,7 +57,7 @@ func Up(ctx context.Context, m *machine.Machine, configPath string) error {
 }
 
 func attempt(ctx context.Context, m *machine.Machine, configPath string) error {
-	unlock, err := m.Lock()
+	unlock, err := m.AwaitLock(ctx)
 	if err != nil {
 		return err
 	}
@@ -62,37 +66,59 @@ func attempt(ctx context.Context, m *machine.Machine, configPath string) error {
 	if err != nil {
 		return err
 	}
-	var plan *Plan
-	config, _, err := spec.LoadNodeConfig(configPath)
-	if err == nil {
-		err = cloud.Learn(ctx, m, j, config)
+	if j.Damaged {
+		m.Changed("replaced the damaged journal")
 	}
-	if err == nil {
-		plan, err = NewPlan(systemd.Services{Machine: m, Journal: j}, config)
-	}
-	if err := finish(j, ConfigStep, err); err != nil {
+	var (
+		plan   *Plan
+		config *api.NodeConfig
+	)
+	err = run(j, ConfigStep, func() (err error) {
+		if config, _, err = spec.LoadNodeConfig(configPath); err != nil {
+			return err
+		}
+		if err := cloud.Learn(ctx, m, j, config); err != nil {
+			return err
+		}
+		if plan, err = NewPlan(systemd.Services{Machine: m, Journal: j}, config); err != nil {
+			return err
+		}
+		if m.Mending = j.Applied == journal.Digest(config); !m.Mending {
+			// The daemon must not put back what the steps are about to change.
+			j.Applied = ""
+			// cloud-init writes the config once, and does not wait for the disk. A pipe cannot be synced.
+			_ = m.Quiet().Do("", func() error { return store.SyncDir(configPath) })
+		}
+		return nil
+	})
+	if err != nil {
 		return err
 	}
 	for _, step := range All {
 		_, _ = notify.SdNotify(false, "STATUS="+step.Name) // only for `systemctl status`
-		if err := finish(j, step.Name, step.Run(plan, ctx)); err != nil {
+		if err := run(j, step.Name, func() error { return step.Run(plan, ctx) }); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func finish(j *journal.Journal, step string, outcome error) error {
+// run records a step's outcome, and words it as one line.
+func run(j *journal.Journal, step string, do func() error) error {
+	start := time.Now()
+	outcome := do()
 	if errors.Is(outcome, context.Canceled) {
 		return outcome
 	}
-	if err := j.Record(step, outcome); outcome == nil {
-		return err
+	if err := j.Record(step, outcome, time.Since(start)); outcome == nil {
+		outcome = err
 	}
 	if exit.Code(outcome) == exit.BadInput {
 		return exit.Refuse("%s: %s", step, oneLine(outcome))
+	} else if outcome != nil {
+		return fmt.Errorf("%s: %w", step, outcome)
 	}
-	return fmt.Errorf("%s: %w", step, outcome)
+	return nil
 }
 
 func oneLine(err error) string { return strings.ReplaceAll(err.Error(), "\n", " | ") }

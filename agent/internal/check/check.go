@@ -7,11 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path"
-	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
+	"github.com/nodekiln/nodekiln/agent/internal/host"
 
 	"github.com/nodekiln/nodekiln/agent/internal/boot"
 	"github.com/nodekiln/nodekiln/agent/internal/guard"
@@ -38,7 +36,7 @@ func Run(ctx context.Context, m *machine.Machine) error {
 		}
 	}
 	var plan *boot.Plan
-	try("root", rootFillsDisk)
+	try("root", host.RootFillsDisk)
 	try("image", func() (string, error) {
 		j, err := journal.Open(m)
 		if err != nil {
@@ -60,37 +58,6 @@ func Run(ctx context.Context, m *machine.Machine) error {
 	try("filter", filterIsActive)
 	try("sandbox", func() (string, error) { return startSandbox(ctx, plan.Image.Sandbox()) })
 	return errors.Join(json.NewEncoder(port).Encode(result), port.Close())
-}
-
-func rootFillsDisk() (string, error) {
-	var (
-		usage unix.Statfs_t
-		root  unix.Stat_t
-	)
-	if err := errors.Join(unix.Statfs("/", &usage), unix.Stat("/", &root)); err != nil {
-		return "", fmt.Errorf("measuring the root: %w", err)
-	}
-	bytesIn := func(file string) (float64, error) {
-		text, err := os.ReadFile(fmt.Sprintf("/sys/dev/block/%d:%d/%s", unix.Major(root.Dev), unix.Minor(root.Dev), file))
-		if err != nil {
-			return 0, err
-		}
-		sectors, err := strconv.ParseFloat(strings.TrimSpace(string(text)), 64)
-		return sectors * 512, err
-	}
-	whole, errWhole := bytesIn("../size")
-	before, errBefore := bytesIn("start")
-	if err := errors.Join(errWhole, errBefore); err != nil {
-		return "", fmt.Errorf("measuring the disk: %w", err)
-	}
-	size, disk := float64(usage.Blocks)*float64(usage.Bsize)/(1<<30), whole/(1<<30)
-	link, _ := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(root.Dev), unix.Minor(root.Dev))) // it was read through just now
-	device := path.Base(link)
-	detail := fmt.Sprintf("%.1f GiB of a %.1f GiB disk, on %s", size, disk, device)
-	if size < 0.85*(whole-before)/(1<<30) {
-		return "", errors.New(detail + "; check that nothing keeps the first boot from growing it")
-	}
-	return detail, nil
 }
 
 func filterIsActive() (string, error) {

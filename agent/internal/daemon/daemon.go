@@ -1,4 +1,4 @@
-// Package daemon keeps a joined node's guard and report current, and hands it its orders.
+// Package daemon keeps a joined node as it should be, reports on it, and hands it its orders.
 package daemon
 
 import (
@@ -10,18 +10,18 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nodekiln/nodekiln/agent/internal/metrics"
+	"github.com/nodekiln/nodekiln/agent/internal/repair"
+
 	notify "github.com/coreos/go-systemd/v22/daemon"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/nodekiln/nodekiln/agent/internal/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/report"
 	"github.com/nodekiln/nodekiln/agent/internal/update"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/retry"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
@@ -35,8 +35,11 @@ type daemon struct {
 	machine    *machine.Machine
 	configPath string
 	// config is the last one that was valid.
-	config  atomic.Pointer[api.NodeConfig]
-	updater *update.Updater
+	config   atomic.Pointer[api.NodeConfig]
+	updater  *update.Updater
+	repairer *repair.Repairer
+	// repaired holds repairs that are logged, and not yet in the journal or the cluster.
+	repaired chan []string
 
 	server string
 	client kube.Client
@@ -46,11 +49,16 @@ type daemon struct {
 
 // Run serves until ctx ends. In a steady state it writes nothing.
 func Run(ctx context.Context, m *machine.Machine, configPath string) error {
+	unlock, err := m.LockDaemon()
+	if err != nil {
+		return fmt.Errorf("%w; see `systemctl status nodekiln-agent`", err)
+	}
+	defer unlock()
 	config, _, err := spec.LoadNodeConfig(configPath)
 	if err != nil {
 		return err
 	}
-	d := &daemon{machine: m, configPath: configPath}
+	d := &daemon{machine: m, configPath: configPath, repairer: repair.New(m.Root), repaired: make(chan []string, 64)}
 	d.config.Store(config)
 	if d.updater, err = update.New(&machine.Machine{Root: m.Root}, d.config.Load); err != nil {
 		return err
@@ -60,53 +68,47 @@ func Run(ctx context.Context, m *machine.Machine, configPath string) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	workers.Go(func() { d.updater.Run(ctx) })
-	workers.Go(func() { d.follow(ctx) })
+	workers.Go(func() { d.keepGuard(ctx) })
+	workers.Go(func() { d.keepNode(ctx) })
+	workers.Go(func() { d.follow(ctx, "KilnNode", d.followOrders) })
+	workers.Go(func() { d.follow(ctx, "Node", d.followNode) })
 	if _, err := notify.SdNotify(false, notify.SdNotifyReady); err != nil {
 		return fmt.Errorf("telling systemd of readiness: %w", err)
 	}
-	var last string
+	server := metrics.Server{Root: m.Root}
+	defer server.Close()
+	var (
+		failure complaint
+		repairs []string
+	)
 	for ctx.Err() == nil {
-		err := errors.Join(d.reload(), d.guard(ctx), d.report(ctx))
-		if err != nil && err.Error() != last && ctx.Err() == nil {
-			slog.Warn(err.Error())
-		}
-		last = fmt.Sprint(err)
-		for _, change := range m.Changes {
+		failure.log(ctx, errors.Join(d.reload(), server.Follow(ctx, d.config.Load().Metrics), d.record(ctx, repairs), d.report(ctx)))
+		for _, change := range m.Flush() {
 			slog.Info(change)
 		}
-		m.Changes = nil
 		// From the loop itself, so that systemd restarts a daemon that hangs.
 		if _, err := notify.SdNotify(false, notify.SdNotifyWatchdog); err != nil {
 			return fmt.Errorf("answering systemd's watchdog: %w", err)
 		}
+		repairs = nil
 		select {
 		case <-ctx.Done():
 		case <-d.updater.Changed:
+		case repairs = <-d.repaired:
 		case <-time.After(wait.Jitter(interval, 0.25)):
 		}
 	}
 	return nil
 }
 
-// follow watches the node's own KilnNode, once it has one.
-func (d *daemon) follow(ctx context.Context) {
-	var last string
-	for pace := (retry.Backoff{Next: time.Second, Most: 30 * time.Second}); ; {
-		start := time.Now()
-		j, err := journal.Open(d.machine)
-		if err == nil && j.Member != nil && j.Member.Pool != "" {
-			err = kube.Follow(ctx, d.config.Load().Cluster.Server, j.Member.Name, func(spec api.KilnNodeSpec) { d.updater.Take(spec.Order) })
-		}
-		if err != nil && err.Error() != last && ctx.Err() == nil {
-			slog.Warn("watching the KilnNode: " + err.Error())
-		}
-		if last = fmt.Sprint(err); time.Since(start) > time.Minute {
-			pace.Next = time.Second
-		}
-		if pace.Sleep(ctx) != nil {
-			return
-		}
+// complaint logs an error once, however often it comes in a row.
+type complaint struct{ last string }
+
+func (c *complaint) log(ctx context.Context, err error) {
+	if err != nil && err.Error() != c.last && ctx.Err() == nil {
+		slog.Warn(err.Error())
 	}
+	c.last = fmt.Sprint(err)
 }
 
 func (d *daemon) reload() error {
@@ -115,17 +117,6 @@ func (d *daemon) reload() error {
 		d.config.Store(config)
 	}
 	return err
-}
-
-func (d *daemon) guard(ctx context.Context) error {
-	unlock, err := d.machine.Lock()
-	if errors.Is(err, machine.ErrBusy) {
-		return nil // `up` sets up the guard itself, and a switch ends soon
-	} else if err != nil {
-		return err
-	}
-	defer unlock()
-	return guard.Enforce(ctx, d.machine, d.config.Load().RouterAdvertisements)
 }
 
 func (d *daemon) report(ctx context.Context) error {
@@ -138,7 +129,11 @@ func (d *daemon) report(ctx context.Context) error {
 	if d.updater.State() != state {
 		return err // what was read may be from either side of that step, and the next round comes at once
 	}
-	if err != nil || equality.Semantic.DeepEqual(status, d.sent) && time.Since(d.sentAt) < resync {
+	same := report.Equal
+	if time.Since(d.sentAt) < resync || d.sentAt.IsZero() {
+		same = report.Alike
+	}
+	if err != nil || time.Since(d.sentAt) < resync && same(status, d.sent) {
 		return err
 	}
 	if server := d.config.Load().Cluster.Server; server != d.server {
@@ -147,7 +142,7 @@ func (d *daemon) report(ctx context.Context) error {
 		}
 		d.server = server
 	}
-	if err := report.Send(ctx, d.machine, d.client, j.Member.Name, status); err != nil {
+	if err := report.Send(ctx, d.machine, d.client, j.Member.Name, status, same); err != nil {
 		return err
 	}
 	d.sent, d.sentAt = status, time.Now()

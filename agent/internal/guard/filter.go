@@ -58,8 +58,15 @@ func (f installed) holds(want []rule) bool {
 // installFilter replaces our two tables in one transaction, and touches no other.
 func installFilter(m *machine.Machine, links []link) error {
 	want := rules(links)
-	if found, err := readFilter(); err != nil || found.holds(want) {
+	found, err := readFilter()
+	if err != nil || found.holds(want) {
 		return err
+	}
+	// The count goes on across a change of uplinks.
+	for _, e := range want[len(want)-1].exprs {
+		if counter, ok := e.(*expr.Counter); ok {
+			counter.Packets = found.dropped
+		}
 	}
 	conn := &nftables.Conn{}
 	for _, table := range []*nftables.Table{inetTable, bridgeTable} {
@@ -71,12 +78,9 @@ func installFilter(m *machine.Machine, links []link) error {
 		for _, r := range want {
 			conn.AddRule(&nftables.Rule{Table: c.Table, Chain: c, Exprs: r.exprs, UserData: userdata.AppendString(nil, userdata.TypeComment, r.comment)})
 		}
+		want = rules(links)
 	}
-	if err := conn.Flush(); err != nil {
-		return err
-	}
-	m.Changed("installed the nftables tables " + tableName)
-	return nil
+	return m.Do("installed the nftables tables "+tableName, conn.Flush)
 }
 
 func removeFilter(m *machine.Machine) error {
@@ -86,9 +90,7 @@ func removeFilter(m *machine.Machine) error {
 		for _, table := range found.tables {
 			conn.DelTable(table)
 		}
-		if err = conn.Flush(); err == nil {
-			m.Changed("removed the nftables tables " + tableName)
-		}
+		err = m.Do("removed the nftables tables "+tableName, conn.Flush)
 	}
 	if err != nil {
 		return fmt.Errorf("removing the packet filter: %w; run as root", err)
@@ -100,7 +102,7 @@ func removeFilter(m *machine.Machine) error {
 type Status struct {
 	api.GuardStatus
 
-	// Dropped counts packets since the rules were last installed.
+	// Dropped counts packets since the boot, or since someone removed the rules.
 	Dropped uint64 `json:"dropped"`
 }
 
@@ -110,7 +112,7 @@ func Observe(policy api.GuardPolicy) (Status, error) {
 	if err != nil {
 		return Status{}, fmt.Errorf("reading the packet filter: %w; run as root", err)
 	}
-	status := Status{api.GuardStatus{Policy: policy, State: api.GuardActive}, found.dropped}
+	status := Status{api.GuardStatus{Policy: policy, State: api.GuardActive, Dropped: int64(found.dropped)}, found.dropped}
 	var uplinks []link
 	for _, comment := range found.comments[0] {
 		var attrs netlink.LinkAttrs

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/api"
@@ -48,11 +49,14 @@ func Enforce(ctx context.Context, m *machine.Machine, settings api.RouterAdverti
 	if err != nil || !reload {
 		return err
 	}
-	if _, err := tool.Output(tool.Command(ctx, "networkctl", "reload")); err != nil {
-		return fmt.Errorf("%w; run that by hand", err)
-	}
-	m.Changed("reloaded systemd-networkd")
-	return nil
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	return m.Do("reloaded systemd-networkd", func() error {
+		if _, err := tool.Output(tool.Command(ctx, "networkctl", "reload")); err != nil {
+			return fmt.Errorf("%w; run that by hand", err)
+		}
+		return nil
+	})
 }
 
 // setSysctls sets each link, since the kernel reads neither accept_ra of "all" nor that of "default" for one that exists.

@@ -82,6 +82,11 @@ func rules(links []link) []rule {
 			load(expr.PayloadBaseNetworkHeader, 8, 2), mask(0xff, 0xc0), equals(0xfe, 0x80),
 			&expr.Exthdr{Op: expr.ExthdrOpIpv6, Type: unix.IPPROTO_FRAGMENT, Flags: unix.NFT_EXTHDR_F_PRESENT, DestRegister: 1, Len: 1}, equals(1),
 		)},
+		// Of any other packet, the first fragment has to show the type (RFC 7112). Where it does not, the first of these rules has nothing to load.
+		rule{"transport header", []expr.Any{meta(expr.MetaKeyL4PROTO), accept}},
+		rule{"first fragment with no transport header", drop(
+			&expr.Exthdr{Op: expr.ExthdrOpIpv6, Type: unix.IPPROTO_FRAGMENT, Offset: 2, Len: 2, DestRegister: 1}, mask(0xff, 0xf8), equals(0, 0),
+		)},
 	)
 }
 

@@ -8,7 +8,11 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/internal/proxy"
 
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/api"
@@ -19,29 +23,69 @@ import (
 	"github.com/nodekiln/nodekiln/units"
 )
 
-// Prepare sets up units, swap, modules, sysctls and the node's own name.
-func Prepare(ctx context.Context, m *machine.Machine, image api.BootImage, name string, kubelet api.KubeletSettings) error {
-	if err := writeUnits(m, image); err != nil {
-		return err
-	}
+// swapMark says that swap was on in this boot.
+const swapMark = machine.Run + "/swap"
+
+// Prepare sets up units, the proxy, swap, modules, the BPF mount, sysctls and the node's own name. One that fails does not hold up the others.
+func Prepare(ctx context.Context, m *machine.Machine, image api.BootImage, name string, config *api.NodeConfig) error {
+	errs := []error{writeUnits(ctx, m, image), writeProxy(m, config)}
 	// Whoever lets the kubelet run with swap means to keep it.
-	if string(kubelet["failSwapOn"]) != "false" {
-		if err := disableSwap(ctx, m); err != nil {
-			return err
-		}
+	if string(config.Kubelet["failSwapOn"]) != "false" {
+		errs = append(errs, disableSwap(ctx, m))
 	}
-	if err := loadModules(ctx, m); err != nil {
+	return errors.Join(append(errs, loadModules(ctx, m), mountBPF(m), setSysctls(m), listInHosts(m, name))...)
+}
+
+// Undo takes back what Prepare did for one node. Units, modules and the mount belong to the image.
+func Undo(ctx context.Context, m *machine.Machine) error {
+	errs := []error{m.RemoveAll(proxy.Dir), listInHosts(m, ""), m.RestoreSysctls()}
+	if _, err := os.Stat(m.Path(swapMark)); err == nil {
+		errs = append(errs, run(ctx, m, "turned swap on", "swapon", "--all"))
+	}
+	return errors.Join(errs...)
+}
+
+func run(ctx context.Context, m *machine.Machine, what, program string, args ...string) error {
+	return m.Do(what, func() error {
+		_, err := tool.Output(tool.Command(ctx, program, args...))
 		return err
+	})
+}
+
+func writeProxy(m *machine.Machine, config *api.NodeConfig) error {
+	if config.Proxy == nil {
+		return errors.Join(m.Remove(proxy.EnvironmentFile), m.Remove(proxy.CAFile))
 	}
-	return errors.Join(setSysctls(m), listInHosts(m, name))
+	err := m.WriteFile(proxy.EnvironmentFile, proxy.Environment(config), 0o600)
+	if config.Proxy.CA == "" {
+		return errors.Join(err, m.Remove(proxy.CAFile))
+	}
+	return errors.Join(err, m.WriteFile(proxy.CAFile, []byte(config.Proxy.CA), 0o644))
+}
+
+// mountBPF lets a CNI's programs and maps outlast its pod. systemd has mounted it, except in a container.
+func mountBPF(m *machine.Machine) error {
+	const dir = "/sys/fs/bpf"
+	var found unix.Statfs_t
+	if absent := unix.Statfs(m.Path(dir), &found) != nil; absent || found.Type == unix.BPF_FS_MAGIC {
+		return nil
+	}
+	err := m.Do("mounted "+dir, func() error {
+		return unix.Mount("bpf", m.Path(dir), "bpf", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "mode=700")
+	})
+	if err != nil && !errors.Is(err, unix.EPERM) {
+		return fmt.Errorf("mounting %s: %w", dir, err)
+	}
+	return nil
 }
 
 // writeUnits keeps the files of package units, as this distro's systemd reads them. The recipe's others are the user's to change.
-func writeUnits(m *machine.Machine, image api.BootImage) error {
+func writeUnits(ctx context.Context, m *machine.Machine, image api.BootImage) error {
 	recipe, err := distros.For(image.Distro, image.Release, api.QEMU, image.Arch)
 	if err != nil {
 		return exit.Refuse("%w; use the agent that came with the image", err)
 	}
+	before := len(m.Changes)
 	for _, file := range recipe.Files {
 		if _, err := fs.Stat(units.Files(), file.Path[1:]); err == nil {
 			if err := m.WriteFile(file.Path, []byte(file.Content), 0o644); err != nil {
@@ -49,7 +93,11 @@ func writeUnits(m *machine.Machine, image api.BootImage) error {
 			}
 		}
 	}
-	return nil
+	if len(m.Changes) == before {
+		return nil
+	}
+	// systemd may have read the edited unit, and would stop the service by its rules.
+	return m.Quiet().Do("", func() error { return systemd.Queue(ctx, nil, nil) })
 }
 
 // CheckCgroups refuses a kubelet that would exit at once.
@@ -66,11 +114,10 @@ func disableSwap(ctx context.Context, m *machine.Machine) error {
 	if err != nil || bytes.Count(table, []byte("\n")) <= 1 {
 		return err
 	}
-	if _, err := tool.Output(tool.Command(ctx, "swapoff", "--all")); err != nil {
+	if err := run(ctx, m, "turned swap off", "swapoff", "--all"); err != nil {
 		return fmt.Errorf("turning swap off: %w; free some memory, or set kubelet.failSwapOn to false", err)
 	}
-	m.Changed("turned swap off")
-	return nil
+	return m.Quiet().WriteFile(swapMark, nil, 0o600)
 }
 
 // loadModules looks for each module's effect, since a kernel may have it built in.
@@ -87,27 +134,8 @@ func loadModules(ctx context.Context, m *machine.Machine) error {
 		if module.loaded {
 			continue
 		}
-		if _, err := tool.Output(tool.Command(ctx, "modprobe", module.name)); err != nil {
+		if err := run(ctx, m, "loaded "+module.name, "modprobe", module.name); err != nil {
 			return fmt.Errorf("loading %s: %w; use a kernel that has it", module.name, err)
-		}
-		m.Changed("loaded " + module.name)
-	}
-	return nil
-}
-
-func setSysctls(m *machine.Machine) error {
-	settings, err := fs.ReadFile(units.Files(), "etc/sysctl.d/99-zz-nodekiln.conf")
-	if err != nil {
-		return err
-	}
-	for line := range strings.Lines(string(settings)) {
-		key, value, ok := strings.Cut(strings.TrimSpace(line), " = ")
-		if !ok || strings.HasPrefix(key, "#") {
-			continue
-		}
-		key, optional := strings.CutPrefix(key, "-")
-		if err := m.Sysctl(strings.ReplaceAll(key, ".", "/"), value); err != nil && (!optional || !errors.Is(err, fs.ErrNotExist)) {
-			return err
 		}
 	}
 	return nil

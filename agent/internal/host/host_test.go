@@ -92,3 +92,26 @@ func TestNewKubeletIsRefusedOnCgroupV1(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestOnlyASysctlFileThatWinsIsNamed(t *testing.T) {
+	for want, theirs := range map[string]files{
+		"": {"/usr/lib/sysctl.d/99-zzz.conf": "net.ipv4.ip_forward=0", "/etc/sysctl.d/99-zzz.conf": "# masked\n;net.ipv4.ip_forward=0",
+			"/etc/sysctl.d/10-a.conf": "net.ipv4.ip_forward=0\nnet.ipv4.conf.all.forwarding=0", "/etc/sysctl.d/zz.off": "net.ipv4.ip_forward=0"},
+		"/etc/sysctl.conf sets net.ipv4.ip_forward to 0":                 {"/etc/sysctl.conf": " -net/ipv4/ip_forward\t= 0\r\n"},
+		"/run/sysctl.d/10-a.conf sets net.ipv6.conf.all.forwarding to 0": {"/run/sysctl.d/10-a.conf": "net.ipv6.conf.*.forwarding = 0"},
+	} {
+		theirs[sysctlFile] = "net.ipv4.ip_forward = 1"
+		if got := strings.Join(SysctlOverrides(theirs.machine(t), true), "; "); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func FuzzHostFiles(f *testing.F) {
+	f.Add("-net.ipv4.conf.a/1.x = 1\nnameserver ::1%a\n=\n- =")
+	f.Fuzz(func(t *testing.T, text string) {
+		if found, lines := len(parseSysctls(text))+len(Nameservers(text)), strings.Count(text, "\n")+1; found > 2*lines {
+			t.Errorf("%d lines gave %d settings", lines, found)
+		}
+	})
+}

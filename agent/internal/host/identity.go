@@ -36,6 +36,7 @@ func Name(m *machine.Machine, config *api.NodeConfig, j *journal.Journal) (strin
 const hostsMark = " # nodekiln"
 
 // listInHosts spares the kubelet its look-ups of its own name, each of which a dead resolver would stall.
+// With no name, it removes our line.
 func listInHosts(m *machine.Machine, name string) error {
 	hosts, err := m.ReadFile("/etc/hosts")
 	if err != nil {
@@ -52,5 +53,10 @@ func listInHosts(m *machine.Machine, name string) error {
 			kept.WriteString(line + "\n")
 		}
 	}
-	return m.WriteFile("/etc/hosts", []byte(kept.String()+"127.0.1.1 "+name+hostsMark+"\n"), 0o644)
+	if name != "" {
+		kept.WriteString("127.0.1.1 " + name + hostsMark + "\n")
+	} else if !strings.Contains(string(hosts), hostsMark) {
+		return nil
+	}
+	return m.WriteFile("/etc/hosts", []byte(kept.String()), 0o644)
 }

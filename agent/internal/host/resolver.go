@@ -3,6 +3,7 @@ package host
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
@@ -18,10 +19,10 @@ func Resolver(m *machine.Machine) (string, error) {
 		if err != nil {
 			return "", fmt.Errorf("reading %s: %w", file, err)
 		}
-		switch servers, loopback := nameservers(string(content)); {
-		case loopback:
+		switch servers := Nameservers(string(content)); {
+		case slices.ContainsFunc(servers, func(a netip.Addr) bool { return a.IsLoopback() || a.IsUnspecified() }):
 			local = file
-		case servers:
+		case len(servers) > 0:
 			return file, nil
 		case content != nil:
 			empty = file // it may gain a server later
@@ -36,13 +37,14 @@ func Resolver(m *machine.Machine) (string, error) {
 	return "/dev/null", nil
 }
 
-func nameservers(content string) (some, loopback bool) {
+// Nameservers lists those of a resolv.conf.
+func Nameservers(content string) (servers []netip.Addr) {
 	for line := range strings.Lines(content) {
 		if words := strings.Fields(line); len(words) > 1 && words[0] == "nameserver" {
 			if address, err := netip.ParseAddr(words[1]); err == nil {
-				some, loopback = true, loopback || address.IsLoopback() || address.IsUnspecified()
+				servers = append(servers, address)
 			}
 		}
 	}
-	return some, loopback
+	return servers
 }

@@ -3,17 +3,20 @@ package install
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"os"
 	"path"
 	"runtime"
 	"strings"
 	"syscall"
+
+	"github.com/nodekiln/nodekiln/internal/proxy"
+	"github.com/nodekiln/nodekiln/internal/spec"
 
 	"golang.org/x/sync/errgroup"
 
@@ -29,7 +32,7 @@ import (
 )
 
 // Run installs what the user data's plan names, and queues the boot steps. Cut short, it can run again.
-func Run(ctx context.Context) error {
+func Run(ctx context.Context, configPath string) error {
 	plan, recipe, err := load()
 	if err != nil {
 		return err
@@ -41,7 +44,9 @@ func Run(ctx context.Context) error {
 	defer unlock()
 	// A node's set may have moved on from the one in its user data.
 	if _, err := os.Stat(store.ImageFile); err != nil {
-		if err := installLayer(ctx, plan, recipe); err != nil {
+		// Only its proxy matters here, and the boot steps report its faults.
+		config, _, _ := spec.LoadNodeConfig(configPath)
+		if err := installLayer(ctx, cmp.Or(config, &api.NodeConfig{}), plan, recipe); err != nil {
 			return fmt.Errorf("install: %w", err)
 		}
 	}
@@ -82,9 +87,9 @@ func load() (plan stock.Plan, recipe distros.Recipe, err error) {
 	return plan, recipe, nil
 }
 
-func installLayer(ctx context.Context, plan stock.Plan, recipe distros.Recipe) error {
+func installLayer(ctx context.Context, config *api.NodeConfig, plan stock.Plan, recipe distros.Recipe) error {
 	s := store.Store{Root: "/"}
-	set, err := fetchSet(ctx, s, plan)
+	set, err := fetchSet(ctx, config, s, plan)
 	if err != nil {
 		return err
 	}
@@ -111,7 +116,7 @@ func installLayer(ctx context.Context, plan stock.Plan, recipe distros.Recipe) e
 	return place.File(store.ImageFile, bytes.NewReader(description), 0o644)
 }
 
-func fetchSet(ctx context.Context, s store.Store, plan stock.Plan) (store.Set, error) {
+func fetchSet(ctx context.Context, config *api.NodeConfig, s store.Store, plan stock.Plan) (store.Set, error) {
 	self, err := os.ReadFile("/proc/self/exe")
 	if err != nil {
 		return store.Set{}, fmt.Errorf("reading the agent: %w", err)
@@ -130,7 +135,11 @@ func fetchSet(ctx context.Context, s store.Store, plan stock.Plan) (store.Set, e
 			continue
 		}
 		group.Go(func() error {
-			if err := fetch.Download(ctx, http.DefaultClient, pin.URL, keep); err != nil {
+			err := proxy.Download(ctx, config, pin.URL, keep)
+			_, mismatch := errors.AsType[*fetch.MismatchError](err)
+			if _, misshapen := errors.AsType[*store.ShapeError](err); mismatch || misshapen {
+				return exit.Refuse("%w; mend that server, then run `systemctl restart nodekiln-install`", err)
+			} else if err != nil {
 				return fmt.Errorf("%w; check that server and the network", err)
 			}
 			return nil

@@ -7,10 +7,13 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"os"
 	"path"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
 
 	"k8s.io/client-go/util/cert"
 
@@ -26,25 +29,34 @@ import (
 // ensureCredential keeps a certificate that is still valid, so a reboot needs no token.
 func ensureCredential(ctx context.Context, m *machine.Machine, j *journal.Journal, config *api.NodeConfig, name string) error {
 	member := &journal.Member{Name: name, Pool: config.Pool, Trust: trustOf(config.Cluster)}
-	held, err := heldCertificate(m)
+	held, err := Certificate(m)
 	if err != nil {
 		return err
 	}
 	if held != nil {
 		return keep(m, j, config.Cluster.CA, member)
 	}
+	if m.DryRun {
+		m.Changed("asked " + config.Cluster.Server + " for a certificate")
+		j.Member = member
+		return nil
+	}
 	t, err := discover(ctx, config.Cluster)
 	if err != nil {
 		return err
 	}
 	client, err := authenticate(ctx, config, t)
-	if err != nil {
+	if j.Member != nil && exit.Code(err) == exit.BadInput {
+		return fmt.Errorf("the node's certificate has expired or is lost, and %w", err)
+	} else if err != nil {
 		return err
 	}
 	credential, err := applicant{m, client, config, j.Instance, name}.request(ctx)
 	if err != nil {
 		return err
 	}
+	// A kubelet that still runs would go on with the old certificate.
+	delete(j.Units, kubelet.Unit)
 	member.Proven = credential.proven
 	// The kubelet's own layout, which lets it rotate. The link comes last, and commits the join.
 	dated := path.Join(path.Dir(kube.CredentialFile), time.Now().Format("kubelet-client-2006-01-02-15-04-05.pem"))
@@ -58,8 +70,8 @@ func ensureCredential(ctx context.Context, m *machine.Machine, j *journal.Journa
 	return m.Remove(pendingKey)
 }
 
-// heldCertificate returns nil if the node has none that it could use.
-func heldCertificate(m *machine.Machine) (*x509.Certificate, error) {
+// Certificate returns nil if the node has none that it could use.
+func Certificate(m *machine.Machine) (*x509.Certificate, error) {
 	text, err := m.ReadFile(kube.CredentialFile)
 	if err != nil {
 		return nil, fmt.Errorf("reading the node's certificate: %w", err)
@@ -70,10 +82,18 @@ func heldCertificate(m *machine.Machine) (*x509.Certificate, error) {
 	return nil, nil
 }
 
+// Name returns the name in the node's certificate, if it has one.
+func Name(m *machine.Machine) string {
+	if held, _ := Certificate(m); held != nil {
+		return strings.TrimPrefix(held.Subject.CommonName, nodePrefix)
+	}
+	return ""
+}
+
 // Check refuses a config that describes another node than the one that joined. It changes nothing.
 func Check(m *machine.Machine, joined *journal.Member, config *api.NodeConfig, name string) error {
-	const remedy = "restore the NodeConfig, or replace the machine"
-	held, err := heldCertificate(m)
+	const remedy = "restore the NodeConfig, or run `nodekiln-agent reset` first"
+	held, err := Certificate(m)
 	if held == nil {
 		return err
 	}
@@ -94,7 +114,9 @@ func Check(m *machine.Machine, joined *journal.Member, config *api.NodeConfig, n
 
 // keep takes over what Check has let through: a CA bundle that overlaps the stored one.
 func keep(m *machine.Machine, j *journal.Journal, ca string, member *journal.Member) error {
-	joined := cmp.Or(j.Member, &journal.Member{})
+	// If the journal was lost, only a serving certificate tells that the node was proven.
+	_, unproven := os.Stat(m.Path(path.Join(path.Dir(kube.CredentialFile), "kubelet-server-current.pem")))
+	joined := cmp.Or(j.Member, &journal.Member{Proven: unproven == nil})
 	if ca != "" && joined.Trust != member.Trust {
 		if err := m.WriteFile(kube.CAFile, []byte(ca), 0o644); err != nil {
 			return err

@@ -97,7 +97,7 @@ func (a applicant) refusal(c certificatesv1.CertificateSigningRequestCondition, 
 
 func loadKey(m *machine.Machine) ([]byte, error) {
 	key, err := m.ReadFile(pendingKey)
-	if err != nil || key != nil {
+	if _, damaged := keyutil.ParsePrivateKeyPEM(key); err != nil || damaged == nil {
 		return key, err
 	}
 	if key, err = keyutil.MakeEllipticPrivateKeyPEM(); err != nil {

@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -74,7 +75,7 @@ func readInfo(ctx context.Context, server string, tls rest.TLSClientConfig) (map
 	if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsNotFound(err) {
 		return nil, cluster.Info{}, fmt.Errorf("%s publishes no cluster-info: %w; set cluster.ca in place of caHash", server, err)
 	} else if err != nil {
-		return nil, cluster.Info{}, unreachable(server, err)
+		return nil, cluster.Info{}, unreachable(ctx, server, err)
 	}
 	info, err := cluster.ParseInfo(configMap)
 	if err != nil {
@@ -84,7 +85,7 @@ func readInfo(ctx context.Context, server string, tls rest.TLSClientConfig) (map
 }
 
 // unreachable tells a wrong config, which is terminal, from a failure that may pass.
-func unreachable(server string, err error) error {
+func unreachable(ctx context.Context, server string, err error) error {
 	if wrongName, ok := errors.AsType[x509.HostnameError](err); ok {
 		return exit.Refuse("%w; put one of those names in cluster.server", wrongName)
 	}
@@ -92,7 +93,15 @@ func unreachable(server string, err error) error {
 		return exit.Refuse("the certificate of %s is not signed by the configured CA; check cluster.server, and cluster.ca or caHash", server)
 	}
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
-		return fmt.Errorf("the certificate of %s is not valid by this machine's clock; check the clock", server)
+		if now, err := kube.Clock(ctx, server); err == nil && kube.Skew(now) != "" {
+			return fmt.Errorf("%s, whose certificate it therefore refuses; check the time service", kube.Skew(now))
+		}
+		return fmt.Errorf("the certificate of %s is not valid at this time; renew it, or check the clock", server)
+	}
+	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
+		// Not in its own words, which name a new port each time.
+		cause := map[bool]string{true: "does not know", false: "gives no answer for"}[lookup.IsNotFound]
+		return fmt.Errorf("the resolver %s %s; check it, or put an address in cluster.server", cause, lookup.Name)
 	}
 	return fmt.Errorf("reaching the API server: %w; check cluster.server and the network", err)
 }
@@ -110,7 +119,7 @@ func authenticate(ctx context.Context, config *api.NodeConfig, t trust) (kube.Cl
 		case err == nil:
 			return client, checkPool(id, review.Status.UserInfo.Groups, config.Pool)
 		case !apierrors.IsUnauthorized(err):
-			return client, unreachable(config.Cluster.Server, err)
+			return client, unreachable(ctx, config.Cluster.Server, err)
 		case time.Since(start) > tokenGrace && t.signed:
 			return client, fmt.Errorf("the API server refuses token %s, though the cluster knows it; check its expiry, and --enable-bootstrap-token-auth", id)
 		case time.Since(start) > tokenGrace:

@@ -22,11 +22,15 @@ import (
 
 const registerPatience = 90 * time.Second
 
-// Join returns once the Node exists. Without a CNI it stays NotReady, which is no failure.
-func Join(ctx context.Context, services systemd.Services, node kubelet.Node) error {
+// Start gets the node a certificate if it has none, and runs the kubelet. A node that has joined needs no API server for it.
+func Start(ctx context.Context, services systemd.Services, node kubelet.Node) error {
 	m, j, server := services.Machine, services.Journal, node.Config.Cluster.Server
 	if err := ensureCredential(ctx, m, j, node.Config, node.Name); err != nil {
 		return err
+	}
+	if m.DryRun {
+		node.DNS = KnownDNS(j, node.Config)
+		return kubelet.Start(ctx, services, node)
 	}
 	client, err := kube.AsNode(server)
 	if err != nil {
@@ -38,17 +42,23 @@ func Join(ctx context.Context, services systemd.Services, node kubelet.Node) err
 		}
 	}
 	node.DNS = KnownDNS(j, node.Config)
-	// The kubelet starts even while the API server is down.
-	before := len(m.Changes)
-	if err := kubelet.Start(ctx, services, node); err != nil {
+	return kubelet.Start(ctx, services, node)
+}
+
+// AwaitNode returns once the Node exists. Without a CNI it stays NotReady, which is no failure.
+// fresh is true if the kubelet has just started.
+func AwaitNode(ctx context.Context, services systemd.Services, node kubelet.Node, fresh bool) error {
+	server := node.Config.Cluster.Server
+	client, err := kube.AsNode(server)
+	if err != nil {
 		return err
 	}
 	registered := func() error {
-		_, err := kube.Get[corev1.Node](ctx, client, "/api/v1/nodes/"+node.Name)
+		_, err := kube.Get[corev1.Node](ctx, client, kube.Nodes+"/"+node.Name)
 		return err
 	}
 	// A kubelet registers only when it starts, so one whose Node was deleted needs a restart.
-	if len(m.Changes) == before && apierrors.IsNotFound(registered()) {
+	if !fresh && apierrors.IsNotFound(registered()) {
 		if err := services.Restart(ctx, kubelet.Unit); err != nil {
 			return err
 		}
@@ -56,10 +66,10 @@ func Join(ctx context.Context, services systemd.Services, node kubelet.Node) err
 	pace := retry.Backoff{Next: 50 * time.Millisecond, Most: time.Second}
 	for start := time.Now(); ; {
 		switch err := registered(); {
-		case err == nil:
+		case err == nil, services.Machine.DryRun && apierrors.IsNotFound(err):
 			return nil
 		case !apierrors.IsNotFound(err):
-			return unreachable(server, err)
+			return unreachable(ctx, server, err)
 		case time.Since(start) > registerPatience:
 			return errors.New("the kubelet has not registered its Node; see `journalctl -u kubelet`")
 		}

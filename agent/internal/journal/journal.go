@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nodekiln/nodekiln/internal/fetch"
+
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/exit"
@@ -32,11 +34,18 @@ type Journal struct {
 	CNI string `json:"cni,omitempty"`
 	// Labels are the keys that a node with no pool has put on its own Node.
 	Labels []string `json:"labels,omitempty"`
+	// Applied is the digest of the NodeConfig that the kubelet was started for. It is empty while another is being applied.
+	Applied string `json:"applied,omitempty"`
 	// Boot is the kernel's id of the boot that Steps describes.
 	Boot  string          `json:"boot,omitempty"`
 	Steps map[string]Step `json:"steps"`
 
+	// Damaged is true if the file could not be read. The next Save replaces it.
+	Damaged bool `json:"-"`
+
 	machine *machine.Machine
+	// saved is what the file has of all that outlasts a boot.
+	saved string
 }
 
 // Member says how the node joined.
@@ -87,14 +96,20 @@ type Step struct {
 	State State     `json:"state"`
 	Since time.Time `json:"since,omitzero"`
 	Error string    `json:"error,omitempty"`
+	// Seconds is how long the try took that brought it about.
+	Seconds float64 `json:"seconds,omitempty"`
+	// LastError is the one before a success.
+	LastError string `json:"lastError,omitempty"`
 }
 
 // Open reads the journal, and forgets the steps of earlier boots.
 func Open(m *machine.Machine) (*Journal, error) {
-	j := &Journal{Version: version, machine: m}
-	if err := load(m, file, j, &j.Version); err != nil {
+	stored, damaged, err := load[Journal](m, file)
+	if err != nil {
 		return nil, err
 	}
+	j := &stored
+	j.Version, j.Damaged, j.machine = version, damaged, m
 	boot, err := m.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
 		return nil, fmt.Errorf("reading the boot's id: %w", err)
@@ -105,50 +120,74 @@ func Open(m *machine.Machine) (*Journal, error) {
 	if j.Units == nil {
 		j.Units = map[string]string{}
 	}
+	j.saved = j.lasting()
 	return j, nil
 }
 
-// load leaves into as it is if there is no file. found points at its version.
-func load[T Journal | Update](m *machine.Machine, name string, into *T, found *int) error {
+// load takes a file that is missing or damaged for an empty one: the agent can find out again all that it held.
+func load[T Journal | Update | Repairs](m *machine.Machine, name string) (content T, damaged bool, err error) {
 	text, err := m.ReadFile(name)
 	if err != nil {
-		return fmt.Errorf("reading the journal: %w", err)
+		return content, false, fmt.Errorf("reading the journal: %w", err)
 	} else if text == nil {
-		return nil
+		return content, false, nil
 	}
-	if err := json.Unmarshal(text, into); err != nil {
-		return exit.Refuse("%s is damaged: %w; remove it, and the agent makes a new one", name, err)
-	} else if *found != version {
-		return exit.Refuse("%s has version %d, which this agent cannot read; use the agent that wrote it", name, *found)
+	var head struct{ Version int }
+	if json.Unmarshal(text, &head) == nil && head.Version > version {
+		return content, false, exit.Refuse("%s has version %d, which this agent cannot read; use the agent that wrote it", name, head.Version)
 	}
+	if damaged = head.Version != version || json.Unmarshal(text, &content) != nil; damaged {
+		content = *new(T)
+	}
+	return content, damaged, nil
+}
+
+// Save writes the journal if it changed. Where only this boot's record has, a failure is none: a node with a full disk must still start.
+func (j *Journal) Save() error {
+	lasting := j.lasting()
+	if err := save(j.machine, file, *j); err != nil && lasting != j.saved {
+		return err
+	}
+	j.saved = lasting
 	return nil
 }
 
-// Save writes the journal if it changed.
-func (j *Journal) Save() error { return save(j.machine, file, *j) }
+func (j *Journal) lasting() string {
+	kept := *j
+	if kept.Boot, kept.Steps = "", nil; j.Instance != nil {
+		kept.Instance = new(*j.Instance)
+		kept.Instance.Boot = ""
+	}
+	text, _ := json.Marshal(kept) // save reports what does not encode
+	return string(text)
+}
 
-func save[T Journal | Update](m *machine.Machine, name string, content T) error {
+func save[T Journal | Update | Repairs](m *machine.Machine, name string, content T) error {
 	text, err := json.MarshalIndent(content, "", "  ")
 	if err != nil {
 		return fmt.Errorf("encoding the journal: %w", err)
 	}
 	// The journal follows other changes, and is not worth listing beside them.
-	quiet := machine.Machine{Root: m.Root}
-	return quiet.WriteFile(name, text, 0o600)
+	return m.Quiet().WriteFile(name, text, 0o600)
 }
 
 // Record saves a step's outcome.
-func (j *Journal) Record(name string, outcome error) error {
-	step := Step{State: Done}
-	if outcome != nil {
-		step = Step{State: Retrying, Error: outcome.Error()}
-		if exit.Code(outcome) == exit.BadInput {
-			step.State = Failed
-		}
+func (j *Journal) Record(name string, outcome error, took time.Duration) error {
+	old, step := j.Steps[name], Step{State: Done}
+	if outcome == nil {
+		step.LastError = old.Error
+	} else if step = (Step{State: Retrying, Error: outcome.Error()}); exit.Code(outcome) == exit.BadInput {
+		step.State = Failed
 	}
-	if old := j.Steps[name]; old.State != step.State || old.Error != step.Error {
-		step.Since = time.Now().UTC().Truncate(time.Second)
+	if old.State != step.State || old.Error != step.Error {
+		step.Since, step.Seconds = time.Now().UTC().Truncate(time.Second), float64(max(took.Milliseconds(), 1))/1000
 		j.Steps[name] = step
 	}
 	return j.Save()
+}
+
+// Digest names a config, for Applied.
+func Digest(config *api.NodeConfig) string {
+	text, _ := json.Marshal(config) // it was decoded from JSON
+	return fetch.Sum(text)
 }

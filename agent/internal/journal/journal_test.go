@@ -2,7 +2,9 @@ package journal
 
 import (
 	"errors"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/internal/exit"
@@ -34,10 +36,34 @@ func TestARebootForgetsOnlyTheSteps(t *testing.T) {
 	}
 }
 
-func TestUnreadableJournalIsTerminal(t *testing.T) {
-	for _, text := range []string{`{"version": 2}`, version1[:40]} {
-		if _, err := open(t, text, "first"); exit.Code(err) != exit.BadInput {
-			t.Errorf("%s: got %v", text, err)
+func TestOnlyALaterVersionIsTerminal(t *testing.T) {
+	if _, err := open(t, `{"version": 2, "units": 7}`, "first"); exit.Code(err) != exit.BadInput {
+		t.Errorf("got %v", err)
+	}
+	for _, text := range []string{"", "\x00\x00", "null", "[]", version1[:40], `{"version": 1, "cni": "half", "units": 7}`} {
+		if j, err := open(t, text, "first"); err != nil || !j.Damaged || j.CNI != "" {
+			t.Errorf("%q: got %+v, %v", text, j, err)
 		}
+	}
+}
+
+func TestAStepKeepsItsTimeAndTheErrorBeforeItsSuccess(t *testing.T) {
+	j, err := open(t, version1, "second")
+	if err := errors.Join(err, j.Record("join", errors.New("late"), time.Second), j.Record("join", nil, 2*time.Second), j.Record("join", nil, time.Hour)); err != nil {
+		t.Fatal(err)
+	}
+	if step := j.Steps["join"]; step.State != Done || step.Error != "" || step.LastError != "late" || step.Seconds != 2 {
+		t.Errorf("got %+v", step)
+	}
+}
+
+func TestRepairsAreAllCountedAndFitAKilnNode(t *testing.T) {
+	m := &machine.Machine{Root: t.TempDir()}
+	if err := errors.Join(AddRepairs(m, strings.Fields("a b c d e f g h i")), AddRepairs(m, []string{strings.Repeat("é", 999)})); err != nil {
+		t.Fatal(err)
+	}
+	got, err := ReadRepairs(m)
+	if err != nil || got.Count != 10 || len(got.Latest) != 8 || got.Latest[0].What != "c" || got.Latest[7].What != strings.Repeat("é", 256) {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }

@@ -27,8 +27,8 @@ type Update struct {
 
 // ReadUpdate returns an empty Update on a node that has had no order.
 func ReadUpdate(m *machine.Machine) (Update, error) {
-	u := Update{Version: version}
-	err := load(m, updateFile, &u, &u.Version)
+	u, _, err := load[Update](m, updateFile)
+	u.Version = version
 	return u, err
 }
 

@@ -11,26 +11,55 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"k8s.io/client-go/rest"
+
 	"github.com/nodekiln/nodekiln/api"
 )
 
 // Follow calls seen with the spec of a KilnNode, and with each later version of it, for half an hour or more.
 // One that is missing is seen as empty.
 func Follow(ctx context.Context, server, name string, seen func(api.KilnNodeSpec)) error {
+	return follow(ctx, server, KilnNodes, name, "", func(spec api.KilnNodeSpec, _ bool) { seen(spec) })
+}
+
+// FollowNode tells seen whether a Node exists, for as long. It gets none of the Node's large status.
+func FollowNode(ctx context.Context, server, name string, seen func(exists bool)) error {
+	return follow(ctx, server, Nodes, name, "PartialObjectMetadata", func(_ struct{}, exists bool) { seen(exists) })
+}
+
+type object[T any] struct {
+	Spec T `json:"spec"`
+	// Message is that of a Status.
+	Message string `json:"message"`
+}
+
+type list[T any] struct {
+	Metadata struct{ ResourceVersion string }
+	Items    []object[T]
+}
+
+// follow lists before it watches. It asks for objects of another kind, if one is named.
+func follow[T any](ctx context.Context, server, collection, name, kind string, seen func(spec T, exists bool)) error {
 	config, lasts := nodeConfig(server), wait.Jitter(30*time.Minute, 1).Truncate(time.Second)
 	config.Timeout = lasts + time.Minute
 	c, err := New(config)
 	if err != nil {
 		return err
 	}
-	selector := "metadata.name=" + name
-	list, err := decode[api.KilnNodeList](c.rest.Get().AbsPath(KilnNodes).Param("fieldSelector", selector).Timeout(15 * time.Second).Do(ctx))
+	request := func(suffix string) *rest.Request {
+		r := c.rest.Get().AbsPath(collection).Param("fieldSelector", "metadata.name="+name)
+		if kind != "" {
+			r.SetHeader("Accept", "application/json;g=meta.k8s.io;v=v1;as="+kind+suffix)
+		}
+		return r
+	}
+	first, err := decode[list[T]](request("List").Timeout(15 * time.Second).Do(ctx))
 	if err != nil {
 		return err
 	}
-	seen(append(list.Items, api.KilnNode{})[0].Spec)
-	stream, err := c.rest.Get().AbsPath(KilnNodes).Param("fieldSelector", selector).Param("watch", "true").
-		Param("resourceVersion", list.ResourceVersion).Param("timeoutSeconds", fmt.Sprint(lasts.Seconds())).Stream(ctx)
+	seen(append(first.Items, object[T]{})[0].Spec, len(first.Items) > 0)
+	stream, err := request("").Param("watch", "true").
+		Param("resourceVersion", first.Metadata.ResourceVersion).Param("timeoutSeconds", fmt.Sprint(lasts.Seconds())).Stream(ctx)
 	if err != nil {
 		return err
 	}
@@ -38,10 +67,7 @@ func Follow(ctx context.Context, server, name string, seen func(api.KilnNodeSpec
 	for events := json.NewDecoder(stream); ; {
 		var event struct {
 			Type   watch.EventType `json:"type"`
-			Object struct {
-				Spec    api.KilnNodeSpec `json:"spec"`
-				Message string           `json:"message"`
-			} `json:"object"`
+			Object object[T]       `json:"object"`
 		}
 		switch err := events.Decode(&event); {
 		case errors.Is(err, io.EOF):
@@ -51,9 +77,9 @@ func Follow(ctx context.Context, server, name string, seen func(api.KilnNodeSpec
 		case event.Type == watch.Error:
 			return errors.New(event.Object.Message)
 		case event.Type == watch.Deleted:
-			seen(api.KilnNodeSpec{})
+			seen(*new(T), false)
 		default:
-			seen(event.Object.Spec)
+			seen(event.Object.Spec, true)
 		}
 	}
 }

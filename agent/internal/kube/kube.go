@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,8 +27,11 @@ const (
 	CredentialFile = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 )
 
-// KilnNodes is the path of the collection.
-const KilnNodes = "/apis/" + api.Version + "/kilnnodes"
+// The paths of two collections.
+const (
+	Nodes     = "/api/v1/nodes"
+	KilnNodes = "/apis/" + api.Version + "/kilnnodes"
+)
 
 const maxReply = 4 << 20
 
@@ -100,4 +104,31 @@ func decode[T any](result rest.Result) (*T, error) {
 		return nil, fmt.Errorf("reading the reply: %w", err)
 	}
 	return object, nil
+}
+
+// Clock returns the time by a server's own word. It sends no credential and verifies nothing, since a wrong clock fails every certificate.
+func Clock(ctx context.Context, server string) (time.Time, error) {
+	c, err := New(rest.Config{Host: server, Timeout: 5 * time.Second, TLSClientConfig: rest.TLSClientConfig{Insecure: true}})
+	if err != nil {
+		return time.Time{}, err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimRight(server, "/")+"/livez", nil)
+	if err != nil {
+		return time.Time{}, err
+	}
+	response, err := c.rest.Client.Do(request)
+	if err != nil {
+		return time.Time{}, err
+	}
+	defer response.Body.Close()
+	return http.ParseTime(response.Header.Get("Date"))
+}
+
+// Skew says how far this machine's clock is from a server's, to the minute. It is empty if that is under one.
+func Skew(server time.Time) string {
+	ahead := time.Since(server)
+	if ahead.Abs() < time.Minute {
+		return ""
+	}
+	return fmt.Sprintf("this machine's clock is %.0f minutes %s the API server's", ahead.Abs().Minutes(), map[bool]string{true: "ahead of", false: "behind"}[ahead > 0])
 }

@@ -34,7 +34,7 @@ func AwaitHealthy(ctx context.Context, settings api.KubeletSettings) error {
 		if err == nil && (now.PID == 0 || now != last) {
 			err = errors.New("it exits")
 		}
-		if err = cmp.Or(err, healthz(ctx, settings)); err != nil {
+		if err = cmp.Or(err, Healthy(ctx, settings)); err != nil {
 			last, since = now, time.Now()
 		}
 		if time.Since(since) >= steady {
@@ -48,7 +48,8 @@ func AwaitHealthy(ctx context.Context, settings api.KubeletSettings) error {
 	}
 }
 
-func healthz(ctx context.Context, settings api.KubeletSettings) error {
+// Healthy asks the kubelet once.
+func Healthy(ctx context.Context, settings api.KubeletSettings) error {
 	port := cmp.Or(string(settings["healthzPort"]), "10248")
 	if port == "0" {
 		return nil

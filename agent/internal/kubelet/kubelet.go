@@ -6,6 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
+
+	"github.com/nodekiln/nodekiln/agent/internal/host"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/clientcmd"
@@ -54,6 +57,11 @@ func Start(ctx context.Context, services systemd.Services, n Node) error {
 	if n.Config.ExternalCloudProvider {
 		flags += " --cloud-provider=external"
 	}
+	if addresses, err := host.Addresses(n.Config.NodeIPs); err != nil {
+		return err
+	} else if len(addresses) > 0 {
+		flags += " --node-ip=" + strings.Join(addresses, ",")
+	}
 	config, errConfig := n.render(n.taints())
 	effective, errEffective := n.render(nil)
 	access, errAccess := clientcmd.Write(kubeconfig.Config{
@@ -76,7 +84,7 @@ func Start(ctx context.Context, services systemd.Services, n Node) error {
 		flags += " --node-labels=" + labels.Set(own).String()
 	}
 	err = errors.Join(
-		os.MkdirAll(m.Path(staticPods), 0o755),
+		m.Quiet().Do("", func() error { return os.MkdirAll(m.Path(staticPods), 0o755) }),
 		m.WriteFile("/etc/kubernetes/kubelet.conf", access, 0o600),
 		m.WriteFile("/var/lib/kubelet/config.yaml", config, 0o600),
 		m.WriteFile("/var/lib/kubelet/instance-config.yaml", []byte("containerRuntimeEndpoint: "+runtime.Endpoint+"\n"), 0o600),

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -24,9 +26,11 @@ type labelPatch struct {
 // Label does the controller's work for a node with no pool: it puts the
 // configured labels on its own Node, and removes only those that it put there.
 func Label(ctx context.Context, m *machine.Machine, j *journal.Journal, client kube.Client, labels map[string]string) error {
-	path := "/api/v1/nodes/" + j.Member.Name
+	path := kube.Nodes + "/" + j.Member.Name
 	node, err := kube.Get[corev1.Node](ctx, client, path)
-	if err != nil {
+	if m.DryRun && apierrors.IsNotFound(err) {
+		return nil
+	} else if err != nil {
 		return fmt.Errorf("reading the Node: %w", err)
 	}
 	wanted := slices.Sorted(maps.Keys(labels))
@@ -46,10 +50,9 @@ func Label(ctx context.Context, m *machine.Machine, j *journal.Journal, client k
 		}
 	}
 	if len(patch.Metadata.Labels) > 0 {
-		if err := kube.Patch(ctx, client, path, types.MergePatchType, patch); err != nil {
+		if err := m.Do("labelled Node "+node.Name, func() error { return kube.Patch(ctx, client, path, types.MergePatchType, patch) }); err != nil {
 			return fmt.Errorf("labelling the Node: %w", err)
 		}
-		m.Changed("labelled Node " + node.Name)
 	}
 	j.Labels = wanted
 	return j.Save()

@@ -8,6 +8,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/nodekiln/nodekiln/agent/internal/host"
+
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
@@ -42,17 +44,19 @@ func Observe(ctx context.Context, m *machine.Machine, config *api.NodeConfig, in
 	filter, errGuard := guard.Observe(config.RouterAdvertisements.Policy)
 	containerd, errContainerd := systemd.Inspect(ctx, runtime.Unit)
 	node, errKubelet := systemd.Inspect(ctx, kubelet.Unit)
+	repairs, errRepairs := journal.ReadRepairs(m)
 	daemon, errDaemon := runtime.Connect()
 	if errDaemon == nil {
 		defer daemon.Close()
 	}
-	if err := errors.Join(errSet, errBaked, errImage, errGuard, errContainerd, errKubelet, errDaemon); err != nil {
+	if err := errors.Join(errSet, errBaked, errImage, errGuard, errContainerd, errKubelet, errRepairs, errDaemon); err != nil {
 		return api.KilnNodeStatus{}, err
 	}
 	filter.Uplinks = filter.Uplinks[:min(len(filter.Uplinks), maxUplinks)]
 	status := api.KilnNodeStatus{
 		Labels: cloud.Labels(instance, config.Labels), Taints: config.Taints, Image: image.BootImage, Guard: filter.GuardStatus,
 		Set: id, Running: maps.Clone(set.Components), Installed: set.Components, Baked: baked.Components,
+		Repairs: repairs, MTU: host.MTU(),
 		Restarts: int32(containerd.Restarts + node.Restarts), Broken: update.Broken, Capabilities: []string{order.Stage, order.Switch},
 	}
 	status.Running[api.Agent] = api.Release{Version: version.Version, SHA256: set.Components[api.Agent].SHA256}
@@ -95,21 +99,31 @@ type operation struct {
 	Value api.KilnNodeStatus `json:"value"`
 }
 
-// Send writes the status of the node's KilnNode, if it differs.
-func Send(ctx context.Context, m *machine.Machine, client kube.Client, name string, status api.KilnNodeStatus) error {
+// Equal compares two reports.
+func Equal(a, b api.KilnNodeStatus) bool { return equality.Semantic.DeepEqual(a, b) }
+
+// Alike is Equal, but for how many packets were dropped: a pod must not be able to make its node write all the time.
+func Alike(a, b api.KilnNodeStatus) bool {
+	a.Guard.Dropped, b.Guard.Dropped = min(a.Guard.Dropped, 1), min(b.Guard.Dropped, 1)
+	return Equal(a, b)
+}
+
+// Send writes the status of the node's KilnNode, unless it is the same by that measure.
+func Send(ctx context.Context, m *machine.Machine, client kube.Client, name string, status api.KilnNodeStatus, same func(a, b api.KilnNodeStatus) bool) error {
 	path := kube.KilnNodes + "/" + name
 	record, err := kube.Get[api.KilnNode](ctx, client, path)
 	if apierrors.IsNotFound(err) {
-		return fmt.Errorf("there is no KilnNode %s; restore it, or replace the node", name)
+		return fmt.Errorf("there is no KilnNode %s; restore it, or run `nodekiln-agent reset` and join again", name)
 	} else if err != nil {
 		return fmt.Errorf("reading the KilnNode: %w", err)
 	}
-	if equality.Semantic.DeepEqual(record.Status, status) {
+	if same(record.Status, status) {
 		return nil
 	}
-	if err := kube.Patch(ctx, client, path+"/status", types.JSONPatchType, []operation{{"add", "/status", status}}); err != nil {
-		return fmt.Errorf("writing the KilnNode's status: %w", err)
-	}
-	m.Changed("reported to KilnNode " + name)
-	return nil
+	return m.Do("reported to KilnNode "+name, func() error {
+		if err := kube.Patch(ctx, client, path+"/status", types.JSONPatchType, []operation{{"add", "/status", status}}); err != nil {
+			return fmt.Errorf("writing the KilnNode's status: %w", err)
+		}
+		return nil
+	})
 }

@@ -53,3 +53,15 @@ func needsCopy(m *machine.Machine, plugin, installed, wanted string) (bool, erro
 	ours, errOurs := m.ReadFile(path.Join(store.ComponentDir(api.CNI, installed), plugin))
 	return ours != nil && bytes.Equal(present, ours), errors.Join(errPresent, errOurs)
 }
+
+// removePlugins removes our own copies, and no other file.
+func removePlugins(m *machine.Machine, digest string) (err error) {
+	plugins, _ := os.ReadDir(m.Path(store.ComponentDir(api.CNI, digest))) // none, if none were installed
+	for _, plugin := range plugins {
+		ours, errOurs := needsCopy(m, plugin.Name(), digest, "")
+		if err = errors.Join(err, errOurs); ours {
+			err = errors.Join(err, m.Remove(path.Join(cniDir, plugin.Name())))
+		}
+	}
+	return err
+}

@@ -60,3 +60,30 @@ func poll(ctx context.Context, try func(context.Context) error) error {
 	})
 	return last
 }
+
+// Healthy also lists the sandboxes, which a containerd cannot do once its locks are stuck.
+func (d *Daemon) Healthy(ctx context.Context) error {
+	_, err := d.Version(ctx)
+	if err == nil {
+		_, err = d.sandboxes(ctx)
+	}
+	return err
+}
+
+// NoNetwork says why pods can get no network. It is empty if they can, or if CRI does not answer.
+func NoNetwork(ctx context.Context) string {
+	d, err := Connect()
+	if err != nil {
+		return ""
+	}
+	defer d.Close()
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	answer, _ := d.CRI.Status(ctx, &cri.StatusRequest{})
+	for _, c := range answer.GetStatus().GetConditions() {
+		if c.GetType() == cri.NetworkReady && !c.GetStatus() {
+			return "the Node stays NotReady until a CNI has put its config in /etc/cni/net.d; install one in the cluster (" + c.GetMessage() + ")"
+		}
+	}
+	return ""
+}

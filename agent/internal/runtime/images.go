@@ -40,15 +40,15 @@ func (d *Daemon) preload(ctx context.Context, m *machine.Machine, archive store.
 		image, err := client.ImageService().Get(ctx, name)
 		return err != nil || image.Labels[archiveLabel] != archive.SHA256 || image.Labels[pinnedLabel] != "pinned"
 	}) {
-		if archive.Pull {
-			err = d.pull(ctx, client, archive)
-		} else {
-			err = importArchive(ctx, client, m.Path(archive.Path()), archive)
-		}
-		if err != nil {
+		err := m.Do("imported "+strings.Join(archive.Names, ", "), func() error {
+			if archive.Pull {
+				return d.pull(ctx, client, archive)
+			}
+			return importArchive(ctx, client, m.Path(archive.Path()), archive)
+		})
+		if err != nil || m.DryRun {
 			return err
 		}
-		m.Changed("imported " + strings.Join(archive.Names, ", "))
 	}
 	// CRI learns of an image by an event, and the kubelet would try to pull one that CRI lacks.
 	service := cri.NewImageServiceClient(d.ClientConn)

@@ -3,8 +3,14 @@ package runtime
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"path"
+	"path/filepath"
+
+	"github.com/nodekiln/nodekiln/agent/internal/journal"
 
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/systemd"
@@ -21,6 +27,12 @@ const (
 	environmentFile = "containerd.env"
 )
 
+// crictl's config is written only where there is none.
+const (
+	crictlFile   = "/etc/crictl.yaml"
+	crictlConfig = "runtime-endpoint: " + Endpoint + "\nimage-endpoint: " + Endpoint + "\n"
+)
+
 // Configure returns the set with the config for its containerd. It changes nothing.
 func Configure(set store.Set, image store.Image, settings api.ContainerdSettings) (store.Set, error) {
 	config, err := render(set.Components[api.Containerd].Version, image.Sandbox(), settings)
@@ -31,8 +43,8 @@ func Configure(set store.Set, image store.Image, settings api.ContainerdSettings
 	return set, err
 }
 
-// Start switches to a configured set, and returns once CRI answers and has the image's archives.
-func Start(ctx context.Context, services systemd.Services, set store.Set, image store.Image, mirrors map[string][]string) error {
+// Start switches to a configured set, and leaves its containerd running.
+func Start(ctx context.Context, services systemd.Services, set store.Set, mirrors map[string][]string) error {
 	m := services.Machine
 	if err := writeMirrors(m, mirrors); err != nil {
 		return err
@@ -40,25 +52,38 @@ func Start(ctx context.Context, services systemd.Services, set store.Set, image 
 	if err := switchTo(ctx, m, set); err != nil {
 		return err
 	}
-	return Run(ctx, services, set, image)
+	if _, err := os.Lstat(m.Path(crictlFile)); err != nil {
+		_ = m.WriteFile(crictlFile, []byte(crictlConfig), 0o644) // a node runs without it, as it must with a full disk
+	}
+	return launch(ctx, services, set)
 }
 
-// Run is Start for a set that is current already.
+// Run starts a set that is current already, and preloads.
 func Run(ctx context.Context, services systemd.Services, set store.Set, image store.Image) error {
-	m := services.Machine
-	if err := installPlugins(m, services.Journal, set.Components[api.CNI].SHA256); err != nil {
+	if err := launch(ctx, services, set); err != nil {
 		return err
 	}
-	if err := services.Ensure(ctx, Unit, set.Config[configFile], set.Config[environmentFile]); err != nil {
+	return Preload(ctx, services.Machine, image)
+}
+
+func launch(ctx context.Context, services systemd.Services, set store.Set) error {
+	if err := installPlugins(services.Machine, services.Journal, set.Components[api.CNI].SHA256); err != nil {
 		return err
 	}
+	return services.Ensure(ctx, Unit, set.Config[configFile], set.Config[environmentFile])
+}
+
+// Preload returns once CRI answers and has the image's archives.
+func Preload(ctx context.Context, m *machine.Machine, image store.Image) error {
 	daemon, err := Connect()
 	if err != nil {
 		return err
 	}
 	defer daemon.Close()
-	if err := daemon.awaitCRI(ctx); err != nil {
-		return err
+	if !m.DryRun {
+		if err := daemon.awaitCRI(ctx); err != nil {
+			return err
+		}
 	}
 	for _, archive := range image.Archives {
 		if err := daemon.preload(ctx, m, archive); err != nil {
@@ -68,23 +93,69 @@ func Run(ctx context.Context, services systemd.Services, set store.Set, image st
 	return nil
 }
 
+// Undo takes back what Start wrote outside the store, and returns to the image's own set.
+func Undo(m *machine.Machine, j *journal.Journal) error {
+	errs := []error{writeMirrors(m, nil), removePlugins(m, j.CNI)}
+	if text, _ := m.ReadFile(crictlFile); string(text) == crictlConfig {
+		errs = append(errs, m.Remove(crictlFile))
+	}
+	s := store.Store{Root: m.Root}
+	set, _, err := s.Baked()
+	if err != nil {
+		return errors.Join(append(errs, err)...)
+	}
+	// A set's config may hold a registry's password.
+	set.Config = nil
+	if err := addAndSwitch(m, set); err != nil {
+		return errors.Join(append(errs, err)...)
+	}
+	errs = append(errs, m.Remove(store.Baked), m.Remove(store.Previous), m.Remove(store.Staged))
+	configured, _ := filepath.Glob(m.Path(path.Join(store.Dir, "sets/*", configFile))) // the pattern is constant
+	for _, file := range configured {
+		errs = append(errs, m.RemoveAll(path.Join(store.Dir, "sets", filepath.Base(filepath.Dir(file)))))
+	}
+	_, err = s.Prune(InUse)
+	return errors.Join(append(errs, err)...)
+}
+
 func switchTo(ctx context.Context, m *machine.Machine, set store.Set) error {
 	s := store.Store{Root: m.Root}
 	current, _, err := s.Current()
-	if err != nil || maps.Equal(current.Components, set.Components) && maps.Equal(current.Config, set.Config) {
+	if err != nil {
 		return err
+	} else if maps.Equal(current.Components, set.Components) && maps.Equal(current.Config, set.Config) {
+		return restoreSet(m, set)
 	}
 	for _, name := range []api.ComponentName{api.Containerd, api.Runc, api.Kubelet} {
 		if err := Check(ctx, m, set, name, "the image", "correct components."+string(name)+", and build again"); err != nil {
 			return err
 		}
 	}
-	id, err := s.Add(set)
-	if err == nil {
-		err = s.Switch(id)
+	return addAndSwitch(m, set)
+}
+
+func addAndSwitch(m *machine.Machine, set store.Set) error {
+	s := store.Store{Root: m.Root}
+	if _, current, _ := s.Current(); current == set.ID() {
+		return nil
 	}
-	if err == nil {
-		m.Changed("switched to set " + id)
+	return m.Do("switched to set "+set.ID(), func() error {
+		id, err := s.Add(set)
+		if err != nil {
+			return err
+		}
+		return s.Switch(id)
+	})
+}
+
+// restoreSet puts back the files and links of the current set's folder.
+func restoreSet(m *machine.Machine, set store.Set) error {
+	var errs []error
+	for name, content := range set.Config {
+		errs = append(errs, m.WriteFile(path.Join(store.Current, name), []byte(content), 0o600))
 	}
-	return err
+	for name, target := range set.Links() {
+		errs = append(errs, m.Symlink(target, path.Join(store.Current, name)))
+	}
+	return errors.Join(errs...)
 }

@@ -130,3 +130,18 @@ func TestOverridesForBothConfigVersionsReachOnlyTheOneInUse(t *testing.T) {
 		}
 	}
 }
+
+func FuzzOverridesNeverChangeOurSettings(f *testing.F) {
+	f.Add("[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.runc.options]\nA = [1, {b = 2}]")
+	f.Add("version = '3'\nplugins = 1")
+	f.Fuzz(func(t *testing.T, overrides string) {
+		text, err := render("2.3.7", "pause", api.ContainerdSettings{Config: overrides})
+		if err != nil {
+			return
+		}
+		var config struct{ Version int }
+		if err := toml.Unmarshal([]byte(text), &config); err != nil || !strings.Contains(text, "version = 3\n") || !strings.Contains(text, "SystemdCgroup = true") {
+			t.Errorf("%v:\n%s", err, text)
+		}
+	})
+}

@@ -3,6 +3,7 @@ package runtime
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -82,4 +83,12 @@ func (d *Daemon) OnOtherShims(ctx context.Context, s store.Store, digest string)
 		}
 	}
 	return pods, err
+}
+
+// HasShims reports whether any pod runs.
+func HasShims() bool {
+	running, _ := programs() // without /proc there is nothing to go by
+	return slices.ContainsFunc(slices.Collect(maps.Values(running)), func(program string) bool {
+		return strings.HasPrefix(path.Base(program), "containerd-shim")
+	})
 }

@@ -2,11 +2,15 @@
 package systemd
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io/fs"
 	"strings"
 	"time"
+
+	"github.com/nodekiln/nodekiln/internal/proxy"
+	"github.com/nodekiln/nodekiln/internal/store"
 
 	"github.com/coreos/go-systemd/v22/dbus"
 
@@ -22,6 +26,14 @@ const jobTimeout = 3 * time.Minute
 type Services struct {
 	Machine *machine.Machine
 	Journal *journal.Journal
+	// Patient leaves a service alone that systemd is starting or stopping.
+	Patient bool
+}
+
+// reads lists, by the start of their paths, the files that a service reads only when it starts.
+var reads = map[string][]string{
+	"containerd.service": {store.Dir + "/components/containerd/", store.Current + "/containerd", proxy.Dir},
+	"kubelet.service":    {store.Dir + "/components/kubelet/", store.Current + "/kubelet", "/etc/kubernetes/", "/var/lib/kubelet/", proxy.Dir},
 }
 
 // Ensure leaves a service running with these inputs and its current unit file.
@@ -29,6 +41,13 @@ func (s Services) Ensure(ctx context.Context, unit string, inputs ...string) err
 	text, err := fs.ReadFile(units.Files(), "etc/systemd/system/"+unit)
 	if err != nil {
 		return fmt.Errorf("reading the unit: %w", err)
+	}
+	if bytes.Contains(text, []byte(proxy.EnvironmentFile)) {
+		environment, err := s.Machine.ReadFile(proxy.EnvironmentFile)
+		if err != nil {
+			return fmt.Errorf("reading the proxy's settings: %w", err)
+		}
+		text = append(text, environment...)
 	}
 	digest := fetch.Sum([]byte(strings.Join(append([]string{string(text)}, inputs...), "\x00")))
 	changed := s.Journal.Units[unit] != digest
@@ -50,6 +69,9 @@ func (s Services) Ensure(ctx context.Context, unit string, inputs ...string) err
 // Restart restarts a service whose inputs have not changed.
 func (s Services) Restart(ctx context.Context, unit string) error { return s.start(ctx, unit, true) }
 
+// Start starts a service that does not run.
+func (s Services) Start(ctx context.Context, unit string) error { return s.start(ctx, unit, false) }
+
 func (s Services) start(ctx context.Context, unit string, restart bool) error {
 	if err := s.runJob(ctx, unit, restart); err != nil {
 		return fmt.Errorf("starting %s: %w; see `journalctl -u %[1]s`", unit, err)
@@ -69,21 +91,21 @@ func (s Services) runJob(ctx context.Context, unit string, restart bool) error {
 	if err != nil {
 		return err
 	}
-	active := state["ActiveState"] == "active"
-	if active && !restart {
+	active, changing := state["ActiveState"] == "active", state["ActiveState"] == "activating" || state["ActiveState"] == "deactivating"
+	since, _ := state["ActiveEnterTimestamp"].(uint64)
+	restart = restart || s.Machine.EditedBefore(time.UnixMicro(int64(since)), append(reads[unit], "/etc/systemd/system/"+unit)...)
+	if !restart && (active || changing && s.Patient) {
 		return nil
 	}
-	if state["NeedDaemonReload"] == true || state["LoadState"] == "not-found" {
-		if err := conn.ReloadContext(ctx); err != nil {
-			return err
+	return s.Machine.Do(map[bool]string{true: "restarted ", false: "started "}[active]+unit, func() error {
+		if state["NeedDaemonReload"] == true || state["LoadState"] == "not-found" {
+			if err := conn.ReloadContext(ctx); err != nil {
+				return err
+			}
 		}
-	}
-	// A restart also starts, and does not wait out the delay of a failing unit.
-	if err := await(ctx, conn.RestartUnitContext, unit); err != nil {
-		return err
-	}
-	s.Machine.Changed(map[bool]string{true: "restarted ", false: "started "}[active] + unit)
-	return nil
+		// A restart also starts, and does not wait out the delay of a failing unit.
+		return await(ctx, conn.RestartUnitContext, unit)
+	})
 }
 
 func await(ctx context.Context, job func(context.Context, string, string, chan<- string) (int, error), unit string) error {

@@ -7,9 +7,10 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net/http"
 	"os"
 	"slices"
+
+	"github.com/nodekiln/nodekiln/internal/proxy"
 
 	"github.com/nodekiln/nodekiln/agent/internal/runtime"
 	"github.com/nodekiln/nodekiln/api"
@@ -115,7 +116,7 @@ func (u *Updater) fetch(ctx context.Context, name api.ComponentName, digest, loc
 	if release.IsLocal(location) {
 		err = readFile(location, unpack)
 	} else {
-		err = fetch.Download(ctx, http.DefaultClient, location, unpack)
+		err = proxy.Download(ctx, u.config(), location, unpack)
 	}
 	_, mismatch := errors.AsType[*fetch.MismatchError](err)
 	_, misshapen := errors.AsType[*store.ShapeError](err)

@@ -84,10 +84,9 @@ func signal(c chan<- struct{}) {
 func (u *Updater) Run(ctx context.Context) {
 	for delay := firstRetry; ctx.Err() == nil; {
 		pause, err := idle, u.step(ctx)
-		for _, change := range u.machine.Changes {
+		for _, change := range u.machine.Flush() {
 			slog.Info(change)
 		}
-		u.machine.Changes = nil
 		switch {
 		case err == nil, errors.Is(err, context.Canceled):
 			delay = firstRetry

@@ -65,6 +65,9 @@ func (l *Layer) unpack(name api.ComponentName, pinned api.Release, from string) 
 	}
 	l.Set.Components[name] = pinned
 	entries, err := l.staged(l.Set.Dir(name))
+	if sums := store.SumsFile(name, pinned.SHA256); sums != "" {
+		entries = append(entries, ext4.Entry{Path: sums, Source: l.stage.Path(sums), Mode: 0o644})
+	}
 	l.groups = append(l.groups, entries)
 	return err
 }

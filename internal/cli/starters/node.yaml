@@ -14,6 +14,10 @@ pool: workers
 labels: {}                # those that a kubelet may set; roles belong in the pool
 taints: []                # such as dedicated=batch:NoSchedule
 
+# nodeIPs: [ipv4, ipv6]   # for a dual-stack cluster
+# proxy: {https: http://proxy.example:3128, noProxy: [.corp.example]}
+# metrics: {listen: ":10472"}
+
 routerAdvertisements:
   policy: uplink          # heard on uplinks only; or deny, or unmanaged
 

@@ -1,0 +1,109 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodekiln/nodekiln/agent/internal/host"
+	"github.com/nodekiln/nodekiln/agent/internal/join"
+	"github.com/nodekiln/nodekiln/agent/internal/kube"
+)
+
+const dnsPatience = 3 * time.Second
+
+// dns tries the API server's name as the node resolves it, and each server that pods inherit.
+func (d *doctor) dns(ctx context.Context) {
+	server, _ := url.Parse(d.config.Cluster.Server) // it was validated
+	if _, err := netip.ParseAddr(server.Hostname()); err != nil {
+		d.judge("dns", server.Hostname()+" resolves", lookUp(ctx, net.DefaultResolver, server.Hostname(), "; check /etc/resolv.conf, or put an address in cluster.server"))
+	}
+	file, err := host.Resolver(d.machine)
+	if set := d.config.Kubelet["resolvConf"]; set != nil {
+		err = json.Unmarshal(set, &file)
+	}
+	if err != nil {
+		d.add("dns", Fault, err.Error())
+		return
+	}
+	text, _ := d.machine.ReadFile(file) // it then names no server
+	servers := host.Nameservers(string(text))
+	if servers == nil {
+		d.add("dns", Warning, "pods inherit "+file+", which names no server; give the machine one, or set kubelet.resolvConf")
+	}
+	for _, address := range servers {
+		resolver := &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, netip.AddrPortFrom(address, 53).String())
+		}}
+		// No such name exists, and to say so is an answer.
+		if failure, _ := errors.AsType[*net.DNSError](lookUp(ctx, resolver, "nodekiln.invalid.", "")); failure == nil || failure.IsNotFound {
+			d.add("dns", OK, fmt.Sprintf("%s, which pods inherit from %s, answers", address, file))
+		} else {
+			d.add("dns", Warning, fmt.Sprintf("%s, which pods inherit from %s, does not answer; check that server and the network", address, file))
+		}
+	}
+}
+
+func lookUp(ctx context.Context, resolver *net.Resolver, name, remedy string) error {
+	ctx, cancel := context.WithTimeout(ctx, dnsPatience)
+	defer cancel()
+	if _, err := resolver.LookupHost(ctx, name); err != nil {
+		return fmt.Errorf("%w%s", err, remedy)
+	}
+	return nil
+}
+
+func (d *doctor) clock(ctx context.Context) {
+	now, err := kube.Clock(ctx, d.config.Cluster.Server)
+	state, _ := unix.Adjtimex(&unix.Timex{}) // with no mode it only reads
+	switch {
+	case err != nil:
+		d.add("clock", Warning, "there is no API server to compare it with; see the check api")
+		d.add("api", Fault, err.Error()+"; check cluster.server and the network")
+	case kube.Skew(now) != "":
+		d.add("clock", Fault, kube.Skew(now)+"; check the time service")
+	case state == unix.TIME_ERROR:
+		d.add("clock", Warning, "within a minute of the API server's, but not synchronized; check the time service")
+	default:
+		d.add("clock", OK, "synchronized, and within a minute of the API server's")
+	}
+}
+
+// membership asks for the Node with the node's own certificate.
+func (d *doctor) membership(ctx context.Context) {
+	held, err := join.Certificate(d.machine)
+	if held == nil {
+		d.judge("certificate", "", cmp.Or(err, errors.New("the node has none, or it has expired; run `nodekiln-agent up` with a valid token")))
+		return
+	}
+	d.add("certificate", OK, held.Subject.CommonName+", until "+held.NotAfter.UTC().Format(time.RFC3339))
+	if slices.ContainsFunc(d.Checks, func(c Check) bool { return c.Name == "api" }) {
+		return
+	}
+	var node *corev1.Node
+	client, err := kube.AsNode(d.config.Cluster.Server)
+	if err == nil {
+		node, err = kube.Get[corev1.Node](ctx, client, kube.Nodes+"/"+join.Name(d.machine))
+	}
+	if err != nil {
+		d.add("api", Fault, fmt.Sprintf("reading the Node: %v; run `nodekiln-agent up`", err))
+		return
+	}
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue {
+			d.add("api", Warning, "the Node is not Ready: "+c.Message+"; see the checks below")
+			return
+		}
+	}
+	d.add("api", OK, "Node "+node.Name+" is registered")
+}

@@ -1,0 +1,55 @@
+package doctor
+
+import (
+	"bytes"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/coreos/go-systemd/v22/unit"
+
+	"github.com/nodekiln/nodekiln/agent/internal/host"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/confdir"
+	"github.com/nodekiln/nodekiln/units"
+)
+
+// overrides names each file of someone else's that wins over one of ours.
+func (d *doctor) overrides() {
+	before := len(d.Checks)
+	for _, override := range host.SysctlOverrides(d.machine, d.config.RouterAdvertisements.Policy != api.GuardUnmanaged) {
+		d.add("overrides", Fault, override+", which the agent has to undo after each reload; remove that line")
+	}
+	for _, override := range d.networkdOverrides() {
+		d.add("overrides", Fault, override+", so networkd would delete what a CNI has set up; remove that line")
+	}
+	for _, link := range d.Links {
+		if link.Overridden {
+			d.add("overrides", Warning, link.Setting+" decides on "+link.Name+"'s advertisements, against the guard's policy; remove its IPv6AcceptRA, unless you mean that")
+		}
+	}
+	ours, _ := fs.ReadDir(units.Files(), "etc/systemd/system") // it is embedded
+	for _, service := range ours {
+		for _, file := range confdir.List(d.machine.Root, "systemd/system/"+service.Name()+".d") {
+			d.add("overrides", Warning, file+" changes "+service.Name()+"; remove it, unless you mean that")
+		}
+	}
+	if len(d.Checks) == before {
+		d.add("overrides", OK, "no file wins over nodekiln's")
+	}
+}
+
+func (d *doctor) networkdOverrides() []string {
+	last := map[string]string{}
+	for _, file := range confdir.List(d.machine.Root, "systemd/networkd.conf.d") {
+		text, _ := d.machine.ReadFile(file) // networkd skips what it cannot read
+		options, _ := unit.DeserializeOptions(bytes.NewReader(text))
+		for _, option := range options {
+			if delete(last, option.Name); strings.HasPrefix(option.Name, "ManageForeign") && confdir.IsTrue(option.Value) {
+				last[option.Name] = file + " sets " + option.Name
+			}
+		}
+	}
+	return slices.Sorted(maps.Values(last))
+}

@@ -1,0 +1,66 @@
+package machine
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+)
+
+const (
+	// Run holds what is true of this boot alone.
+	Run = "/run/nodekiln"
+	// formerDir has a file for each sysctl that was changed, with the value that it had.
+	formerDir = Run + "/sysctl"
+)
+
+// Sysctl sets a key that is written with slashes, since a link's name may hold dots.
+// A key that the kernel lacks gives an error that is fs.ErrNotExist.
+func (m *Machine) Sysctl(key, value string) error {
+	old, err := m.setSysctl(key, value)
+	if former := path.Join(formerDir, url.PathEscape(key)); old != nil {
+		if _, err := os.Stat(m.Path(former)); err != nil {
+			_ = m.Quiet().WriteFile(former, old, 0o600) // only a reset reads it
+		}
+	}
+	return err
+}
+
+// setSysctl returns the former value, if it was another.
+func (m *Machine) setSysctl(key, value string) ([]byte, error) {
+	file := filepath.Join("/proc/sys", key)
+	old, err := os.ReadFile(file)
+	if err == nil && strings.TrimSpace(string(old)) == value {
+		return nil, nil
+	} else if err == nil {
+		err = m.Do("set "+key+" to "+value, func() error { return os.WriteFile(file, []byte(value), 0o644) })
+	}
+	if err != nil {
+		return nil, fmt.Errorf("setting %s: %w", key, err)
+	}
+	return old, nil
+}
+
+// RestoreSysctls gives each key that was changed in this boot its former value.
+func (m *Machine) RestoreSysctls() error {
+	files, _ := os.ReadDir(m.Path(formerDir)) // there is no folder if nothing was changed
+	var errs []error
+	// Forwarding goes first: while it is on, an uplink at accept_ra=1 hears no router.
+	for _, forwarding := range []bool{true, false} {
+		for _, file := range files {
+			key, errKey := url.PathUnescape(file.Name())
+			old, err := m.ReadFile(path.Join(formerDir, file.Name()))
+			if err = errors.Join(errKey, err); err == nil && strings.HasSuffix(key, "/forwarding") == forwarding {
+				_, err = m.setSysctl(key, strings.TrimSpace(string(old)))
+			}
+			if !errors.Is(err, fs.ErrNotExist) {
+				errs = append(errs, err)
+			}
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,173 @@
+// Package repair puts right what has drifted on a node that has joined, and restarts what hangs.
+package repair
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/nodekiln/nodekiln/agent/internal/boot"
+	"github.com/nodekiln/nodekiln/agent/internal/join"
+	"github.com/nodekiln/nodekiln/agent/internal/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/kube"
+	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/runtime"
+	"github.com/nodekiln/nodekiln/agent/internal/spare"
+	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/store"
+)
+
+// goneFor gives whoever deleted a Node the time to end its machine.
+const goneFor = time.Minute
+
+// Repairer serves one goroutine, but for NodeExists.
+type Repairer struct {
+	machine *machine.Machine
+	// applied is the config that the boot steps last carried out. A later one is theirs to apply.
+	applied *api.NodeConfig
+
+	containerd, kubelet pulse
+	rejoin, register    backoff
+	goneSince           atomic.Pointer[time.Time]
+}
+
+// New returns one for the file system at root.
+func New(root string) *Repairer {
+	return &Repairer{machine: &machine.Machine{Root: root, Mending: true}}
+}
+
+// NodeExists takes the news of the node's own Node.
+func (r *Repairer) NodeExists(exists bool) {
+	if exists {
+		r.goneSince.Store(nil)
+	} else {
+		r.goneSince.CompareAndSwap(nil, new(time.Now()))
+	}
+}
+
+// Round returns what it has done. On a node that is as it should be, it writes nothing.
+func (r *Repairer) Round(ctx context.Context, latest *api.NodeConfig) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+	defer cancel()
+	err := r.round(ctx, latest)
+	r.machine.ForgetEdits()
+	if errors.Is(err, machine.ErrBusy) || errors.Is(err, boot.ErrUpdating) {
+		err = nil
+	}
+	return r.machine.Flush(), err
+}
+
+func (r *Repairer) round(ctx context.Context, latest *api.NodeConfig) error {
+	// What can take long comes before the lock, which a rollout may be waiting for.
+	set, _, err := store.Store{Root: r.machine.Root}.Current()
+	if err != nil {
+		return err
+	}
+	errSpare := spare.Keep(r.machine, set)
+	criWorks, hung := r.check(ctx, cmp.Or(r.applied, latest))
+
+	unlock, err := r.machine.Lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	j, err := journal.Open(r.machine)
+	if err != nil {
+		return err
+	}
+	services := systemd.Services{Machine: r.machine, Journal: j, Patient: true}
+	if j.Member == nil || join.Name(r.machine) == "" {
+		return r.joinAgain(ctx, services)
+	}
+	if journal.Digest(latest) == j.Applied {
+		r.applied = latest
+	} else if r.applied == nil || journal.Digest(r.applied) != j.Applied {
+		return nil
+	}
+	plan, err := boot.NewPlan(services, r.applied)
+	if err != nil {
+		return err
+	}
+	warnings, err := plan.Restore(ctx)
+	if errors.Is(err, boot.ErrUpdating) {
+		return err
+	}
+	errs := []error{errSpare, err}
+	for _, warning := range warnings {
+		errs = append(errs, errors.New(warning))
+	}
+	if hung != "" {
+		errs = append(errs, r.restart(ctx, services, hung, "it had stopped answering"))
+	} else if criWorks {
+		errs = append(errs, runtime.Preload(ctx, r.machine, plan.Image))
+	}
+	return errors.Join(append(errs, r.registerAgain(ctx, services))...)
+}
+
+// check names a unit that hangs. The kubelet is not judged while containerd fails it.
+func (r *Repairer) check(ctx context.Context, config *api.NodeConfig) (criWorks bool, hung string) {
+	hangs := func(p *pulse, unit string, healthy bool) bool {
+		process, err := systemd.Inspect(ctx, unit)
+		return err == nil && ctx.Err() == nil && p.hung(time.Now(), process.PID, healthy)
+	}
+	if daemon, err := runtime.Connect(); err == nil {
+		defer daemon.Close()
+		criWorks = daemon.Healthy(ctx) == nil
+	}
+	switch {
+	case hangs(&r.containerd, runtime.Unit, criWorks):
+		return false, runtime.Unit
+	case criWorks && hangs(&r.kubelet, kubelet.Unit, kubelet.Healthy(ctx, config.Kubelet) == nil):
+		return true, kubelet.Unit
+	}
+	return criWorks, ""
+}
+
+func (r *Repairer) restart(ctx context.Context, services systemd.Services, unit, why string) error {
+	services.Machine = r.machine.Quiet()
+	return r.machine.Do("restarted "+unit+": "+why, func() error { return services.Restart(ctx, unit) })
+}
+
+// joinAgain has the boot steps run on a node whose certificate has expired, or whose journal is lost. A terminal error stands.
+func (r *Repairer) joinAgain(ctx context.Context, services systemd.Services) error {
+	for _, step := range services.Journal.Steps {
+		if step.State == journal.Failed {
+			return nil
+		}
+	}
+	if !r.rejoin.due(time.Now()) {
+		return nil
+	}
+	return services.Start(ctx, "nodekiln-up.service")
+}
+
+// registerAgain restarts the kubelet of a deleted Node, which registers only when it starts.
+func (r *Repairer) registerAgain(ctx context.Context, services systemd.Services) error {
+	if since := r.goneSince.Load(); since == nil || time.Since(*since) < goneFor || !r.register.due(time.Now()) {
+		return nil
+	}
+	client, err := kube.AsNode(r.applied.Cluster.Server)
+	if err != nil {
+		return err
+	}
+	member := services.Journal.Member
+	if _, err := kube.Get[corev1.Node](ctx, client, kube.Nodes+"/"+member.Name); !apierrors.IsNotFound(err) {
+		return err
+	}
+	if member.Pool != "" {
+		if _, err := kube.Get[api.KilnNode](ctx, client, kube.KilnNodes+"/"+member.Name); apierrors.IsNotFound(err) {
+			return fmt.Errorf("the Node and KilnNode %s were deleted, so this machine stays out; end it, or run `nodekiln-agent reset` and join again", member.Name)
+		} else if err != nil {
+			return err
+		}
+	}
+	return r.restart(ctx, services, kubelet.Unit, "its Node had been deleted")
+}

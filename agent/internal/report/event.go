@@ -1,0 +1,33 @@
+package report
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodekiln/nodekiln/agent/internal/kube"
+)
+
+// Repaired tells of repairs in an event of the Node, which needs no pool and no controller.
+func Repaired(ctx context.Context, server, name string, repairs []string) error {
+	client, err := kube.AsNode(server)
+	if err != nil {
+		return err
+	}
+	now := metav1.Now()
+	_, err = kube.Create(ctx, client, "/api/v1/namespaces/default/events", &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s.%x", name, now.UnixNano())},
+		// The kubelet gives the name as the UID, and `kubectl describe node` looks for that.
+		InvolvedObject: corev1.ObjectReference{Kind: "Node", Name: name, UID: types.UID(name)},
+		Type:           corev1.EventTypeWarning, Reason: "Repaired", Message: fmt.Sprintf("%.1000s", strings.Join(repairs, "; ")),
+		Source: corev1.EventSource{Component: "nodekiln-agent", Host: name}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+	})
+	if err != nil {
+		return fmt.Errorf("reporting a repair: %w", err)
+	}
+	return nil
+}

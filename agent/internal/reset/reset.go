@@ -1,0 +1,97 @@
+// Package reset takes a node out of its cluster, and back to what its image was.
+package reset
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/nodekiln/nodekiln/agent/internal/guard"
+	"github.com/nodekiln/nodekiln/agent/internal/host"
+	"github.com/nodekiln/nodekiln/agent/internal/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/runtime"
+	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/spec"
+)
+
+// Retired is where the NodeConfig goes, so that the next boot does not join again.
+const Retired = spec.NodeConfigPath + ".reset"
+
+// Run needs no API server, and can run again if it was cut short. It returns how the node had joined, if it had.
+func Run(ctx context.Context, m *machine.Machine) (*journal.Member, error) {
+	if _, err := os.Lstat(m.Path(spec.NodeConfigPath)); err == nil {
+		move := func() error { return os.Rename(m.Path(spec.NodeConfigPath), m.Path(Retired)) }
+		if err := m.Do("moved "+spec.NodeConfigPath+" to "+Retired, move); err != nil {
+			return nil, fmt.Errorf("setting the config aside: %w", err)
+		}
+	}
+	if err := stop(ctx, m, "nodekiln-up.service", "nodekiln-agent.service"); err != nil {
+		return nil, err
+	}
+	unlock, err := m.AwaitLock(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("%w; end it, and reset again", err)
+	}
+	defer unlock()
+	j, err := journal.Open(m)
+	if err != nil {
+		return nil, err
+	}
+	for _, step := range []func() error{
+		func() error { return stop(ctx, m, kubelet.Unit) },
+		func() error { return removePods(ctx, m) },
+		// The guard's unit takes containerd along, and must run again before that does.
+		func() error { return stop(ctx, m, runtime.Unit, "nodekiln-guard.service") },
+		func() error { return kubelet.Undo(m) },
+		func() error { return runtime.Undo(m, j) },
+		func() error { return guard.Enforce(ctx, m, api.RouterAdvertisements{Policy: api.GuardUnmanaged}) },
+		func() error { return host.Undo(ctx, m) },
+		func() error {
+			return errors.Join(m.RemoveAll(machine.Cache), m.RemoveAll(journal.Dir), m.Quiet().RemoveAll(machine.Run))
+		},
+	} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	return j.Member, nil
+}
+
+func stop(ctx context.Context, m *machine.Machine, units ...string) error {
+	for _, unit := range units {
+		process, err := systemd.Inspect(ctx, unit)
+		if err = cmp.Or(err, systemd.Stop(ctx, unit)); err != nil {
+			return err
+		} else if process.PID != 0 {
+			m.Changed("stopped " + unit)
+		}
+	}
+	return nil
+}
+
+// removePods goes through CRI, so that each pod's CNI frees its address. Pods outlive a containerd that is down.
+func removePods(ctx context.Context, m *machine.Machine) error {
+	daemon, err := runtime.Connect()
+	if err != nil {
+		return err
+	}
+	defer daemon.Close()
+	removed := 0
+	err = daemon.RemoveSandboxes(ctx, func(*cri.PodSandbox) bool {
+		removed++
+		return true
+	})
+	if err != nil && runtime.HasShims() {
+		return fmt.Errorf("%w; start containerd or reboot, and reset again", err)
+	} else if removed > 0 {
+		m.Changed("removed the pods")
+	}
+	return nil
+}

@@ -1,0 +1,30 @@
+package command
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/nodekiln/nodekiln/internal/exit"
+)
+
+// WithConfirmation gives cmd the --yes flag that Confirm reads.
+func WithConfirmation(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().Bool("yes", false, "do not ask, even on a terminal")
+	return cmd
+}
+
+// Confirm asks on a terminal, and nowhere else. Without a yes, its error ends with the remedy.
+func Confirm(cmd *cobra.Command, warning, remedy string) error {
+	if cmd.Flag("yes").Value.String() == "true" || !term.IsTerminal(int(os.Stdin.Fd())) {
+		return nil
+	}
+	fmt.Fprint(cmd.ErrOrStderr(), warning+" Type yes to go on: ")
+	var answer string
+	if _, err := fmt.Fscanln(cmd.InOrStdin(), &answer); err != nil || answer != "yes" {
+		return exit.Refuse("nothing was changed; %s", remedy)
+	}
+	return nil
+}

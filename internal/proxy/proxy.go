@@ -1,0 +1,83 @@
+// Package proxy turns a NodeConfig's proxy into what each program on a node reads.
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpproxy"
+
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/fetch"
+)
+
+// The files that the units of containerd and the kubelet name.
+const (
+	Dir             = "/etc/nodekiln/proxy/"
+	EnvironmentFile = Dir + "environment"
+	CAFile          = Dir + "ca/proxy.crt"
+)
+
+// local holds the node itself, its cluster's names, and the clouds' metadata services.
+var local = []string{"localhost", "127.0.0.1", "::1", ".svc", ".cluster.local", "169.254.169.254", "fd00:ec2::254", "168.63.129.16"}
+
+// Direct lists what never goes through the proxy. The API server is among it, as no proxy can pass on a client's certificate once it opens TLS.
+func Direct(config *api.NodeConfig) []string {
+	hosts := slices.Clone(local)
+	for _, address := range []string{config.Cluster.Server, config.MetadataURL} {
+		if u, err := url.Parse(address); err == nil && u.Hostname() != "" {
+			hosts = append(hosts, u.Hostname())
+		}
+	}
+	return append(hosts, config.Proxy.NoProxy...)
+}
+
+// For returns the proxy that serves a URL, or nil.
+func For(config *api.NodeConfig, target *url.URL) (*url.URL, error) {
+	if config.Proxy == nil {
+		return nil, nil
+	}
+	settings := httpproxy.Config{HTTPProxy: config.Proxy.HTTP, HTTPSProxy: config.Proxy.HTTPS, NoProxy: strings.Join(Direct(config), ",")}
+	return settings.ProxyFunc()(target)
+}
+
+// Download is fetch.Download, by a node's way out.
+func Download(ctx context.Context, config *api.NodeConfig, location string, use func(io.Reader) error) error {
+	if config.Proxy == nil {
+		return fetch.Download(ctx, http.DefaultClient, location, use)
+	}
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		return fmt.Errorf("reading the system's CAs: %w", err)
+	}
+	roots.AppendCertsFromPEM([]byte(config.Proxy.CA))
+	return fetch.Download(ctx, &http.Client{Transport: &http.Transport{
+		Proxy:           func(r *http.Request) (*url.URL, error) { return For(config, r.URL) },
+		TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true,
+	}}, location, use)
+}
+
+// quoted holds what systemd reads as an escape between double quotes.
+var quoted = strings.NewReplacer(`\`, `\\`, `"`, `\"`, `$`, `\$`, "`", "\\`")
+
+// Environment returns the content of EnvironmentFile, for a config that has a proxy. It changes with the CA too.
+func Environment(config *api.NodeConfig) []byte {
+	var text []byte
+	for _, variable := range [][2]string{{"HTTP_PROXY", config.Proxy.HTTP}, {"HTTPS_PROXY", config.Proxy.HTTPS}, {"NO_PROXY", strings.Join(Direct(config), ",")}} {
+		if variable[1] != "" {
+			text = fmt.Appendf(text, "%s=\"%s\"\n", variable[0], quoted.Replace(variable[1]))
+		}
+	}
+	if config.Proxy.CA != "" {
+		text = fmt.Appendf(text, "# CA %s\nSSL_CERT_DIR=/etc/ssl/certs:%s\n", fetch.Sum([]byte(config.Proxy.CA)), path.Dir(CAFile))
+	}
+	return text
+}
