@@ -3,8 +3,8 @@
 # Debian packages go in system-wide, and all other tools under $NODEKILN_LAB.
 #
 #   setup.sh           for `make test` and `make demo`
-#   setup.sh long      also Packer, Ignition, OpenTofu, moto, Azurite, ECR's and ACR's
-#                      credential providers, and the Debian 11 packages that stand in for Ubuntu's
+#   setup.sh long      also Packer, Ignition, OpenTofu, moto, Azurite, ECR's and ACR's credential providers,
+#                      kube-proxy, crictl, dnsmasq, and the Debian 11 packages that stand in for Ubuntu's
 #   setup.sh arm64     also emulators, and components for arm64
 #   setup.sh upstream  also Ubuntu's keyring
 set -euo pipefail
@@ -22,6 +22,7 @@ moto=5.1.22
 azurite=3.37.0
 opentofu=1.11.5
 providers=1.37
+crictl=1.34.0
 
 say() { echo "setup: $*" >&2; }
 
@@ -142,6 +143,18 @@ get_ignition() {
 	mv internal ignition
 }
 
+get_proxy() {
+	if from_conda kubernetes-node="$kubernetes"; then
+		cp env/bin/kube-proxy .
+		rm -r env
+	else
+		download "https://dl.k8s.io/release/v$kubernetes/bin/linux/amd64/kube-proxy" kube-proxy
+	fi
+	chmod 755 kube-proxy
+}
+
+get_crictl() { GOBIN=$PWD go install -ldflags '-s -w' "sigs.k8s.io/cri-tools/cmd/crictl@v$crictl"; }
+
 get_moto() { conda_env moto="$moto" flask flask-cors; }
 
 get_azurite() {
@@ -241,7 +254,7 @@ tool trixie 13-2
 tool unpatched "$unpatched"
 case ${1:-} in
 long)
-	install_packages apt-utils gcc libblkid-dev libc6-dev openssh-client unzip
+	install_packages apt-utils dnsmasq-base gcc libblkid-dev libc6-dev openssh-client unzip
 	tool packer "$packer"
 	tool ignition "$ignition"
 	tool bullseye 11
@@ -249,6 +262,8 @@ long)
 	tool azurite "$azurite"
 	tool opentofu "$opentofu"
 	tool providers "$providers"
+	tool proxy "$kubernetes"
+	tool crictl "$crictl"
 	;;
 arm64)
 	install_packages qemu-efi-aarch64 qemu-system-arm

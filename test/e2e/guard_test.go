@@ -9,6 +9,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 	"github.com/nodekiln/nodekiln/test/internal/ra"
 )
@@ -76,16 +79,58 @@ func awaitHeard(t *testing.T, ns lab.Netns) {
 	lab.Eventually(t, "an advertisement", func() error { return ns.Sh(`[ "$(workload hear)" != 0 ]`).Err() })
 }
 
+func (n network) filter(t *testing.T) *nftables.Conn {
+	t.Helper()
+	ns, err := os.Open(string(n.host))
+	lab.Must(t, err)
+	t.Cleanup(func() { ns.Close() })
+	return &nftables.Conn{NetNS: int(ns.Fd())}
+}
+
+func (n network) dropped(t *testing.T) (packets uint64) {
+	t.Helper()
+	conn := n.filter(t)
+	chains, err := conn.ListChains()
+	lab.Must(t, err)
+	for _, chain := range chains {
+		rules, err := conn.GetRules(chain.Table, chain)
+		lab.Must(t, err)
+		for _, rule := range rules {
+			for _, e := range rule.Exprs {
+				if counter, ok := e.(*expr.Counter); ok {
+					packets += counter.Packets
+				}
+			}
+		}
+	}
+	return packets
+}
+
+// track has the host reassemble fragments early, as kube-proxy's rules do.
+func (n network) track(t *testing.T) {
+	t.Helper()
+	conn := n.filter(t)
+	table := conn.AddTable(&nftables.Table{Family: nftables.TableFamilyINet, Name: "foreign"})
+	chain := conn.AddChain(&nftables.Chain{Table: table, Name: "input", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookInput, Priority: nftables.ChainPriorityFilter})
+	conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{&expr.Ct{Key: expr.CtKeySTATE, Register: 1}}})
+	lab.Must(t, conn.Flush())
+}
+
 func TestGuardStopsPodsThatAreHeardWithoutIt(t *testing.T) {
-	for _, disguise := range []ra.Disguise{ra.Plain, ra.Fragments, ra.Headers, ra.Tags} {
-		t.Run("routed, "+string(disguise), func(t *testing.T) { stopsPod(t, "", disguise) })
-		t.Run("bridged, "+string(disguise), func(t *testing.T) { stopsPod(t, "master cni0", disguise) })
+	for _, disguise := range []ra.Disguise{ra.Plain, ra.Fragments, ra.Headers, ra.Tags, ra.Atomic, ra.Split, ra.SplitFar, ra.Redirect} {
+		for name, tracked := range map[string]bool{string(disguise): false, string(disguise) + ", with conntrack": true} {
+			t.Run("routed, "+name, func(t *testing.T) { stopsPod(t, "", disguise, tracked) })
+			t.Run("bridged, "+name, func(t *testing.T) { stopsPod(t, "master cni0", disguise, tracked) })
+		}
 	}
 }
 
-func stopsPod(t *testing.T, options string, disguise ra.Disguise) {
+func stopsPod(t *testing.T, options string, disguise ra.Disguise, tracked bool) {
 	t.Parallel() // it only listens
 	n := newNetwork(t)
+	if tracked {
+		n.track(t)
+	}
 	n.guard(t, "").Out(t)
 	listeners := []lab.Netns{n.host}
 	if options != "" {
@@ -96,6 +141,14 @@ func stopsPod(t *testing.T, options string, disguise ra.Disguise) {
 		if hears(t, ns) || strings.Contains(learned(t, ns), ":bad:") {
 			t.Errorf("the pod got through to %s:\n%s", ns, learned(t, ns))
 		}
+	}
+	before := n.dropped(t)
+	if n.guard(t, "policy: deny").Out(t); before == 0 || n.dropped(t) < before {
+		t.Errorf("%d were dropped, and %d with new rules", before, n.dropped(t))
+	}
+	// A recent kernel refuses these by itself, so only the count shows the guard at work.
+	if disguise == ra.Split || disguise == ra.SplitFar {
+		return
 	}
 	n.guard(t, "policy: unmanaged").Out(t)
 	for _, ns := range listeners {
@@ -112,6 +165,10 @@ func TestGuardLetsOrdinaryIPv6Through(t *testing.T) {
 	neighbour.Sh("ip address add 2001:db8:5::3/64 dev eth0").Out(t)
 	for _, address := range []string{"2001:db8:5::1", "2001:db8:5::3"} {
 		lab.Eventually(t, "an echo in fragments", func() error { return pod.Sh("workload ping " + address).Err() })
+	}
+	n.track(t)
+	for _, address := range []string{"2001:db8:5::1", "2001:db8:5::3"} {
+		lab.Eventually(t, "an echo in fragments, with conntrack", func() error { return pod.Sh("workload ping " + address).Err() })
 	}
 }
 
@@ -135,14 +192,17 @@ func TestGuardForgetsWhatAPodTaughtBeforeIt(t *testing.T) {
 	n := newNetwork(t)
 	n.addPod(t, "rogue", "").Advertise(t, "eth0", ra.Rogue, ra.Plain)
 	awaitLearned(t, n.host, ra.Rogue)
-	n.host.Sh("ip address add 2001:db8:5::1/64 dev rogue").Out(t)
+	n.addPod(t, "quiet", "").Advertise(t, "eth0", "2001:db8:bad:1::/64", ra.OnLink)
+	awaitLearned(t, n.host, "2001:db8:bad:1::/64")
+	// Cilium gives its routes the kernel's protocol.
+	n.host.Sh("ip address add 2001:db8:5::1/64 dev rogue; ip route add 2001:db8:7::/96 dev rogue proto kernel").Out(t)
 
 	// The pod's link now has a default route, which must not make it an uplink.
 	n.guard(t, "").Out(t)
 	if state := learned(t, n.host); hears(t, n.host) || strings.Contains(state, ":bad:") || strings.Contains(state, "default") {
 		t.Errorf("the host still believes the pod:\n%s", state)
 	}
-	lab.Contains(t, learned(t, n.host), "2001:db8:5::1/64", "2001:db8:5::/64")
+	lab.Contains(t, learned(t, n.host), "2001:db8:5::1/64", "2001:db8:5::/64", "2001:db8:7::/96")
 }
 
 func TestGuardPolicies(t *testing.T) {

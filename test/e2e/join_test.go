@@ -15,25 +15,14 @@ import (
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 
-// fingerprint changes when one of the agent's files is written, or one of its services restarts.
-func fingerprint(t *testing.T, node lab.Node) string {
-	t.Helper()
-	return node.Sh(`find /etc /opt /var/lib/nodekiln /var/lib/kubelet/*.yaml /var/lib/kubelet/*.env -printf '%p %i %C@\n' | sort | sha256sum`).Out(t) + services(t, node)
-}
-
-func services(t *testing.T, node lab.Node) string {
-	t.Helper()
-	return node.Sh("systemctl show -p InvocationID containerd kubelet nodekiln-agent nodekiln-guard").Out(t)
-}
-
 func secondUpChangesNothing(t *testing.T, node lab.Node) {
 	t.Helper()
 	lab.AwaitUp(t, node)
-	before := fingerprint(t, node)
+	before := lab.Fingerprint(t, node)
 	if out := node.Sh("nodekiln-agent up --timeout 3m").Out(t); out != "nothing to change" {
 		t.Errorf("a second up did:\n%s", out)
 	}
-	if after := fingerprint(t, node); after != before {
+	if after := lab.Fingerprint(t, node); after != before {
 		t.Errorf("a second up wrote or restarted something:\n%s\nthen:\n%s", before, after)
 	}
 }
@@ -117,7 +106,7 @@ func TestStockCluster(t *testing.T) {
 	t.Run("a second up changes nothing", func(t *testing.T) { secondUpChangesNothing(t, node) })
 
 	t.Run("labels and mirrors change with no restart", func(t *testing.T) {
-		before := services(t, node)
+		before := lab.Services(t, node)
 		c.Kubectl("label", "node", nodeName, "by=hand").Out(t)
 		config.Labels = map[string]string{"team": "search"}
 		mirror, _ := lab.StartRegistry(t, lab.Gateway, "lab/mirrored:1")
@@ -127,7 +116,7 @@ func TestStockCluster(t *testing.T) {
 			return n.Labels["team"] == "search" && n.Labels["version"] == "" && n.Labels["by"] == "hand"
 		})
 		c.RunPod(t, "mirrored", nodeName, func(pod *corev1.PodSpec) { pod.Containers[0].Image = "registry.example/lab/mirrored:1" })
-		if after := services(t, node); after != before {
+		if after := lab.Services(t, node); after != before {
 			t.Errorf("a service restarted:\n%s\nthen:\n%s", before, after)
 		}
 	})

@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
+	"time"
 )
 
 func echo(ctx context.Context) error {
@@ -21,4 +23,16 @@ func echo(ctx context.Context) error {
 	}()
 	<-ctx.Done()
 	return nil
+}
+
+func dial(ctx context.Context, address string) error {
+	conn, err := (&net.Dialer{Timeout: 3 * time.Second}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, errWrite := conn.Write([]byte{1})
+	errDeadline := conn.SetReadDeadline(time.Now().Add(3 * time.Second))
+	_, errRead := conn.Read(make([]byte, 1))
+	return errors.Join(errWrite, errDeadline, errRead)
 }

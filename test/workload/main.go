@@ -2,6 +2,7 @@
 //
 //	workload advertise LINK PREFIX DISGUISE  acts as an IPv6 router for half an hour
 //	workload echo                            sends back what it gets on TCP port 7000
+//	workload dial ADDRESS                    checks that such an echo answers at HOST:PORT
 //	workload say TEXT                        prints the text
 //	workload hear                            prints how many advertisements arrive in two seconds
 //	workload ping ADDRESS                    waits a second for an echo that is larger than the MTU
@@ -34,6 +35,8 @@ func run(args []string) error {
 		return nil
 	case args[0] == "echo":
 		return echo(ctx)
+	case args[0] == "dial" && len(args) == 2:
+		return dial(ctx, args[1])
 	case args[0] == "say" && len(args) == 2:
 		fmt.Println(args[1])
 		return nil

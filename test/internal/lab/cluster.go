@@ -33,6 +33,9 @@ type Cluster struct {
 // ClusterDNS is the address that kubeadm derives from the lab's service range.
 const ClusterDNS = "10.112.0.10"
 
+// ServerName is in the API server's certificate. No resolver knows it.
+const ServerName = "api.lab.example"
+
 const kubeadmConfig = `
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
@@ -44,6 +47,7 @@ apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: %[4]s
 certificatesDir: %[5]q
+apiServer: {certSANs: ["` + Gateway6 + `", ` + ServerName + `]}
 encryptionAlgorithm: ECDSA-P256
 networking: {serviceSubnet: 10.112.0.0/16}
 `
@@ -81,7 +85,7 @@ func NewCluster(t T, controllerManagerFlags ...string) *Cluster {
 		--root-ca-file pki/ca.crt --service-account-private-key-file pki/sa.key --flex-volume-plugin-dir flex`, controllerManagerFlags...)
 	serve(`kube-scheduler --kubeconfig scheduler.conf --secure-port 0 --leader-elect=false`)
 	for _, phase := range [][]string{{"upload-config", "all"}, {"bootstrap-token"}} {
-		Run("kubeadm", append(append([]string{"init", "phase"}, phase...), "--config", config, "--kubeconfig", c.kubeconfig())...).Out(t)
+		Run("kubeadm", append(append([]string{"init", "phase"}, phase...), "--config", config, "--kubeconfig", c.Kubeconfig())...).Out(t)
 	}
 	// kubeadm makes this with admin.conf. The API server needs it to read a pod's log.
 	c.Kubectl("create", "clusterrolebinding", "kubeadm:cluster-admins", "--clusterrole", "cluster-admin", "--group", "kubeadm:cluster-admins").Out(t)
@@ -93,7 +97,7 @@ func (c *Cluster) connect(t T) {
 	t.Helper()
 	log.SetLogger(logr.Discard())
 	cas, errCA := cert.CertsFromFile(c.path("pki/ca.crt"))
-	admin, errAdmin := clientcmd.BuildConfigFromFlags("", c.kubeconfig())
+	admin, errAdmin := clientcmd.BuildConfigFromFlags("", c.Kubeconfig())
 	Must(t, errors.Join(errCA, errAdmin, api.AddToScheme(scheme.Scheme)))
 	admin.QPS = -1
 	c.Admin, c.Join.CAHash, c.Client = admin, cluster.Pin(cas[0]), Connect(t, admin)
@@ -108,16 +112,18 @@ func Connect(t T, config *rest.Config) client.Client {
 }
 
 func (c *Cluster) path(name string) string { return filepath.Join(c.dir, name) }
-func (c *Cluster) kubeconfig() string      { return c.path("super-admin.conf") }
+
+// Kubeconfig returns the path of the administrator's.
+func (c *Cluster) Kubeconfig() string { return c.path("super-admin.conf") }
 
 // Kubectl runs kubectl as the administrator.
 func (c *Cluster) Kubectl(args ...string) Result {
-	return Run("kubectl", append([]string{"--kubeconfig", c.kubeconfig(), "--cache-dir", c.path("cache")}, args...)...)
+	return Run("kubectl", append([]string{"--kubeconfig", c.Kubeconfig(), "--cache-dir", c.path("cache")}, args...)...)
 }
 
 // Nodekiln runs a command that talks to the cluster.
 func (c *Cluster) Nodekiln(args ...string) Result {
-	return Run("nodekiln", append(args, "--kubeconfig", c.kubeconfig())...)
+	return Run("nodekiln", append(args, "--kubeconfig", c.Kubeconfig())...)
 }
 
 // ApplyYAML runs kubectl apply.

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/containerd/containerd/v2/pkg/cap"
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -22,6 +23,8 @@ type Container struct {
 	Name, Address string
 
 	dir string
+	// init is the first process.
+	init int
 }
 
 // masked units would change the kernel that the node shares with the machine, or wait for what a container lacks.
@@ -75,6 +78,7 @@ func newContainer(t T, lower, hostname string, prepare []func(*Container)) *Cont
 	t.Cleanup(func() {
 		showJournal(t, n.Name, n)
 		n.PowerOff(t)
+		Must(t, os.RemoveAll(n.Path("/var/cache/nodekiln-agent"))) // the spare copies would add up
 	})
 	return n
 }
@@ -128,6 +132,12 @@ func (n *Container) PowerOff(t T) {
 	Run("runc", n.runc("delete", "--force", n.id())...).Out(t)
 }
 
+// CutPower is quicker than PowerOff, which must follow.
+func (n *Container) CutPower(t T) {
+	t.Helper()
+	Must(t, syscall.Kill(n.init, syscall.SIGKILL))
+}
+
 // PowerCycle boots the node again with its files, and with a new network namespace.
 func (n *Container) PowerCycle(t T) {
 	t.Helper()
@@ -157,7 +167,8 @@ func (n *Container) boot(t T, port string) {
 		return nil
 	})
 	pid := JSON[specs.State](t, Run("runc", n.runc("state", n.id())...)).Pid
-	Run("sh", "-ec", fmt.Sprintf("ip link add %s master %s up type veth peer name eth0 netns %d", port, bridge, pid)).Out(t)
+	n.init = pid
+	Run("sh", "-ec", fmt.Sprintf("ip link add %s master %s up type veth peer name eth0 netns %d", port, Bridge, pid)).Out(t)
 	Netns(fmt.Sprintf("/proc/%d/ns/net", pid)).Sh("ip address add " + n.Address + "/24 dev eth0; ip link set eth0 up; ip route add default via " + Gateway).Out(t)
 	Eventually(t, "systemd", func() error { return n.Sh("systemctl is-active multi-user.target").Err() })
 }

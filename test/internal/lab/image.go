@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/oci"
@@ -127,11 +128,16 @@ func (p Project) Disk() Disk { return p.DiskFor("qemu-amd64") }
 // DiskFor returns where Build writes for a PLATFORM-ARCH.
 func (p Project) DiskFor(target string) Disk { return Disk(p.Path("out/" + target)) }
 
-var example Project
+var (
+	example  Project
+	building sync.Mutex
+)
 
 // Example returns the unchanged example, which is built once in a run.
 func Example(t T) Project {
 	t.Helper()
+	building.Lock()
+	defer building.Unlock()
 	if example == "" {
 		p := NewProject(t)
 		p.Build(t)

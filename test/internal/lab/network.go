@@ -11,14 +11,16 @@ import (
 // The lab's network uses a range for documentation. Its gateway forwards nothing.
 const (
 	Gateway = "192.0.2.1"
-	bridge  = "lab0"
+	// Gateway6 is on the link 2001:db8:6::/64.
+	Gateway6 = "2001:db8:6::1"
+	Bridge   = "lab0"
 )
 
 var hosts atomic.Int32
 
 func prepareNetwork(t T) {
-	Run("sh", "-ec", "ip link set lo up; ip link add "+bridge+" address 02:00:00:00:00:01 type bridge mcast_snooping 0;"+
-		"ip address add "+Gateway+"/24 dev "+bridge+"; ip link set "+bridge+" up").Out(t)
+	Run("sh", "-ec", "ip link set lo up; ip link add "+Bridge+" address 02:00:00:00:00:01 type bridge mcast_snooping 0;"+
+		"ip address add "+Gateway+"/24 dev "+Bridge+"; ip address add "+Gateway6+"/64 nodad dev "+Bridge+"; ip link set "+Bridge+" up").Out(t)
 }
 
 // nextHost returns a free address, and a name for the bridge's port to it.
@@ -53,5 +55,5 @@ func (ns Netns) Advertise(t T, link, prefix string, disguise ra.Disguise) (stop 
 // AdvertiseOnUplinks makes the lab's gateway an IPv6 router.
 func AdvertiseOnUplinks(t T) (stop func()) {
 	t.Helper()
-	return Netns("/proc/self/ns/net").Advertise(t, bridge, ra.Uplink, ra.Plain)
+	return Netns("/proc/self/ns/net").Advertise(t, Bridge, ra.Uplink, ra.Plain)
 }

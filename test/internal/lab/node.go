@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -129,4 +130,29 @@ func (c *Cluster) Advertise(t T, name string, n Node) (a Advertised) {
 		return fmt.Errorf("%d were dropped, and the routes are:\n%s", a.Dropped, a.Routes)
 	})
 	return a
+}
+
+// AwaitOutput waits until a script prints all of wants, and returns what it printed.
+func AwaitOutput(t T, n Node, script string, wants ...string) (output string) {
+	t.Helper()
+	Eventually(t, fmt.Sprintf("%q from `%s`", wants, script), func() error {
+		r := n.Sh(script)
+		if output = r.Stdout + r.Stderr; slices.ContainsFunc(wants, func(want string) bool { return !strings.Contains(output, want) }) {
+			return errors.New(output)
+		}
+		return nil
+	})
+	return output
+}
+
+// Fingerprint changes when one of the agent's files is written, or one of its services restarts.
+func Fingerprint(t T, n Node) string {
+	t.Helper()
+	return n.Sh(`find /etc /opt /var/lib/nodekiln /var/lib/kubelet/*.yaml /var/lib/kubelet/*.env -printf '%p %i %C@\n' | sort | sha256sum`).Out(t) + Services(t, n)
+}
+
+// Services changes when one of the agent's services restarts.
+func Services(t T, n Node) string {
+	t.Helper()
+	return n.Sh("systemctl show -p InvocationID containerd kubelet nodekiln-agent nodekiln-guard").Out(t)
 }

@@ -1,6 +1,9 @@
 package lab
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/nodekiln/nodekiln/api"
 )
 
@@ -34,6 +37,9 @@ func NewStock(t T, edits ...func(*api.Image)) Stock {
 	}}, edits...)...).OwnCache(t)
 	return s
 }
+
+// Mirror returns the URL of the registry that nodes pull from.
+func (s Stock) Mirror() string { return slices.Collect(maps.Values(s.mirrors))[0][0] }
 
 // Config is ContainerConfig with the mirror.
 func (s Stock) Config(join api.Cluster) *api.NodeConfig {

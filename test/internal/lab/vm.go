@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"net/url"
 	"path/filepath"
 	"strings"
@@ -23,7 +24,9 @@ import (
 
 // VM is a built disk in QEMU, on the lab's network.
 type VM struct {
-	Name, Address string
+	Name, Address, MAC string
+	// Port is its tap on the bridge.
+	Port string
 
 	dir string
 	key ssh.Signer
@@ -46,21 +49,21 @@ const (
 )
 
 // NewVM boots a disk by UEFI. Its user data is exactly what `nodekiln userdata` prints.
-func NewVM(t T, disk Disk, hostname string, config *api.NodeConfig) *VM {
+func NewVM(t T, disk Disk, hostname string, config *api.NodeConfig, edits ...func(*qemu.Machine)) *VM {
 	t.Helper()
 	address, port := nextHost()
 	_, private, err := ed25519.GenerateKey(nil)
 	Must(t, err)
-	vm := &VM{Name: hostname, Address: address, dir: Dir(t, "vm")}
+	vm := &VM{Name: hostname, Address: address, MAC: fmt.Sprintf("02:00:00:00:01:%02x", netip.MustParseAddr(address).As4()[3]), Port: port, dir: Dir(t, "vm")}
 	vm.key, err = ssh.NewSignerFromKey(private)
 	Must(t, err)
-	Run("sh", "-ec", "ip tuntap add "+port+" mode tap; ip link set "+port+" master "+bridge+" up").Out(t)
+	Run("sh", "-ec", "ip tuntap add "+port+" mode tap; ip link set "+port+" master "+Bridge+" up").Out(t)
 
 	p, manifest := Project(vm.dir), disk.Manifest(t)
 	key := WriteFile(t, p.Path("key.pub"), string(ssh.MarshalAuthorizedKey(vm.key.PublicKey())))
 	machine := qemu.Machine{
 		Dir: vm.dir, Disk: disk.File(), Platform: manifest.Platform, Arch: manifest.Image.Arch,
-		Args: []string{"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + port, "-device", "virtio-net-pci,netdev=net,romfile=,mac=02:00:00:00:01:" + port[len(port)-2:]},
+		Args: []string{"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + port, "-device", "virtio-net-pci,netdev=net,romfile=,mac=" + vm.MAC, "-monitor", "unix:monitor,server=on,wait=off"},
 	}
 	if manifest.Image.Distro == "flatcar" {
 		own := WriteFile(t, p.Path("own.ign"), fmt.Sprintf(ignitionConfig, hostname, url.PathEscape(fmt.Sprintf(networkFile, address, Gateway))))
@@ -72,6 +75,9 @@ func NewVM(t T, disk Disk, hostname string, config *api.NodeConfig) *VM {
 			"network-config": fmt.Sprintf(networkConfig, address, Gateway),
 		}
 	}
+	for _, edit := range edits {
+		edit(&machine)
+	}
 	cmd, err := machine.Command(context.Background())
 	Must(t, err)
 	Start(t, cmd)
@@ -82,6 +88,23 @@ func NewVM(t T, disk Disk, hostname string, config *api.NodeConfig) *VM {
 		showJournal(t, hostname, vm)
 	})
 	return vm
+}
+
+// Monitor gives QEMU one command.
+func (vm *VM) Monitor(t T, command string) {
+	t.Helper()
+	conn, err := new(net.Dialer).DialContext(context.Background(), "unix", filepath.Join(vm.dir, "monitor"))
+	Must(t, err)
+	defer conn.Close()
+	_, err = fmt.Fprintln(conn, command)
+	Must(t, errors.Join(err, conn.SetReadDeadline(time.Now().Add(time.Minute))))
+	// The second prompt follows the command.
+	for said := []byte{}; bytes.Count(said, []byte("(qemu) ")) < 2; {
+		more := make([]byte, 4096)
+		n, err := conn.Read(more)
+		Must(t, err)
+		said = append(said, more[:n]...)
+	}
 }
 
 // Console returns all that the serial console has shown.

@@ -2,6 +2,8 @@ package ra
 
 import (
 	"encoding/binary"
+	"errors"
+	"math/rand/v2"
 	"net"
 	"slices"
 
@@ -20,23 +22,39 @@ func sendFrame(link string, message *icmp.Message, disguise Disguise) error {
 	if err != nil {
 		return err
 	}
-	next, tags := byte(unix.IPPROTO_ICMPV6), []byte(nil)
+	var (
+		next, hops, packets = byte(unix.IPPROTO_ICMPV6), byte(255), [][]byte{payload}
+		tags                []byte
+		id                  = binary.BigEndian.AppendUint32(nil, rand.Uint32())
+	)
+	options := func(next byte) []byte { return []byte{next, 0, 1, 4, 0, 0, 0, 0} }
 	switch disguise {
 	case Headers:
-		padding := []byte{0, 1, 4, 0, 0, 0, 0}
-		payload = slices.Concat([]byte{unix.IPPROTO_DSTOPTS}, padding, []byte{next}, padding, payload)
-		next = unix.IPPROTO_HOPOPTS
+		next, packets[0] = unix.IPPROTO_HOPOPTS, slices.Concat(options(unix.IPPROTO_DSTOPTS), options(next), payload)
 	case Tags:
 		tags = []byte{0x88, 0xa8, 0, 0, 0x81, 0, 0, 0, 0x81, 0, 0, 0}
+	case Atomic:
+		next, packets[0] = unix.IPPROTO_FRAGMENT, slices.Concat([]byte{next, 0, 0, 0}, id, payload)
+	case SplitFar:
+		hops = 64
+		fallthrough
+	case Split:
+		next, packets = unix.IPPROTO_FRAGMENT, [][]byte{
+			slices.Concat([]byte{unix.IPPROTO_DSTOPTS, 0, 0, 1}, id, options(unix.IPPROTO_DSTOPTS)),
+			slices.Concat([]byte{unix.IPPROTO_DSTOPTS, 0, 0, 8}, id, options(next), payload),
+		}
 	}
-	frame := slices.Concat[[]byte](
-		[]byte{0x33, 0x33, 0, 0, 0, 1}, device.HardwareAddr, tags, []byte{0x86, 0xdd},
-		binary.BigEndian.AppendUint16([]byte{0x60, 0, 0, 0}, uint16(len(payload))), []byte{next, 255}, source, allNodes, payload,
-	)
 	socket, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW, 0)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(socket)
-	return unix.Sendto(socket, frame, 0, &unix.SockaddrLinklayer{Ifindex: device.Index})
+	for _, packet := range packets {
+		frame := slices.Concat[[]byte](
+			[]byte{0x33, 0x33, 0, 0, 0, 1}, device.HardwareAddr, tags, []byte{0x86, 0xdd},
+			binary.BigEndian.AppendUint16([]byte{0x60, 0, 0, 0}, uint16(len(packet))), []byte{next, hops}, source, allNodes, packet,
+		)
+		err = errors.Join(err, unix.Sendto(socket, frame, 0, &unix.SockaddrLinklayer{Ifindex: device.Index}))
+	}
+	return err
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/net/icmp"
@@ -18,6 +19,9 @@ const (
 	Rogue  = "2001:db8:bad::/64"
 	Uplink = "2001:db8:1::/64"
 )
+
+// BriefLifetime is that of a Brief router.
+const BriefLifetime = 4 * time.Second
 
 const listenAll = "ip6:ipv6-icmp"
 
@@ -32,6 +36,17 @@ const (
 	Headers Disguise = "headers"
 	// Tags wraps it in three tags of VLAN 0, all of which a receiver strips.
 	Tags Disguise = "tags"
+	// Atomic sends it as a fragment that is the only one.
+	Atomic Disguise = "atomic"
+	// Split moves its type into a second fragment, as RFC 7113 describes. SplitFar does so at hop limit 64.
+	Split    Disguise = "split"
+	SplitFar Disguise = "split-far"
+	// Redirect sends a redirect in its place.
+	Redirect Disguise = "redirect"
+
+	// Brief is no disguise: its route lasts for BriefLifetime. Nor is OnLink, whose prefix gives a route and no address.
+	Brief  Disguise = "brief"
+	OnLink Disguise = "on-link"
 )
 
 // Send offers a default route and a prefix on a link, once.
@@ -45,11 +60,19 @@ func Send(link, prefix string, disguise Disguise) error {
 		3, 4, byte(network.Bits()), 0xc0, 0, 0, 0x07, 0x08, 0, 0, 0x07, 0x08, 0, 0, 0, 0, // an on-link prefix to make addresses from
 	}
 	body = append(body, network.Addr().AsSlice()...)
-	if disguise == Fragments {
+	kind := ipv6.ICMPTypeRouterAdvertisement
+	switch disguise {
+	case Fragments:
 		body = append(append(body, 253, 250), make([]byte, 250*8-2)...) // an experimental option, larger than the MTU
+	case Brief:
+		body[2], body[3] = 0, byte(BriefLifetime/time.Second)
+	case OnLink:
+		body[15] = 0x80
+	case Redirect:
+		kind, body = ipv6.ICMPTypeRedirect, slices.Concat(make([]byte, 4), net.ParseIP("fe80::bad"), network.Addr().Next().AsSlice())
 	}
-	message := &icmp.Message{Type: ipv6.ICMPTypeRouterAdvertisement, Body: &icmp.RawBody{Data: body}}
-	if disguise == Headers || disguise == Tags {
+	message := &icmp.Message{Type: kind, Body: &icmp.RawBody{Data: body}}
+	if slices.Contains([]Disguise{Headers, Tags, Atomic, Split, SplitFar}, disguise) {
 		return sendFrame(link, message, disguise)
 	}
 	packet, err := message.Marshal(nil)
@@ -68,7 +91,7 @@ func Send(link, prefix string, disguise Disguise) error {
 	return err
 }
 
-// Hear counts the advertisements that reach a raw socket, such as networkd's, within a time.
+// Hear counts the advertisements and redirects that reach a raw socket, such as networkd's, within a time.
 func Hear(within time.Duration) (int, error) {
 	conn, err := icmp.ListenPacket(listenAll, "::")
 	if err != nil {
@@ -85,7 +108,7 @@ func Hear(within time.Duration) (int, error) {
 		} else if err != nil {
 			return heard, fmt.Errorf("listening: %w", err)
 		}
-		if packet[0] == byte(ipv6.ICMPTypeRouterAdvertisement) {
+		if packet[0] == byte(ipv6.ICMPTypeRouterAdvertisement) || packet[0] == byte(ipv6.ICMPTypeRedirect) {
 			heard++
 		}
 	}
