@@ -31,7 +31,7 @@ func TestMachineOnARealNetwork(t *testing.T) {
 	m.vm = lab.NewVM(t, lab.Example(t).Disk(), "real", lab.Config(m.Join, ""), func(q *qemu.Machine) {
 		q.Seed["network-config"] = "version: 2\nethernets:\n  uplink: {match: {name: 'en*'}, dhcp4: true, dhcp6: true}\n"
 		q.Args = append(q.Args, "-rtc", "base="+time.Now().UTC().Add(-time.Hour).Format("2006-01-02T15:04:05"),
-			"-device", "pcie-root-port,id=slot,chassis=1", "-netdev", "tap,id=second,script=no,downscript=no,ifname=second")
+			"-device", "pcie-root-port,id=spare,chassis=1", "-netdev", "tap,id=second,script=no,downscript=no,ifname=second")
 	})
 	gateway.Sh("ip link set " + m.vm.Port + " mtu 9001; ip link set " + lab.Bridge + " mtu 9001").Out(t)
 	t.Cleanup(func() { gateway.Sh("ip link set " + lab.Bridge + " mtu 1500").Out(t) })
@@ -103,7 +103,7 @@ func (m machine) hotPlug(t *testing.T) {
 		for link in eth0 eth0.5 eth1; do systemd-run -q --unit rogue-$link ip netns exec pod /root/workload advertise $link ` + ra.Rogue + ` plain; done`).Out(t)
 
 	stop := gateway.Advertise(t, "second", second, ra.Plain)
-	m.vm.Monitor(t, "device_add virtio-net-pci,netdev=second,bus=slot,romfile=,mac=02:00:00:00:02:01")
+	m.vm.Monitor(t, "device_add virtio-net-pci,netdev=second,bus=spare,romfile=,mac=02:00:00:00:02:01")
 	lab.AwaitOutput(t, m.vm, "ip -6 route", second)
 	stop()
 	m.vm.Sh(`cd /etc/systemd/network; printf '[NetDev]\nName=bond9\nKind=bond\n[Bond]\nMode=active-backup\n' >05-bond9.netdev; printf '[Match]\nName=bond9\n' >05-bond9.network
