@@ -83,8 +83,11 @@ func (m machine) servesCNIs(t *testing.T) {
 		ip route add 10.9.3.0/24 via ` + lab.Gateway + ` proto bird`).Out(t)
 	const theirs = "ip rule; ip route show table all | grep 10.9"
 	before := m.vm.Sh(theirs).Out(t)
-	m.vm.Sh("systemctl restart systemd-networkd; netplan apply; sleep 5").Out(t)
+	m.vm.Sh("systemctl restart systemd-networkd; sleep 5").Out(t)
 	lab.AwaitOutput(t, m.vm, "nodekiln-agent up;"+theirs, before)
+	// netplan takes a new lease, and the kernel drops the routes through the gateway with the old one.
+	m.vm.Sh("netplan apply; sleep 5").Out(t)
+	lab.AwaitOutput(t, m.vm, "nodekiln-agent up;"+theirs, "from 10.9.0.0/16 lookup 77", "10.9.1.0/24 dev cali1", "10.9.0.1 dev flannel.1")
 	lab.Contains(t, strings.Join(strings.Fields(m.vm.Sh("networkctl --no-legend list cali1 lxc0123456789ab flannel.1 | grep -c unmanaged; sysctl -n net.ipv4.conf.all.rp_filter net.ipv4.conf.lxc0123456789ab.rp_filter net.ipv4.conf.cali1.rp_filter").Out(t)), " "), "3 0 0 2")
 
 	// udev is held back until each MAC has been read.
@@ -103,7 +106,7 @@ func (m machine) hotPlug(t *testing.T) {
 		for link in eth0 eth0.5 eth1; do systemd-run -q --unit rogue-$link ip netns exec pod /root/workload advertise $link ` + ra.Rogue + ` plain; done`).Out(t)
 
 	stop := gateway.Advertise(t, "second", second, ra.Plain)
-	m.vm.Monitor(t, "device_add virtio-net-pci,netdev=second,bus=spare,romfile=,mac=02:00:00:00:02:01")
+	m.vm.Monitor(t, "device_add virtio-net-pci,id=extra,netdev=second,bus=spare,romfile=,mac=02:00:00:00:02:01")
 	lab.AwaitOutput(t, m.vm, "ip -6 route", second)
 	stop()
 	m.vm.Sh(`cd /etc/systemd/network; printf '[NetDev]\nName=bond9\nKind=bond\n[Bond]\nMode=active-backup\n' >05-bond9.netdev; printf '[Match]\nName=bond9\n' >05-bond9.network
@@ -115,6 +118,8 @@ func (m machine) hotPlug(t *testing.T) {
 		t.Errorf("the guard is %+v, and the machine has:\n%s", guard, routes)
 	}
 	lab.Contains(t, m.vm.Sh("systemctl stop 'rogue-*'; networkctl status ens8; ip netns delete pod; rm -r /etc/systemd/network/05-*").Out(t), "netplan")
+	// The next boot would wait for its lease.
+	m.vm.Monitor(t, "device_del extra")
 }
 
 func (m machine) hardened(t *testing.T) {
@@ -128,8 +133,7 @@ func (m machine) powerCut(t *testing.T) {
 	before := m.AwaitReady(t, m.vm.Name).Status.NodeInfo.BootID
 	m.vm.Sh(`nodekiln-agent reset; fallocate -l 32M /swap; chmod 600 /swap; mkswap /swap
 		printf '[Swap]\nWhat=/swap\n[Install]\nWantedBy=swap.target\n' >/etc/systemd/system/swap.swap; systemctl enable swap.swap
-		printf '[Link]\nRequiredForOnline=no\n[Match]\nPermanentMACAddress=02:00:00:00:02:01\n' >/etc/systemd/network/05-second.network
-		printf '#cloud-config\nbootcmd: [[date, -s, +1hour]]\n' >/etc/cloud/cloud.cfg.d/clock.cfg; sync
+		sync
 		systemd-run sh -c 'cp /etc/nodekiln/node.yaml.reset /etc/nodekiln/node.yaml; until [ -e /var/lib/kubelet/config.yaml ]; do sleep 0.1; done; echo b >/proc/sysrq-trigger'`).Out(t)
 	lab.Await(t, m.Cluster, m.vm.Name, "to be Ready after the cut", func(n *corev1.Node) bool { return n.Status.NodeInfo.BootID != before && cluster.Ready(n) })
 	lab.AwaitUp(t, m.vm)
