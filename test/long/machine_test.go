@@ -76,8 +76,9 @@ func (m machine) servesCNIs(t *testing.T) {
 	lab.Contains(t, m.vm.Sh(`modprobe -a vxlan geneve ipip wireguard ip_set ip_set_hash_ip ip_set_hash_net xt_set xt_comment xt_mark xt_CT xt_socket xt_TPROXY ipt_rpfilter ipt_REJECT \
 			ip_tables ip6_tables nf_conntrack_netlink cls_bpf sch_ingress sch_fq ip_vs
 		command -v iptables nft conntrack ip mount nsenter; stat -fc %T /sys/fs/bpf; findmnt -no PROPAGATION /sys/fs/bpf`).Out(t), "bpf_fs\nshared")
-	// The file stands for a distro's that takes every link.
+	// The file and the default stand for those of a distro that takes and filters every link.
 	m.vm.Sh(`printf '[Match]\nName=cali* lxc* flannel*\n[Network]\nDHCP=yes\n' >/etc/systemd/network/90-greedy.network; networkctl reload
+		sysctl -w net.ipv4.conf.default.rp_filter=2
 		ip link add cali1 up type veth peer name lxc0123456789ab; ip link set lxc0123456789ab up; ip link add flannel.1 up type vxlan id 1 dstport 8472
 		ip address add 10.9.0.1/32 dev flannel.1; ip route add 10.9.1.0/24 dev cali1; ip rule add from 10.9.0.0/16 table 77; ip route add 10.9.2.0/24 via ` + lab.Gateway + ` table 77
 		ip route add 10.9.3.0/24 via ` + lab.Gateway + ` proto bird`).Out(t)

@@ -66,7 +66,7 @@ func setSysctls(m *machine.Machine, links []link) error {
 		switch {
 		case !l.uplink:
 			errs = append(errs, sysctl(m, l.Attrs().Name, "accept_ra", "0"), sysctl(m, l.Attrs().Name, "accept_redirects", "0"))
-		case l.networkFile == "" && l.Attrs().MasterIndex == 0:
+		case l.kernels() && l.Attrs().MasterIndex == 0:
 			// Under networkd this would start a second client.
 			errs = append(errs, sysctl(m, l.Attrs().Name, "accept_ra", "2"))
 		}

@@ -21,6 +21,8 @@ type link struct {
 	uplink bool
 	// networkFile is the .network file by which networkd manages it, if any.
 	networkFile string
+	// undecided is true until networkd has looked for that file, as after its restart.
+	undecided bool
 }
 
 func classify(m *machine.Machine, settings api.RouterAdvertisements) ([]link, error) {
@@ -31,11 +33,10 @@ func classify(m *machine.Machine, settings api.RouterAdvertisements) ([]link, er
 	var links []link
 	for _, l := range all {
 		if l.Attrs().Flags&net.FlagLoopback == 0 {
-			file, err := networkFile(m, l.Attrs().Index)
-			if err != nil {
+			links = append(links, link{Link: l})
+			if err := links[len(links)-1].askNetworkd(m); err != nil {
 				return nil, err
 			}
-			links = append(links, link{Link: l, networkFile: file})
 		}
 	}
 	switch {

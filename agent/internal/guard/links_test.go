@@ -1,12 +1,16 @@
 package guard
 
 import (
+	"errors"
 	"net"
 	"strings"
 	"testing"
 
 	"github.com/vishvananda/netlink"
+
 	"golang.org/x/sys/unix"
+
+	"github.com/nodekiln/nodekiln/agent/internal/machine"
 )
 
 // The lab's namespaces can have no NIC, bond or VLAN, so these links are described, not made.
@@ -72,6 +76,15 @@ func TestAVirtualFunctionNeverTakesItsNICsPlace(t *testing.T) {
 		markFound(links, []netlink.Route{{LinkIndex: 3, Protocol: unix.RTPROT_DHCP}})
 		if markPorts(links); links[0].uplink != (master != 0) || !links[1].uplink {
 			t.Errorf("with master %d, the function is an uplink: %v; the NIC: %v", master, links[0].uplink, links[1].uplink)
+		}
+	}
+}
+
+func TestKernelTakesOverAnUplinkOnlyOnceNetworkdHasDeclinedIt(t *testing.T) {
+	for state, want := range map[string]bool{"": true, "ADMIN_STATE=unmanaged": true, "ADMIN_STATE=pending": false, "ADMIN_STATE=configured\nNETWORK_FILE=/a.network": false} {
+		m, l := &machine.Machine{Root: t.TempDir()}, link{Link: &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 2}}}
+		if err := errors.Join(m.WriteFile("/run/systemd/netif/links/2", []byte(state+"\n"), 0o644), l.askNetworkd(m)); err != nil || l.kernels() != want {
+			t.Errorf("with %q, got %+v: %v", state, l, err)
 		}
 	}
 }

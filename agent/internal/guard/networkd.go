@@ -24,19 +24,25 @@ const (
 	denyFile   = "zz-nodekiln-deny.conf"
 )
 
-// networkFile reads networkd's state for a link.
-func networkFile(m *machine.Machine, index int) (string, error) {
-	state, err := m.ReadFile(fmt.Sprint("/run/systemd/netif/links/", index))
+// askNetworkd reads its state for the link.
+func (l *link) askNetworkd(m *machine.Machine) error {
+	state, err := m.ReadFile(fmt.Sprint("/run/systemd/netif/links/", l.Attrs().Index))
 	if err != nil {
-		return "", fmt.Errorf("reading networkd's state: %w", err)
+		return fmt.Errorf("reading networkd's state: %w", err)
 	}
 	for line := range strings.Lines(string(state)) {
-		if file, ok := strings.CutPrefix(strings.TrimSpace(line), "NETWORK_FILE="); ok {
-			return file, nil
+		switch key, value, _ := strings.Cut(strings.TrimSpace(line), "="); key {
+		case "NETWORK_FILE":
+			l.networkFile = value
+		case "ADMIN_STATE":
+			l.undecided = value == "pending" || value == "initialized"
 		}
 	}
-	return "", nil
+	return nil
 }
+
+// kernels reports whether networkd leaves the link's advertisements to the kernel.
+func (l *link) kernels() bool { return l.networkFile == "" && !l.undecided }
 
 func writeDropIns(m *machine.Machine, links []link) (reload bool, err error) {
 	// Where one file matches both kinds of link, it accepts, and the filter denies.

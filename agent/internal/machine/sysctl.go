@@ -19,6 +19,7 @@ const (
 )
 
 // Sysctl sets a key that is written with slashes, since a link's name may hold dots.
+// It acts on the running kernel, whatever Root is.
 // A key that the kernel lacks gives an error that is fs.ErrNotExist.
 func (m *Machine) Sysctl(key, value string) error {
 	old, err := m.setSysctl(key, value)
