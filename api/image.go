@@ -42,6 +42,8 @@ type Archive struct {
 	// URL may hold {arch}, as may SecurityURL.
 	URL         string `json:"url,omitempty"`
 	SecurityURL string `json:"securityURL,omitempty"`
+	// SnapshotURL serves the locked packages that the archives have dropped. Unless URL is set, it defaults to the distro's service.
+	SnapshotURL string `json:"snapshotURL,omitempty"`
 	// Keyring is a local file of OpenPGP keys, which are trusted in place of the distro's.
 	Keyring string `json:"keyring,omitempty"`
 }

@@ -76,6 +76,9 @@ func (i *Image) check(c *checker) {
 	if i.Archive.SecurityURL != "" {
 		c.url("archive.securityURL", i.Archive.SecurityURL, "https", "http")
 	}
+	if i.Archive.SnapshotURL != "" {
+		c.url("archive.snapshotURL", i.Archive.SnapshotURL, "https", "http")
+	}
 	for n := range i.Files {
 		i.Files[n].check(c, index("files", n))
 	}

@@ -15,6 +15,7 @@ func debian(release string, platform api.Platform, arch api.Arch) (Recipe, error
 	return r.recipe("debian", release, platform, arch, Apt{
 		Components: []string{"main"},
 		Keyring:    "/usr/share/keyrings/debian-archive-keyring.gpg", KeyringPackage: "debian-archive-keyring",
+		Snapshot: "https://snapshot.debian.org", SnapshotByHash: true,
 		Packages: []string{"linux-image-cloud-" + string(arch), "systemd-resolved"},
 	}), nil
 }

@@ -48,6 +48,10 @@ type Apt struct {
 	Mirror, SecurityMirror string
 	// SecurityInMain is true if a mirror of the main archive has the security suite too.
 	SecurityInMain bool
+	// Snapshot keeps every package that the archives ever had. It serves each under its file's name or,
+	// with SnapshotByHash, under the hash that its index gives.
+	Snapshot       string
+	SnapshotByHash bool
 	// Keyring is the file on the builder that verifies the archives.
 	Keyring string
 	// KeyringPackage is the builder's package that has it.

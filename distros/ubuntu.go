@@ -35,7 +35,9 @@ func ubuntu(release string, platform api.Platform, arch api.Arch) (Recipe, error
 	apt := Apt{
 		Components: []string{"main", "universe"},
 		Mirror:     "http://archive.ubuntu.com/ubuntu", SecurityMirror: "http://security.ubuntu.com/ubuntu", SecurityInMain: true,
-		Keyring: "/usr/share/keyrings/ubuntu-archive-keyring.gpg", KeyringPackage: "ubuntu-keyring",
+		// Ubuntu's own snapshot service needs a date, which a lock does not hold.
+		Snapshot: "https://launchpad.net/ubuntu/+archive/primary/+files",
+		Keyring:  "/usr/share/keyrings/ubuntu-archive-keyring.gpg", KeyringPackage: "ubuntu-keyring",
 		Packages: []string{kernel, "ubuntu-keyring"}, Files: r.files,
 	}
 	if arch != api.AMD64 {

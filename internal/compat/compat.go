@@ -26,6 +26,9 @@ func Check(image *api.Image, doc api.Document) (problems, warnings api.Problems)
 	if recipe.Vendor != nil && image.Archive.SecurityURL != "" {
 		problems = append(problems, doc.Problem("archive.securityURL", image.Distro+" has no security archive", "remove it"))
 	}
+	if recipe.Vendor != nil && image.Archive.SnapshotURL != "" {
+		problems = append(problems, doc.Problem("archive.snapshotURL", image.Distro+" keeps its old releases where they were", "remove it"))
+	}
 	return problems, warnings
 }
 

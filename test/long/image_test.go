@@ -5,6 +5,7 @@ package long
 import (
 	"bufio"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -92,11 +93,18 @@ func TestLockKeepsPackagesThatTheArchiveHasReplaced(t *testing.T) {
 	lab.Refused(t, lab.Finish(p.Online("lock", "image.yaml")), 2, `packages[1]: debian 13 has no package "nfs.common"`)
 }
 
-func TestLockBuildsFromAnyMirror(t *testing.T) {
+func TestLockBuildsFromAnyMirrorAndFromTheSnapshot(t *testing.T) {
 	p := lab.LockedProject(t)
 	files := map[string]string{}
-	for _, pkg := range readLock(t, p).Bases[0].Packages {
-		files["/"+pkg.Archive+"/"+pkg.Path] = filepath.Join(lab.Cache(), "blobs", pkg.SHA256)
+	for i, pkg := range readLock(t, p).Bases[0].Packages {
+		at := "/" + pkg.Archive + "/" + pkg.Path
+		// The mirror has dropped every third package.
+		if i%3 == 0 {
+			arch := strings.TrimSuffix(pkg.Path[strings.LastIndex(pkg.Path, "_")+1:], ".deb")
+			index := lab.WriteFile(t, p.Path("index/"+pkg.Name), fmt.Sprintf(`{"result": [{"architecture": %q, "hash": "%d"}]}`, arch, i))
+			files["/snapshot/mr/binary/"+pkg.Name+"/"+pkg.Version+"/binfiles"], at = index, fmt.Sprint("/snapshot/file/", i)
+		}
+		files[at] = filepath.Join(lab.Cache(), "blobs", pkg.SHA256)
 	}
 	mirror := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if file, ok := files[r.URL.Path]; ok {
@@ -107,7 +115,7 @@ func TestLockBuildsFromAnyMirror(t *testing.T) {
 	}))
 	defer mirror.Close()
 	p.Edit(t, func(image *api.Image) {
-		image.Archive = api.Archive{URL: mirror.URL + "/main/", SecurityURL: mirror.URL + "/security"}
+		image.Archive = api.Archive{URL: mirror.URL + "/main/", SecurityURL: mirror.URL + "/security", SnapshotURL: mirror.URL + "/snapshot"}
 	})
 	build := p.Offline("build", "image.yaml", "--out", "out dir")
 	build.Env = append(build.Env, "NODEKILN_CACHE="+p.Path("an empty cache"))

@@ -22,11 +22,19 @@ const (
 var Needs = []tool.Need{{Name: "mmdebstrap", Package: "mmdebstrap"}, {Name: "apt-get", Package: "apt"}, {Name: "dpkg-deb", Package: "dpkg"}}
 
 // Mirrors holds the base URL of each archive.
-type Mirrors struct{ Main, Security string }
+type Mirrors struct {
+	Main, Security string
+
+	snapshot snapshot
+}
 
 // FindMirrors fills in what the spec leaves out with the recipe's defaults, or mmdebstrap's. It needs no network.
 func FindMirrors(ctx context.Context, recipe distros.Apt, chosen api.Archive) (Mirrors, error) {
-	m, suite := Mirrors{cmp.Or(chosen.URL, recipe.Mirror), cmp.Or(chosen.SecurityURL, recipe.SecurityMirror)}, recipe.Suite
+	m, suite := Mirrors{cmp.Or(chosen.URL, recipe.Mirror), cmp.Or(chosen.SecurityURL, recipe.SecurityMirror), snapshot{chosen.SnapshotURL, recipe.SnapshotByHash}}, recipe.Suite
+	// The names of a private mirror's packages go to no public service.
+	if chosen.URL == "" && chosen.SnapshotURL == "" {
+		m.snapshot.url = recipe.Snapshot
+	}
 	// An archive that holds its security suite too needs only one mirror.
 	if chosen.URL != "" && chosen.SecurityURL == "" && recipe.SecurityInMain {
 		m.Security = m.Main

@@ -30,9 +30,9 @@ func Repo(ctx context.Context, dir string, packages []api.Package, mirrors Mirro
 	group.SetLimit(parallel)
 	for i, p := range packages {
 		group.Go(func() error {
-			blob, err := blobs.Get(ctx, mirrors.url(p), p.SHA256, progress)
+			blob, err := mirrors.get(ctx, p, blobs, progress)
 			if err != nil {
-				return fmt.Errorf("%w; check the mirror or, if it no longer has this version, run `nodekiln lock --update packages`", err)
+				return fmt.Errorf("%w; check the mirror or, if it no longer has this version, set archive.snapshotURL or run `nodekiln lock --update packages`", err)
 			}
 			if stanzas[i], times[i], err = index(ctx, dir, blob, p); err != nil {
 				return fmt.Errorf("indexing %s: %w", p.Name, err)

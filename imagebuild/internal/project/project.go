@@ -109,7 +109,7 @@ func (p *Project) Archive(arch api.Arch) api.Archive {
 	expand := func(url string) string {
 		return strings.TrimRight(strings.ReplaceAll(url, "{arch}", string(arch)), "/")
 	}
-	return api.Archive{URL: expand(p.Image.Archive.URL), SecurityURL: expand(p.Image.Archive.SecurityURL)}
+	return api.Archive{URL: expand(p.Image.Archive.URL), SecurityURL: expand(p.Image.Archive.SecurityURL), SnapshotURL: expand(p.Image.Archive.SnapshotURL)}
 }
 
 // ImageField names the spec's field for an index into a lock's images.
