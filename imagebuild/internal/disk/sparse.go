@@ -5,7 +5,7 @@ import (
 	"io"
 	"os"
 
-	"golang.org/x/sys/unix"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/sparse"
 )
 
 // Copy makes a sparse copy of a disk.
@@ -36,23 +36,11 @@ func copySparse(dst *os.File, offset int64, from string) (int64, error) {
 		return 0, err
 	}
 	defer src.Close()
-	for at := int64(0); ; {
-		start, err := src.Seek(at, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			return src.Seek(0, io.SeekEnd)
-		} else if err != nil {
-			return 0, err
+	return sparse.Each(src, func(start, end int64) error {
+		if _, err := dst.Seek(offset+start, io.SeekStart); err != nil {
+			return err
 		}
-		if at, err = src.Seek(start, unix.SEEK_HOLE); err != nil {
-			return 0, err
-		}
-		_, errSrc := src.Seek(start, io.SeekStart)
-		_, errDst := dst.Seek(offset+start, io.SeekStart)
-		if err := errors.Join(errSrc, errDst); err != nil {
-			return 0, err
-		}
-		if _, err := io.CopyN(dst, src, at-start); err != nil {
-			return 0, err
-		}
-	}
+		_, err := io.CopyN(dst, src, end-start)
+		return err
+	})
 }

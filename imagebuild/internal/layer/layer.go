@@ -43,13 +43,7 @@ func Stage(ctx context.Context, p *project.Project, lock *api.Lock, target proje
 		return nil, problems
 	}
 	return l, progress.Run(p.Progress, "fetching components and images", func(step *progress.Step) error {
-		for _, name := range p.Pinned() {
-			step.Note(string(name))
-			if err := l.addComponent(ctx, name, step); err != nil {
-				return err
-			}
-		}
-		if err := l.addAgent(agent); err != nil {
+		if err := l.addComponents(ctx, agent, step); err != nil {
 			return err
 		}
 		if err := l.addImages(ctx, step); err != nil {

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/sparse"
 	"github.com/nodekiln/nodekiln/internal/exit"
 	"github.com/nodekiln/nodekiln/internal/fetch"
 	"github.com/nodekiln/nodekiln/internal/store"
@@ -109,7 +110,7 @@ func Describe(ctx context.Context, path string, progress io.Writer) (File, error
 		return nil
 	})
 	sum := sha256.New()
-	size, err := io.Copy(io.MultiWriter(sum, progress), disk)
+	size, err := sparse.WriteTo(io.MultiWriter(sum, progress), disk)
 	return File{filepath.Base(path), size, hex.EncodeToString(sum.Sum(nil))}, errors.Join(err, flush.Wait())
 }
 
