@@ -24,7 +24,8 @@ var (
 // Validate checks a pool that came from a cluster. Its Problems have no file or line.
 func (p *KilnPool) Validate() Problems {
 	c := &checker{}
-	p.DeepCopy().check(c)
+	// Without the status, which grows with the pool.
+	(&KilnPool{ObjectMeta: *p.ObjectMeta.DeepCopy(), Spec: *p.Spec.DeepCopy()}).check(c)
 	return c.problems
 }
 

@@ -86,7 +86,7 @@ func (r *reconciler) Reconcile(ctx context.Context, record *api.KilnNode) (ctrl.
 	}
 	// A pool that is gone or invalid changes no label or taint: to lose a taint by mistake would let any pod in.
 	p := plan{labels: node.Labels, taints: node.Spec.Taints, spec: *record.Spec.DeepCopy()}
-	if err := r.client.Get(ctx, client.ObjectKey{Name: record.Spec.Pool}, &pool); client.IgnoreNotFound(err) != nil {
+	if err := r.client.Get(ctx, client.ObjectKey{Name: record.Spec.Pool}, &pool, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, fmt.Errorf("reading the pool: %w", err)
 	} else if err == nil && len(pool.Validate()) == 0 {
 		p = makePlan(&pool, record, &node)

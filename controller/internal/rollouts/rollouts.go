@@ -16,8 +16,10 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/controller/internal/nodes"
@@ -48,8 +50,10 @@ func Add(manager ctrl.Manager) error {
 	if r.gauges, err = newGauges(); err != nil {
 		return err
 	}
-	return ctrl.NewControllerManagedBy(manager).Named("rollouts").For(&api.KilnPool{}).
-		Watches(&api.KilnNode{}, r.toPool()).Watches(&corev1.Node{}, r.toPool()).
+	// What an operator changes is acted on at once.
+	steered := predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{})
+	return ctrl.NewControllerManagedBy(manager).Named("rollouts").For(&api.KilnPool{}, builder.WithPredicates(steered)).
+		Watches(&api.KilnPool{}, r.toPool()).Watches(&api.KilnNode{}, r.toPool()).Watches(&corev1.Node{}, r.toPool()).
 		WithOptions(controller.Options{MaxConcurrentReconciles: 4}).Complete(r)
 }
 
@@ -69,7 +73,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 		r.drainer.evict(ctx, looks, plan.Evict)
 	}
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		return ctrl.Result{RequeueAfter: gather}, nil
+		return ctrl.Result{RequeueAfter: r.gather(ctx, request.Name)}, nil
 	} else if err != nil {
 		return ctrl.Result{}, err
 	}

@@ -19,14 +19,27 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 )
 
-// gather is how long the changes of a pool's nodes pile up. Each pass reads them all.
-const gather = 250 * time.Millisecond
+// Each pass reads all of a pool's nodes. So their changes pile up for longer in a large pool, which keeps the cost of a rollout linear.
+const (
+	leastGather   = 250 * time.Millisecond
+	gatherPerNode = 500 * time.Microsecond
+)
+
+func (r *reconciler) gather(ctx context.Context, name string) time.Duration {
+	var pool api.KilnPool
+	_ = r.client.Get(ctx, client.ObjectKey{Name: name}, &pool, client.UnsafeDisableDeepCopy) // one that is gone has no nodes
+	return max(leastGather, time.Duration(pool.Status.Nodes)*gatherPerNode)
+}
 
 type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
 
-// toPool queues the pool of a KilnNode, or of its Node.
+// toPool queues a pool, or the pool of a KilnNode or of its Node, once changes have piled up.
 func (r *reconciler) toPool() handler.Funcs {
 	add := func(ctx context.Context, object client.Object, q queue) {
+		if _, ok := object.(*api.KilnPool); ok {
+			q.AddAfter(ctrl.Request{NamespacedName: client.ObjectKeyFromObject(object)}, r.gather(ctx, object.GetName()))
+			return
+		}
 		record, ok := object.(*api.KilnNode)
 		if !ok {
 			record = &api.KilnNode{}
@@ -34,7 +47,7 @@ func (r *reconciler) toPool() handler.Funcs {
 				return // the Node is not in a pool
 			}
 		}
-		q.AddAfter(ctrl.Request{NamespacedName: client.ObjectKey{Name: record.Spec.Pool}}, gather)
+		q.AddAfter(ctrl.Request{NamespacedName: client.ObjectKey{Name: record.Spec.Pool}}, r.gather(ctx, record.Spec.Pool))
 	}
 	return handler.Funcs{
 		CreateFunc: func(ctx context.Context, e event.CreateEvent, q queue) { add(ctx, e.Object, q) },

@@ -1,0 +1,60 @@
+package controller
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	informers "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+
+	"github.com/nodekiln/nodekiln/controller/internal/nodes"
+)
+
+const pageSize = 250
+
+// leanCache never holds all objects whole, not even while it first lists them.
+func leanCache() cache.Options {
+	return cache.Options{
+		DefaultTransform: func(object any) (any, error) {
+			if o, ok := object.(runtime.Object); ok {
+				return o, trim(o)
+			}
+			return object, nil
+		},
+		NewInformer: func(source informers.ListerWatcher, kind runtime.Object, resync time.Duration, indexers informers.Indexers) informers.SharedIndexInformer {
+			return informers.NewSharedIndexInformer(inPages(informers.ToListerWatcherWithContext(source)), kind, resync, indexers)
+		},
+	}
+}
+
+// inPages trims each page as it arrives. It serves only where the API server cannot stream the list.
+func inPages(source informers.ListerWatcherWithContext) *informers.ListWatch {
+	return &informers.ListWatch{
+		WatchFuncWithContext: source.WatchWithContext,
+		ListWithContextFunc: func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) {
+			// Asked for a version, the server ignores the limit.
+			o.ResourceVersion, o.ResourceVersionMatch, o.Limit = "", "", pageSize
+			page, err := source.ListWithContext(ctx, o)
+			if err != nil {
+				return nil, err
+			}
+			return page, meta.EachListItem(page, trim)
+		},
+	}
+}
+
+// trim drops most of an object's bytes. Nodes are only ever patched, so nothing is lost.
+func trim(object runtime.Object) error {
+	if o, ok := object.(metav1.Object); ok && o.GetManagedFields() != nil {
+		o.SetManagedFields(nil)
+	}
+	if node, ok := object.(*corev1.Node); ok {
+		node.Annotations = nodes.Watched(node.Annotations)
+		node.Status = corev1.NodeStatus{Conditions: node.Status.Conditions, NodeInfo: corev1.NodeSystemInfo{KubeletVersion: node.Status.NodeInfo.KubeletVersion}}
+	}
+	return nil
+}
