@@ -34,7 +34,8 @@ func Main() int {
 	root.AddCommand(upCommand(config), guardCommand(config), statusCommand(config), doctorCommand(config), resetCommand(), installCommand(config),
 		&cobra.Command{
 			Use: "run", Short: "Repair drift, report, and carry out the pool's rollouts", Args: cobra.NoArgs,
-			RunE: onNode(func(cmd *cobra.Command, m *machine.Machine) error { return daemon.Run(cmd.Context(), m, *config) }),
+			Example: "  sudo systemctl restart nodekiln-agent   # its unit runs this",
+			RunE:    onNode(func(cmd *cobra.Command, m *machine.Machine) error { return daemon.Run(cmd.Context(), m, *config) }),
 		},
 		&cobra.Command{
 			Use: "selfcheck", Hidden: true, Args: cobra.NoArgs,
@@ -64,6 +65,7 @@ func upCommand(config *string) *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use: "up", Short: "Run the boot steps: host, guard, runtime, join, report", Args: cobra.NoArgs,
+		Example: "  sudo nodekiln-agent up --dry-run\n  sudo nodekiln-agent up --timeout 5m",
 		RunE: onNode(func(cmd *cobra.Command, m *machine.Machine) error {
 			ctx := cmd.Context()
 			if timeout != 0 {
@@ -92,7 +94,8 @@ func upCommand(config *string) *cobra.Command {
 func installCommand(config *string) *cobra.Command {
 	return &cobra.Command{
 		Use: "install", Short: "Install the node layer that the user data of a stock image names", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return install.Run(cmd.Context(), *config) },
+		Example: "  sudo systemctl restart nodekiln-install   # its unit runs this",
+		RunE:    func(cmd *cobra.Command, _ []string) error { return install.Run(cmd.Context(), *config) },
 	}
 }
 

@@ -21,6 +21,7 @@ func guardCommand(config *string) *cobra.Command {
 	m := &machine.Machine{}
 	cmd := &cobra.Command{
 		Use: "guard", Short: "Set up the router advertisement guard alone, in the current network namespace", Args: cobra.NoArgs,
+		Example: "  sudo nodekiln-agent guard --config node.yaml",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			settings, err := guardSettings(*config, cmd.Flag("config").Changed)
 			if err != nil {

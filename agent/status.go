@@ -50,6 +50,7 @@ type stepStatus struct {
 func statusCommand(config *string) *cobra.Command {
 	return command.WithOutput(&cobra.Command{
 		Use: "status", Short: "Show the boot steps, what runs, and the guard", Args: cobra.NoArgs,
+		Example: "  sudo nodekiln-agent status -o json",
 		RunE: onNode(func(cmd *cobra.Command, m *machine.Machine) error {
 			s, err := readStatus(cmd.Context(), m, *config)
 			if err != nil {

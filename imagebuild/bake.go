@@ -30,6 +30,9 @@ type BakeOptions struct {
 
 // Bake writes an Image's node layer to the running machine, generalizes it, and checks it for leftovers.
 func Bake(ctx context.Context, o BakeOptions) (result selfcheck.Result, err error) {
+	if runtime.GOOS != "linux" {
+		return result, exit.Refuse("bake changes the machine that it runs on, which must be Linux; have Packer run it there")
+	}
 	// A cache would end up in the image.
 	dir, err := os.MkdirTemp("/var/tmp", "nodekiln-bake-")
 	if err != nil {

@@ -4,10 +4,13 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/spf13/cobra"
 
 	"github.com/nodekiln/nodekiln/internal/cli"
 	"github.com/nodekiln/nodekiln/internal/command"
@@ -32,5 +35,22 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 	}
 	if strconv.Itoa(code) != args[0] {
 		ts.Fatalf("exit code %d, want %s", code, args[0])
+	}
+}
+
+func TestEveryCommandHasAnExampleWithItsOwnFlags(t *testing.T) {
+	for queue := []*cobra.Command{cli.Root()}; len(queue) > 0; queue = queue[1:] {
+		cmd := queue[0]
+		if queue = append(queue, cmd.Commands()...); cmd.HasSubCommands() {
+			continue
+		}
+		if !strings.Contains(cmd.Example, cmd.CommandPath()) {
+			t.Errorf("%s has no example", cmd.CommandPath())
+		}
+		for _, flag := range regexp.MustCompile(` --([a-z0-9-]+)`).FindAllStringSubmatch(cmd.Example, -1) {
+			if cmd.Flag(flag[1]) == nil {
+				t.Errorf("the example of %s has the unknown flag%s", cmd.CommandPath(), flag[0])
+			}
+		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/imagebuild"
 	"github.com/nodekiln/nodekiln/internal/command"
 	"github.com/nodekiln/nodekiln/internal/exit"
@@ -48,6 +49,11 @@ var longDigest = regexp.MustCompile(`\b([0-9a-f]{12})[0-9a-f]{52}\b`)
 
 func short(pin string) string { return cmp.Or(longDigest.ReplaceAllString(pin, "$1"), "none") }
 
+var (
+	platforms = []string{string(api.QEMU), string(api.AWS), string(api.Azure)}
+	archs     = []string{string(api.AMD64), string(api.ARM64)}
+)
+
 func buildCommand() *cobra.Command {
 	var o imagebuild.BuildOptions
 	cmd := &cobra.Command{
@@ -75,6 +81,8 @@ func buildCommand() *cobra.Command {
 	cmd.Flags().StringVar(&o.Out, "out", "", "write each disk to `DIR`/PLATFORM-ARCH")
 	cmd.Flags().StringVar((*string)(&o.Platform), "platform", "", "build only this one of the spec's platforms")
 	cmd.Flags().StringVar((*string)(&o.Arch), "arch", "", "build only this one of the spec's architectures")
+	command.Suggest(cmd, "platform", platforms...)
+	command.Suggest(cmd, "arch", archs...)
 	cmd.Flags().StringArrayVar(&o.Agents, "agent", nil, "agent `FILE`, once for each architecture (default: the one beside this program)")
 	return command.WithOutput(cmd)
 }

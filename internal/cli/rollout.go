@@ -34,7 +34,7 @@ type chosen struct {
 func poolCommand(name, short string, run func(*cobra.Command, *chosen) error) *cobra.Command {
 	c := &chosen{}
 	cmd := &cobra.Command{
-		Use: name + " POOL...", Short: short,
+		Use: name + " POOL...", Short: short, Example: "  nodekiln rollout " + name + " workers\n  nodekiln rollout " + name + " --selector env=staging",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			if err := c.find(cmd.Context(), names); err != nil {
 				return err

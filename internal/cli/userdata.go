@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodekiln/nodekiln/imagebuild"
+	"github.com/nodekiln/nodekiln/internal/command"
 	"github.com/nodekiln/nodekiln/internal/exit"
 	"github.com/nodekiln/nodekiln/internal/spec"
 	"github.com/nodekiln/nodekiln/internal/userdata"
@@ -65,6 +66,9 @@ func userdataCommand() *cobra.Command {
 	flags.StringVar(&stock.AgentURL, "agent-url", "", "with --stock: the `URL` at which you host the agent; may hold {arch}")
 	flags.StringArrayVar(&stock.Agents, "agent", nil, "with --stock: the hosted agent's `FILE`, once for each architecture (default: the one beside this program)")
 	flags.StringVar((*string)(&stock.Arch), "arch", "", "with --stock: the machine's architecture")
+	command.Suggest(cmd, "format", "cloud-init", "ignition")
+	command.Suggest(cmd, "platform", platforms...)
+	command.Suggest(cmd, "arch", archs...)
 	return cmd
 }
 

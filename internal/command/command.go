@@ -23,6 +23,7 @@ func Main(root *cobra.Command) int {
 	context.AfterFunc(ctx, stop) // a second signal ends the program at once
 
 	root.Version = version.Version
+	root.AddCommand(versionCommand(root.Name()))
 	root.SilenceErrors, root.SilenceUsage = true, true
 	started := false
 	markStart(root, &started)

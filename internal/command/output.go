@@ -29,7 +29,13 @@ func (f *format) Set(value string) error {
 // WithOutput gives cmd the -o flag that Print reads.
 func WithOutput(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().VarP(new(format("text")), outputFlag, "o", "text or json")
+	Suggest(cmd, outputFlag, "text", "json")
 	return cmd
+}
+
+// Suggest has the shell complete a flag's values.
+func Suggest(cmd *cobra.Command, flag string, values ...string) {
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)))
 }
 
 // Print writes a result as JSON, or as text whose tabs become columns.

@@ -1,4 +1,4 @@
-// Package progress shows long steps: as a live line on a terminal, as plain lines elsewhere.
+// Package progress shows long steps: as a live line on a terminal, as plain lines elsewhere and under NO_COLOR.
 package progress
 
 import (
@@ -30,7 +30,7 @@ type Step struct {
 func Run(w io.Writer, name string, do func(*Step) error) error {
 	step := &Step{name: name, start: time.Now()}
 	show := step.showLines
-	if file, ok := w.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+	if file, ok := w.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" {
 		show = step.showLive
 	}
 	stop := show(w)

@@ -8,10 +8,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/nodekiln/nodekiln/internal/version"
 )
 
 // systemDirs hold mke2fs and its like, but are not on a Debian user's PATH.
@@ -26,6 +29,9 @@ type Need struct {
 
 // Require names all that is missing, in one error.
 func Require(needs ...Need) error {
+	if err := RequireLinux(); err != nil && len(needs) > 0 {
+		return err
+	}
 	var names, packages []string
 	var others string
 	for _, need := range needs {
@@ -42,6 +48,16 @@ func Require(needs ...Need) error {
 	}
 	slices.Sort(packages)
 	return fmt.Errorf("this machine lacks %s; run `apt-get install %s`%s", strings.Join(names, ", "), strings.Join(slices.Compact(packages), " "), others)
+}
+
+// RequireLinux sends the users of other systems to the builder image.
+func RequireLinux() error { return onlyLinux(runtime.GOOS) }
+
+func onlyLinux(system string) error {
+	if system == "linux" {
+		return nil
+	}
+	return fmt.Errorf(`this command needs Linux tools; run it in the builder image: docker run --rm --privileged -v "$PWD:/work" %s COMMAND...`, version.BuilderImage)
 }
 
 func find(name string) (string, bool) {
@@ -65,7 +81,7 @@ func Command(ctx context.Context, name string, args ...string) *exec.Cmd {
 	path, _ := find(name)
 	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.Env = append(os.Environ(), "LC_ALL=C", "TZ=UTC", "PATH="+Path())
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = ownGroup()
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = 10 * time.Second
 	return cmd

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"syscall"
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
@@ -44,10 +43,7 @@ func unshare(ctx context.Context, ownUsers bool, program ...string) *exec.Cmd {
 	}
 	cmd := tool.Command(ctx, "unshare", append(args, program...)...)
 	if os.Geteuid() == 0 && ownUsers {
-		// Root has no range in /etc/subuid, and needs none.
-		same := []syscall.SysProcIDMap{{Size: 1 << 16}}
-		attr := cmd.SysProcAttr
-		attr.Cloneflags, attr.UidMappings, attr.GidMappings, attr.GidMappingsEnableSetgroups = syscall.CLONE_NEWUSER, same, same, true
+		mapOwnUsers(cmd)
 	}
 	return cmd
 }

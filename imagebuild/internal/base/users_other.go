@@ -1,0 +1,11 @@
+//go:build !linux
+
+package base
+
+import (
+	"os/exec"
+
+	"github.com/nodekiln/nodekiln/internal/tool"
+)
+
+func mapOwnUsers(cmd *exec.Cmd) { cmd.Err = tool.RequireLinux() }
