@@ -10,17 +10,26 @@ CONTROLLER_GEN := go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
 # Through the environment, so that the shell never reads the expression.
 export TEST_RUN := $(value RUN)
 
-.PHONY: fuzz build agents setup lab lint test test-long test-arm64 test-upstream demo generate check-generated
+.PHONY: bench dist test-dist test-reproducible fuzz build agents setup lab lint test test-long test-arm64 test-upstream demo generate check-generated
 .NOTPARALLEL:
 
 # The three programs and the controller's image, in out/.
 build:
 	go build -ldflags '-s -w' -o out/ ./cmd/...
-	go run ./internal/oci/pack out/nodekiln-controller $$(go env GOARCH) out/nodekiln-controller.tar
+	go run ./release/pack controller out/nodekiln-controller.tar $$(go env GOARCH)=out/nodekiln-controller
 
 # The agent for each architecture, where `nodekiln build` looks for it.
 agents:
 	for arch in amd64 arm64; do GOARCH=$$arch go build -ldflags '-s -w' -o out/nodekiln-agent-$$arch ./cmd/nodekiln-agent || exit; done
+
+# All that a release holds, in out/dist.
+dist: export VERSION = $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' internal/version/version.go)
+dist: build agents
+	@$(ROOT) test/setup.sh dist
+	mkdir -p out/completions
+	for shell in bash zsh fish; do out/nodekiln completion $$shell >out/completions/$$shell || exit; done
+	$(NODEKILN_LAB)/tools/goreleaser/goreleaser release --snapshot --clean --parallelism 1 --timeout 1h
+	release/dist.sh
 
 setup:
 	@$(ROOT) test/setup.sh
@@ -46,6 +55,19 @@ endif
 test-long: lab check-generated
 	@$(ROOT) test/setup.sh long
 	@$(LAB_TEST) -v -run "$$TEST_RUN" ./test/long
+
+test-reproducible: lab
+	@$(ROOT) test/setup.sh release
+	@$(LAB_TEST) -v -run TestIdenticalBytes ./test/release
+
+test-dist: lab dist
+	@$(ROOT) test/setup.sh release
+	@$(LAB_TEST) -v -run "$$TEST_RUN" -skip TestIdenticalBytes ./test/release
+
+ROUNDS ?= 3
+bench: lab
+	@$(ROOT) test/setup.sh bench
+	@go run -exec '$(ROOT)' ./test/bench -run "$$TEST_RUN" -rounds $(ROUNDS)
 
 test-arm64: lab
 	@$(ROOT) test/setup.sh arm64

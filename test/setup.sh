@@ -7,6 +7,9 @@
 #                      kube-proxy, crictl, dnsmasq, and the Debian 11 packages that stand in for Ubuntu's
 #   setup.sh arm64     also emulators, and components for arm64
 #   setup.sh upstream  also Ubuntu's keyring
+#   setup.sh bench     also a Debian 13 root with mkosi
+#   setup.sh release   also libfaketime, skopeo and actionlint
+#   setup.sh dist      only GoReleaser and mmdebstrap
 set -euo pipefail
 umask 022
 
@@ -23,6 +26,8 @@ azurite=3.37.0
 opentofu=1.11.5
 providers=1.37
 crictl=1.34.0
+goreleaser=2.11.2
+actionlint=1.7.12
 
 say() { echo "setup: $*" >&2; }
 
@@ -66,14 +71,21 @@ get_go() {
 	rm go.tar.gz
 }
 
-get_lint() {
-	if from_conda golangci-lint="$lint_version"; then
-		cp env/bin/golangci-lint .
+# conda_or_go PROGRAM VERSION PACKAGE: takes the program from conda-forge, or builds its Go package.
+conda_or_go() {
+	if from_conda "$1=$2"; then
+		cp "env/bin/$1" .
 		rm -r env
 	else
-		GOBIN=$PWD go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$lint_version"
+		GOBIN=$PWD go install "$3@v$2"
 	fi
 }
+
+get_lint() { conda_or_go golangci-lint "$lint_version" github.com/golangci/golangci-lint/v2/cmd/golangci-lint; }
+
+get_goreleaser() { conda_or_go goreleaser "$goreleaser" github.com/goreleaser/goreleaser/v2; }
+
+get_actionlint() { conda_or_go actionlint "$actionlint" github.com/rhysd/actionlint/cmd/actionlint; }
 
 get_kubernetes() {
 	local program programs=(kube-apiserver kube-controller-manager kube-scheduler kubeadm kubectl kubelet)
@@ -223,6 +235,11 @@ get_ubuntu() {
 	rm -r root
 }
 
+get_mkosi() {
+	mmdebstrap --quiet --mode=unshare --variant=apt --keyring=/usr/share/keyrings/debian-archive-keyring.gpg --include="
+		mkosi ca-certificates cpio dosfstools e2fsprogs grub-common kmod mount mtools python3-pefile systemd-repart systemd-ukify zstd" trixie root
+}
+
 # tool NAME VERSION: makes $lab/tools/NAME a link to a folder that get_NAME has filled whole.
 tool() {
 	local dir=$lab/tools/$1-$2
@@ -240,12 +257,16 @@ tool() {
 }
 
 [[ $(uname -m) == x86_64 ]] || { say "the lab needs an amd64 machine"; exit 1; }
-install_packages btrfs-progs ca-certificates curl debian-archive-keyring dosfstools e2fsprogs iproute2 kmod libseccomp2 \
-	lbzip2 mmdebstrap mtools openssl ovmf qemu-system-x86 qemu-utils uidmap
+install_packages ca-certificates curl debian-archive-keyring mmdebstrap uidmap
 export PATH=$lab/tools/go/bin:$PATH CGO_ENABLED=0 GOFLAGS='-trimpath -buildvcs=false'
 # From 1.21 on, Go fetches the release that go.mod names.
 [[ $(go env GOVERSION 2>/dev/null) =~ ^go1\.(2[1-9]|[3-9][0-9]) ]] || tool go "$go_version"
 export GOTOOLCHAIN=go$go_version
+if [[ ${1:-} == dist ]]; then
+	tool goreleaser "$goreleaser"
+	exit
+fi
+install_packages btrfs-progs dosfstools e2fsprogs iproute2 kmod libseccomp2 lbzip2 mtools openssl ovmf qemu-system-x86 qemu-utils
 tool lint "$lint_version"
 tool kubernetes "$kubernetes"
 tool containerd "$containerd"
@@ -271,6 +292,11 @@ arm64)
 	tool arm64 "$kubernetes"
 	;;
 upstream) tool ubuntu 13 ;;
+bench) tool mkosi 25 ;;
+release)
+	install_packages git libfaketime skopeo
+	tool actionlint "$actionlint"
+	;;
 esac
 # Container nodes share this kernel, and cannot load modules themselves.
 [[ -d /proc/sys/net/bridge ]] || modprobe br_netfilter

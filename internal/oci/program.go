@@ -37,22 +37,29 @@ func FromProgram(program, arch string) (v1.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	base, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
-		OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"},
-		Config: v1.Config{Entrypoint: []string{"/" + name}, User: "65532:65532"},
-	})
+	return FromLayer(layer, arch, v1.Config{Entrypoint: []string{"/" + name}, User: "65532:65532"})
+}
+
+// FromLayer returns an image of one layer.
+func FromLayer(layer v1.Layer, arch string, config v1.Config) (v1.Image, error) {
+	base, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"}, Config: config})
 	if err != nil {
 		return nil, err
 	}
 	return mutate.AppendLayers(base, layer)
 }
 
-// Pack writes FromProgram's image to a file in the format of `docker save`, which every tool reads.
+// Pack saves FromProgram's image.
 func Pack(file, name, program, arch string) error {
 	image, err := FromProgram(program, arch)
 	if err != nil {
 		return fmt.Errorf("making an image of %s: %w", program, err)
 	}
+	return Save(file, name, image)
+}
+
+// Save writes an image to a file in the format of `docker save`, which every tool reads.
+func Save(file, name string, image v1.Image) error {
 	tag, err := registry.NewTag(name)
 	if err != nil {
 		return fmt.Errorf("naming the image: %w", err)

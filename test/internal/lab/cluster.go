@@ -57,6 +57,19 @@ var clusters atomic.Int32
 // NewCluster starts etcd and the three programs of the control plane.
 func NewCluster(t T, controllerManagerFlags ...string) *Cluster {
 	t.Helper()
+	return Plane{ControllerManagerFlags: controllerManagerFlags}.Start(t)
+}
+
+// Plane says how a control plane differs from the usual one.
+type Plane struct {
+	APIServerFlags, ControllerManagerFlags []string
+	// Bare leaves out the controller manager and the scheduler.
+	Bare bool
+}
+
+// Start returns once the API server is set up.
+func (p Plane) Start(t T) *Cluster {
+	t.Helper()
 	port := 6440 + 3*clusters.Add(1)
 	c := &Cluster{dir: Dir(t, "cluster"), Join: api.Cluster{Server: fmt.Sprintf("https://%s:%d", Gateway, port), Token: "stock1.0123456789abcdef"}}
 	config := WriteFile(t, c.path("kubeadm.yaml"), fmt.Sprintf(kubeadmConfig, Gateway, port, c.Join.Token, Run("kubeadm", "version", "-o", "short").Out(t), c.path("pki")))
@@ -70,7 +83,7 @@ func NewCluster(t T, controllerManagerFlags ...string) *Cluster {
 		cmd.Dir = c.dir
 		Start(t, cmd)
 	}
-	serve(fmt.Sprintf(`etcd --data-dir etcd --unsafe-no-fsync --listen-client-urls http://127.0.0.1:%[1]d
+	serve(fmt.Sprintf(`etcd --data-dir etcd --unsafe-no-fsync --quota-backend-bytes 8000000000 --listen-client-urls http://127.0.0.1:%[1]d
 		--advertise-client-urls http://127.0.0.1:%[1]d --listen-peer-urls http://127.0.0.1:%[2]d`, port+1, port+2))
 	serve(fmt.Sprintf(`kube-apiserver --advertise-address %[1]s --bind-address %[1]s --secure-port %[2]d --etcd-servers http://127.0.0.1:%[3]d
 		--authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction --enable-bootstrap-token-auth --allow-privileged
@@ -78,12 +91,14 @@ func NewCluster(t T, controllerManagerFlags ...string) *Cluster {
 		--kubelet-client-certificate pki/apiserver-kubelet-client.crt --kubelet-client-key pki/apiserver-kubelet-client.key
 		--kubelet-preferred-address-types InternalIP --service-cluster-ip-range 10.112.0.0/16
 		--service-account-issuer https://kubernetes.default.svc --service-account-key-file pki/sa.pub --service-account-signing-key-file pki/sa.key`,
-		Gateway, port, port+1))
+		Gateway, port, port+1), p.APIServerFlags...)
 	Eventually(t, "the API server", func() error { return c.Kubectl("get", "--raw", "/readyz").Err() })
-	serve(`kube-controller-manager --kubeconfig controller-manager.conf --secure-port 0 --leader-elect=false --use-service-account-credentials
+	if !p.Bare {
+		serve(`kube-controller-manager --kubeconfig controller-manager.conf --secure-port 0 --leader-elect=false --use-service-account-credentials
 		--controllers *,bootstrapsigner,tokencleaner --cluster-signing-cert-file pki/ca.crt --cluster-signing-key-file pki/ca.key
-		--root-ca-file pki/ca.crt --service-account-private-key-file pki/sa.key --flex-volume-plugin-dir flex`, controllerManagerFlags...)
-	serve(`kube-scheduler --kubeconfig scheduler.conf --secure-port 0 --leader-elect=false`)
+		--root-ca-file pki/ca.crt --service-account-private-key-file pki/sa.key --flex-volume-plugin-dir flex`, p.ControllerManagerFlags...)
+		serve(`kube-scheduler --kubeconfig scheduler.conf --secure-port 0 --leader-elect=false`)
+	}
 	for _, phase := range [][]string{{"upload-config", "all"}, {"bootstrap-token"}} {
 		Run("kubeadm", append(append([]string{"init", "phase"}, phase...), "--config", config, "--kubeconfig", c.Kubeconfig())...).Out(t)
 	}

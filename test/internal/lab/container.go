@@ -96,6 +96,9 @@ func WithUserData(t T, text string) func(*Container) {
 // Path returns where the machine sees a file of the node's root.
 func (n *Container) Path(onNode string) string { return filepath.Join(n.dir, "rootfs", onNode) }
 
+// Live is Path, with the node's own mounts.
+func (n *Container) Live(onNode string) string { return fmt.Sprintf("/proc/%d/root%s", n.init, onNode) }
+
 func (n *Container) runc(args ...string) []string {
 	return append([]string{"--root", work("runc")}, args...)
 }

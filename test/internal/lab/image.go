@@ -106,8 +106,10 @@ func (p Project) Offline(args ...string) *exec.Cmd {
 }
 
 // Online is Offline on the machine's own network, where the distro's archive is in reach.
-func (p Project) Online(args ...string) *exec.Cmd {
-	inner := p.Offline(args...)
+func (p Project) Online(args ...string) *exec.Cmd { return Outside(p.Offline(args...)) }
+
+// Outside moves a prepared command to the machine's own network.
+func Outside(inner *exec.Cmd) *exec.Cmd {
 	cmd := Command("nsenter", append([]string{"--net=" + outside}, inner.Args...)...)
 	cmd.Dir, cmd.Env = inner.Dir, inner.Env
 	return cmd
