@@ -11,8 +11,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/nodekiln/nodekiln/agent/internal/runtime"
-
 	"github.com/spf13/cobra"
 
 	"github.com/nodekiln/nodekiln/agent/internal/boot"
@@ -20,6 +18,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/daemon"
 	"github.com/nodekiln/nodekiln/agent/internal/install"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/runtime"
 	"github.com/nodekiln/nodekiln/internal/command"
 	"github.com/nodekiln/nodekiln/internal/exit"
 	"github.com/nodekiln/nodekiln/internal/spec"

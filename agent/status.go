@@ -11,8 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodekiln/nodekiln/agent/internal/runtime"
-
 	"github.com/spf13/cobra"
 
 	"github.com/nodekiln/nodekiln/agent/internal/boot"
@@ -20,6 +18,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/report"
+	"github.com/nodekiln/nodekiln/agent/internal/runtime"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command"
 )

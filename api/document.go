@@ -13,9 +13,8 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 // Object is an *Image, *Lock, *NodeConfig, *KilnPool or *KilnNode.

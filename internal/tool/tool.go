@@ -57,7 +57,7 @@ func onlyLinux(system string) error {
 	if system == "linux" {
 		return nil
 	}
-	return fmt.Errorf(`this command needs Linux tools; run it in the builder image: docker run --rm --privileged -v "$PWD:/work" %s COMMAND...`, version.BuilderImage)
+	return fmt.Errorf(`this command needs Linux tools; run it in the builder image: docker run --rm --privileged -v "$PWD:/work" %s COMMAND`, version.BuilderImage)
 }
 
 func find(name string) (string, bool) {

@@ -12,9 +12,8 @@ import (
 
 	"k8s.io/client-go/util/cert"
 
-	"github.com/nodekiln/nodekiln/internal/spec"
-
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/spec"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 

@@ -9,8 +9,6 @@ import (
 	"log/slog"
 	"slices"
 
-	"github.com/nodekiln/nodekiln/agent/internal/spare"
-
 	"github.com/nodekiln/nodekiln/agent/internal/cloud"
 	"github.com/nodekiln/nodekiln/agent/internal/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/host"
@@ -20,6 +18,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/report"
 	"github.com/nodekiln/nodekiln/agent/internal/runtime"
+	"github.com/nodekiln/nodekiln/agent/internal/spare"
 	"github.com/nodekiln/nodekiln/agent/internal/systemd"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/exit"

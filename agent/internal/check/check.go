@@ -9,10 +9,9 @@ import (
 	"os"
 	"strings"
 
-	"github.com/nodekiln/nodekiln/agent/internal/host"
-
 	"github.com/nodekiln/nodekiln/agent/internal/boot"
 	"github.com/nodekiln/nodekiln/agent/internal/guard"
+	"github.com/nodekiln/nodekiln/agent/internal/host"
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/runtime"

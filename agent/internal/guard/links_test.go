@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/vishvananda/netlink"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/nodekiln/nodekiln/agent/internal/machine"

@@ -11,14 +11,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/nodekiln/nodekiln/agent/internal/systemd"
-	"github.com/nodekiln/nodekiln/internal/proxy"
-
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/systemd"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/internal/compat"
 	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/proxy"
 	"github.com/nodekiln/nodekiln/internal/tool"
 	"github.com/nodekiln/nodekiln/units"
 )
@@ -67,7 +66,7 @@ func writeProxy(m *machine.Machine, config *api.NodeConfig) error {
 func mountBPF(m *machine.Machine) error {
 	const dir = "/sys/fs/bpf"
 	var found unix.Statfs_t
-	if absent := unix.Statfs(m.Path(dir), &found) != nil; absent || found.Type == unix.BPF_FS_MAGIC {
+	if errors.Is(unix.Statfs(m.Path(dir), &found), unix.ENOENT) || found.Type == unix.BPF_FS_MAGIC {
 		return nil
 	}
 	err := m.Do("mounted "+dir, func() error {

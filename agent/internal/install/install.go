@@ -15,9 +15,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/nodekiln/nodekiln/internal/proxy"
-	"github.com/nodekiln/nodekiln/internal/spec"
-
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
@@ -27,6 +24,8 @@ import (
 	"github.com/nodekiln/nodekiln/internal/exit"
 	"github.com/nodekiln/nodekiln/internal/fetch"
 	"github.com/nodekiln/nodekiln/internal/place"
+	"github.com/nodekiln/nodekiln/internal/proxy"
+	"github.com/nodekiln/nodekiln/internal/spec"
 	"github.com/nodekiln/nodekiln/internal/stock"
 	"github.com/nodekiln/nodekiln/internal/store"
 )

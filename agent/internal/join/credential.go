@@ -13,12 +13,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
-
 	"k8s.io/client-go/util/cert"
 
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/kube"
+	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"

@@ -7,11 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodekiln/nodekiln/internal/fetch"
-
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/fetch"
 )
 
 const (

@@ -8,13 +8,12 @@ import (
 	"os"
 	"strings"
 
-	"github.com/nodekiln/nodekiln/agent/internal/host"
-
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/clientcmd"
 	kubeconfig "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/nodekiln/nodekiln/agent/internal/cloud"
+	"github.com/nodekiln/nodekiln/agent/internal/host"
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/runtime"

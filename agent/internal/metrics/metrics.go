@@ -11,7 +11,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-
 	"golang.org/x/net/netutil"
 
 	"github.com/nodekiln/nodekiln/agent/internal/guard"

@@ -8,14 +8,13 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/nodekiln/nodekiln/agent/internal/host"
-
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekiln/nodekiln/agent/internal/cloud"
 	"github.com/nodekiln/nodekiln/agent/internal/guard"
+	"github.com/nodekiln/nodekiln/agent/internal/host"
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/kubelet"

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
-
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/systemd"
 	"github.com/nodekiln/nodekiln/api"

@@ -9,14 +9,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodekiln/nodekiln/internal/proxy"
-	"github.com/nodekiln/nodekiln/internal/store"
-
 	"github.com/coreos/go-systemd/v22/dbus"
 
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/internal/fetch"
+	"github.com/nodekiln/nodekiln/internal/proxy"
+	"github.com/nodekiln/nodekiln/internal/store"
 	"github.com/nodekiln/nodekiln/units"
 )
 

@@ -10,13 +10,12 @@ import (
 	"os"
 	"slices"
 
-	"github.com/nodekiln/nodekiln/internal/proxy"
-
 	"github.com/nodekiln/nodekiln/agent/internal/runtime"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/exit"
 	"github.com/nodekiln/nodekiln/internal/fetch"
 	"github.com/nodekiln/nodekiln/internal/order"
+	"github.com/nodekiln/nodekiln/internal/proxy"
 	"github.com/nodekiln/nodekiln/internal/release"
 	"github.com/nodekiln/nodekiln/internal/signature"
 	"github.com/nodekiln/nodekiln/internal/store"
