@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 	_ "time/tzdata" // the controller's image has no zone files
+	"unicode/utf8"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -16,7 +17,7 @@ var (
 	accountForm   = regexp.MustCompile(`^[0-9]{12}$`)
 	roleForm      = regexp.MustCompile(`^[\w+=,.@-]{1,64}$`)
 	uuidForm      = regexp.MustCompile(`^(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
-	azureNameForm = regexp.MustCompile(`^[\pL\pN_().-]{1,90}$`)
+	azureNameForm = regexp.MustCompile(`^[\pL\pN_().-]+$`)
 	percentForm   = regexp.MustCompile(`^(100|[1-9][0-9]?)%$`)
 	clockForm     = regexp.MustCompile(`^([01]?[0-9]|2[0-3]):[0-5][0-9]$`)
 )
@@ -69,9 +70,9 @@ func (m *Members) check(c *checker) {
 	for i, member := range m.Azure {
 		field := index("spec.members.azure", i)
 		c.match(field+".subscription", member.Subscription, uuidForm, "a subscription's UUID")
-		c.match(field+".resourceGroup", member.ResourceGroup, azureNameForm, "a resource group's name")
+		c.require(field+".resourceGroup", member.ResourceGroup, isAzureName(member.ResourceGroup), "a resource group's name")
 		if member.ScaleSet != "" {
-			c.match(field+".scaleSet", member.ScaleSet, azureNameForm, "a scale set's name")
+			c.require(field+".scaleSet", member.ScaleSet, isAzureName(member.ScaleSet), "a scale set's name")
 		}
 	}
 }
@@ -112,4 +113,9 @@ func (c *checker) duration(field string, d *metav1.Duration, least time.Duration
 	if d != nil && d.Duration < least {
 		c.add(field, "is too short", "write "+least.String()+" or more")
 	}
+}
+
+// isAzureName counts apart, since a counted repeat of these classes compiles to 3 MB in every agent.
+func isAzureName(name string) bool {
+	return azureNameForm.MatchString(name) && utf8.RuneCountInString(name) <= 90
 }

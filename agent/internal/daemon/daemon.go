@@ -10,15 +10,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nodekiln/nodekiln/agent/internal/metrics"
-	"github.com/nodekiln/nodekiln/agent/internal/repair"
-
 	notify "github.com/coreos/go-systemd/v22/daemon"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/metrics"
+	"github.com/nodekiln/nodekiln/agent/internal/repair"
 	"github.com/nodekiln/nodekiln/agent/internal/report"
 	"github.com/nodekiln/nodekiln/agent/internal/update"
 	"github.com/nodekiln/nodekiln/api"
@@ -68,6 +67,7 @@ func Run(ctx context.Context, m *machine.Machine, configPath string) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	workers.Go(func() { d.updater.Run(ctx) })
+	workers.Go(func() { shrinkOnceSettled(ctx) })
 	workers.Go(func() { d.keepGuard(ctx) })
 	workers.Go(func() { d.keepNode(ctx) })
 	workers.Go(func() { d.follow(ctx, "KilnNode", d.followOrders) })
