@@ -71,6 +71,18 @@ ln -sf ../run/systemd/resolve/stub-resolv.conf /etc/resolv.conf
 systemctl --quiet enable systemd-networkd.service systemd-resolved.service
 systemctl --quiet disable apt-daily.timer apt-daily-upgrade.timer
 
+# Off the boot path: a catalog that dpkg has built, a clean-up for LVM, and sshd on sockets that nobody asked for.
+mkdir -p /etc/systemd/system-generators
+for unit in system/systemd-journal-catalog-update.service system/e2scrub_reap.service system-generators/systemd-ssh-generator; do
+	ln -sf /dev/null "/etc/systemd/$unit"
+done
+# Debian's first boot would compile some ninety profiles that confine nothing. On Ubuntu they grant user namespaces.
+if [ "$distro" = debian ]; then
+	dpkg -L apparmor | grep '^/etc/apparmor.d/[^/]*$' | xargs grep -lsE '^profile .*flags=\(.*(unconfined|complain)' | while read -r profile; do
+		ln -sf "$profile" /etc/apparmor.d/disable/
+	done
+fi
+
 # Nothing that names one machine may be shared by all.
 rm -f /etc/hostname /etc/ssh/ssh_host_* /var/lib/dbus/machine-id /var/lib/systemd/random-seed \
 	/etc/.resolv.conf.systemd-resolved.bak /var/cache/debconf/*-old /var/lib/dpkg/*-old

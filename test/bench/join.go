@@ -142,7 +142,7 @@ func boots(b *bench) {
 			name, disk := fmt.Sprint("vm-", count), lab.Example(t).Disk()
 			took := untilReady(t, c, name, func() { vm = lab.NewVM(t, disk, name, join.config) })
 			lab.AwaitUp(t, vm)
-			t.Logf("%s", vm.Sh("systemd-analyze critical-chain nodekiln-up.service; nodekiln-agent status").Stdout)
+			t.Logf("%s", vm.Sh("systemd-analyze; systemd-analyze blame | grep service | head -n 15; systemd-analyze critical-chain nodekiln-up.service; nodekiln-agent status").Stdout)
 			b.record(join.key, took.Seconds(), "one run; slowest: "+strings.Join(strings.Fields(vm.Sh("systemd-analyze blame | grep service | head -n 4").Out(t)), " "))
 		}) {
 			b.Fatalf("a boot failed")

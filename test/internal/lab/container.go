@@ -32,7 +32,7 @@ var masked = []string{
 	"systemd-sysctl.service", "systemd-binfmt.service", "proc-sys-fs-binfmt_misc.automount", "systemd-modules-load.service",
 	"systemd-udevd.service", "systemd-udev-trigger.service", "systemd-random-seed.service", "systemd-pstore.service",
 	"systemd-timesyncd.service", "apparmor.service", "systemd-networkd-wait-online.service", "ssh.service",
-	"console-getty.service", "getty@.service", "grub-common.service", "fstrim.timer", "e2scrub_reap.service",
+	"console-getty.service", "getty@.service", "grub-common.service", "fstrim.timer",
 }
 
 // firstProcess hides the machine's swap from the agent, and gives the kubelet copies of the sysctls that it sets.
