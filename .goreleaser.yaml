@@ -45,3 +45,7 @@ nfpms:
 
 checksum:
   disable: true
+
+# Otherwise it asks for a git remote.
+release:
+  disable: true

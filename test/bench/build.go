@@ -56,7 +56,7 @@ OutputDirectory=out
 [Build]
 CacheDirectory=cache
 PackageCacheDirectory=packages
-WorkspaceDirectory=/work/space
+WorkspaceDirectory=space
 BuildSources=
 [Content]
 Bootable=yes
