@@ -31,12 +31,16 @@ const ByPool = "spec.pool"
 
 type reconciler struct {
 	client client.Client
+	// live reads past the cache.
+	live   client.Reader
 	events events.EventRecorder
 }
 
+var errStale = errors.New("the cached KilnNode is out of date")
+
 // Add registers the reconciler.
 func Add(ctx context.Context, manager ctrl.Manager) error {
-	r := &reconciler{client: manager.GetClient(), events: manager.GetEventRecorder("nodekiln-controller")}
+	r := &reconciler{client: manager.GetClient(), live: manager.GetAPIReader(), events: manager.GetEventRecorder("nodekiln-controller")}
 	return errors.Join(
 		manager.GetFieldIndexer().IndexField(ctx, &api.KilnNode{}, ByPool, poolOf),
 		ctrl.NewControllerManagedBy(manager).Named("nodes").For(&api.KilnNode{}).
@@ -92,7 +96,7 @@ func (r *reconciler) Reconcile(ctx context.Context, record *api.KilnNode) (ctrl.
 		p = makePlan(&pool, record, &node)
 	}
 	p.planHolds(&node)
-	if err := r.apply(ctx, p, record, &node); apierrors.IsConflict(err) {
+	if err := r.apply(ctx, p, record, &node); apierrors.IsConflict(err) || errors.Is(err, errStale) {
 		return ctrl.Result{RequeueAfter: 200 * time.Millisecond}, nil
 	} else if err != nil {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
@@ -116,11 +120,17 @@ func (r *reconciler) apply(ctx context.Context, p plan, record *api.KilnNode, no
 			claimed.RegisteredTaints = append(claimed.RegisteredTaints, taint)
 		}
 	}
+	next := node.DeepCopy()
+	next.Labels, next.Spec.Taints, next.Annotations, next.Spec.Unschedulable = p.labels, p.taints, p.annotations, p.cordoned
+	// An old record beside a new Node makes our own cordon look like another's. A claim has a precondition; without one, ask.
+	if equality.Semantic.DeepEqual(record.Spec, claimed) && !sameButForLabelValues(node, next) {
+		if err := r.requireCurrent(ctx, record); err != nil {
+			return err
+		}
+	}
 	if err := r.record(ctx, record, claimed); err != nil {
 		return err
 	}
-	next := node.DeepCopy()
-	next.Labels, next.Spec.Taints, next.Annotations, next.Spec.Unschedulable = p.labels, p.taints, p.annotations, p.cordoned
 	// Before a release even an empty patch is sent: its precondition proves that the cached Node is current.
 	if !sameMarks(node, next) || !equality.Semantic.DeepEqual(claimed, p.spec) {
 		if err := r.client.Patch(ctx, next, client.MergeFromWithOptions(node, client.MergeFromWithOptimisticLock{})); err != nil {
@@ -128,6 +138,24 @@ func (r *reconciler) apply(ctx context.Context, p plan, record *api.KilnNode, no
 		}
 	}
 	return r.record(ctx, record, p.spec)
+}
+
+// sameButForLabelValues holds for the one change that reaches a whole pool at once, and moves no ownership.
+func sameButForLabelValues(a, b *corev1.Node) bool {
+	relabelled := *a
+	relabelled.Labels = b.Labels
+	return sameMarks(&relabelled, b) && maps.EqualFunc(a.Labels, b.Labels, func(string, string) bool { return true })
+}
+
+func (r *reconciler) requireCurrent(ctx context.Context, record *api.KilnNode) error {
+	var current api.KilnNode
+	if err := r.live.Get(ctx, client.ObjectKeyFromObject(record), &current); err != nil {
+		return fmt.Errorf("reading the KilnNode: %w", err)
+	}
+	if !equality.Semantic.DeepEqual(current.Spec, record.Spec) {
+		return errStale
+	}
+	return nil
 }
 
 func (r *reconciler) record(ctx context.Context, record *api.KilnNode, spec api.KilnNodeSpec) error {

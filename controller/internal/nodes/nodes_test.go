@@ -32,6 +32,15 @@ type cluster struct {
 	record api.KilnNode
 	node   corev1.Node
 	writes int
+	// earlier holds each version of the record that the controller has replaced.
+	earlier []api.KilnNode
+}
+
+func (c *cluster) Get(_ context.Context, _ client.ObjectKey, object client.Object, _ ...client.GetOption) error {
+	if record, ok := object.(*api.KilnNode); ok {
+		c.record.DeepCopyInto(record)
+	}
+	return nil
 }
 
 func (c *cluster) Update(_ context.Context, object client.Object, _ ...client.UpdateOption) error {
@@ -40,6 +49,11 @@ func (c *cluster) Update(_ context.Context, object client.Object, _ ...client.Up
 	}
 	switch object := object.(type) {
 	case *api.KilnNode:
+		if object.Generation != c.record.Generation {
+			return errors.New("conflict")
+		}
+		object.Generation++
+		c.earlier = append(c.earlier, *c.record.DeepCopy())
 		object.DeepCopyInto(&c.record)
 	case *corev1.Node:
 		object.DeepCopyInto(&c.node)
@@ -52,11 +66,15 @@ func (c *cluster) Patch(ctx context.Context, object client.Object, _ client.Patc
 }
 
 func (c *cluster) reconcile(pool *api.KilnPool, writes int) error {
+	return c.reconcileFrom(c.record, pool, writes)
+}
+
+func (c *cluster) reconcileFrom(cached api.KilnNode, pool *api.KilnPool, writes int) error {
 	c.writes = writes
-	record, node := c.record.DeepCopy(), c.node.DeepCopy()
+	record, node := cached.DeepCopy(), c.node.DeepCopy()
 	p := makePlan(pool, record, node)
 	p.planHolds(node)
-	return (&reconciler{client: c}).apply(context.Background(), p, record, node)
+	return (&reconciler{client: c, live: c}).apply(context.Background(), p, record, node)
 }
 
 func TestEditsAndCrashesConvergeAndSpareWhatIsForeign(t *testing.T) {
@@ -139,6 +157,9 @@ func TestOnlyOurOwnHoldsAreLifted(t *testing.T) {
 			err, u := c.reconcile(pool, rapid.IntRange(0, 3).Draw(t, "writes before a crash")), c.record.Spec.Update
 			if err == nil && u != nil && (c.node.Annotations[scaleDownKey] != "true" || u.Cordon && !c.node.Spec.Unschedulable) {
 				t.Fatalf("in an update, the Node is %+v", c.node)
+			}
+			if c.earlier != nil && rapid.Bool().Draw(t, "the cache lags") {
+				_ = c.reconcileFrom(rapid.SampledFrom(c.earlier).Draw(t, "cached"), pool, 3)
 			}
 		}
 		c.record.Spec.Update = nil
