@@ -23,12 +23,12 @@ func pin(name, version, more string) string {
 
 func window(fields string) string { return "rollout: {windows: [{" + fields + "}]}" }
 
-func azureGroup(name string) string {
+func memberOf(name string) string {
 	return "members: {azure: [{subscription: 00000000-0000-0000-0000-000000000000, resourceGroup: " + name + "}]}"
 }
 
 var validSpecs = []string{
-	azureGroup(strings.Repeat("ö", 90)),
+	memberOf(strings.Repeat("ö", 90)),
 	"", `labels: {node-role.kubernetes.io/web: "", a.example/B_c: "1.10"}`, "taints: [{key: a, effect: NoSchedule}, {key: a, value: b, effect: NoExecute}]",
 	`members: {aws: [{account: "111122223333", role: a@b}], azure: [{subscription: 00000000-0000-0000-0000-00000000000A, resourceGroup: "Knöten_(1)"}]}`,
 	pin("containerd", "v1.6.0", "url: 'https://[2001:db8::1]:8443/a%20b/{arch}.tgz', signature: {arm64: YQ==}"), pin("containerd", "1.10.0", "url: '/srv/a b'"),
@@ -43,7 +43,7 @@ var invalidSpecs = []string{
 	"taints: [{key: 'a b', effect: NoSchedule}]", "taints: [{key: a, value: '-', effect: NoSchedule}]", "taints: [{key: a, effect: noschedule}]", "taints: [a=b:NoSchedule]",
 	"taints: [{key: a, effect: NoSchedule}, {key: a, value: b, effect: NoSchedule}]", "taints: [{key: " + api.StartingTaint + ", effect: NoSchedule}]",
 	"members: {}", "members: {aws: []}", `members: {aws: [{account: "1", role: a}]}`, `members: {aws: [{account: "111122223333", role: "arn:aws:iam::1:role/a"}]}`,
-	"members: {azure: [{subscription: mine, resourceGroup: a}]}", azureGroup("a/b"), azureGroup(strings.Repeat("a", 91)),
+	"members: {azure: [{subscription: mine, resourceGroup: a}]}", memberOf("a/b"), memberOf(strings.Repeat("a", 91)),
 	pin("docker", "1.0.0", ""), pin("containerd", "1.5.18", ""), pin("cni", "0.8.5", ""), pin("runc", "1.4", ""), pin("runc", "1.4.1", "signature: {amd64: 'a b'}"),
 	pin("runc", "1.4.1", "signature: {x86: YQ==}"), pin("runc", "1.4.1", "url: runc"), pin("runc", "1.4.1", "url: 'ftp://a/b'"), pin("runc", "1.4.1", "url: 'https://me:secret@a/b'"),
 	pin("runc", "1.4.1", "url: 'https://a/b?sig=c'"), pin("runc", "1.4.1", "url: 'https://a/{version}'"), pin("runc", "1.4.1", "url: 'https://a/%zz'"), pin("runc", "1.4.1", "url: 'https://a:b/c'"),
