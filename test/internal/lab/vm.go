@@ -164,7 +164,16 @@ func (c *Cluster) Reboot(t T, vm *VM) *corev1.Node {
 	t.Helper()
 	before := c.AwaitReady(t, vm.Name).Status.NodeInfo.BootID
 	vm.Sh("systemd-run --on-active=1 systemctl reboot").Out(t)
+	lastSeen := time.Now()
 	return Await(t, c, vm.Name, "to be Ready after its reboot", func(n *corev1.Node) bool {
+		// Under emulation, OVMF now and then waits for ever for its second CPU, before it prints or reads anything.
+		if !strings.HasSuffix(strings.TrimSpace(vm.Console(t)), "reboot: Restarting system") {
+			lastSeen = time.Now()
+		} else if time.Since(lastSeen) > time.Minute {
+			t.Logf("the firmware of %s hangs, and is reset", vm.Name)
+			vm.Monitor(t, "system_reset")
+			lastSeen = time.Now()
+		}
 		return n.Status.NodeInfo.BootID != before && cluster.Ready(n)
 	})
 }
