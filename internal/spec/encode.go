@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"strings"
 	"unicode"
 	"unicode/utf8"
 
@@ -19,7 +21,7 @@ func Encode(object api.Object) ([]byte, error) {
 		return nil, err
 	}
 	var tree yaml.Node
-	if err := yaml.Unmarshal(text, &tree); err != nil {
+	if err := yaml.Unmarshal(ForYAML(text), &tree); err != nil {
 		return nil, err
 	}
 	dropJSONStyle(&tree)
@@ -30,9 +32,27 @@ func Encode(object api.Object) ([]byte, error) {
 	return out.Bytes(), err
 }
 
+// ForYAML escapes the characters that JSON leaves bare, and that a YAML parser refuses or takes for a line's end.
+func ForYAML(json []byte) []byte {
+	var out []byte
+	for _, r := range string(json) {
+		if needsEscape(r) {
+			out = fmt.Appendf(out, `\u%04x`, r)
+		} else {
+			out = utf8.AppendRune(out, r)
+		}
+	}
+	return out
+}
+
+func needsEscape(r rune) bool {
+	return 0x7f <= r && r <= 0x9f || r == 0x2028 || r == 0x2029 || r == 0xfeff || r == 0xfffe || r == 0xffff
+}
+
 func dropJSONStyle(n *yaml.Node) {
-	// Bare, text in curly quotes would be refused as a slip.
-	if first, _ := utf8.DecodeRuneInString(n.Value); !unicode.Is(unicode.Quotation_Mark, first) {
+	// Bare, text in curly quotes would be refused as a slip, and a block that begins with a tab cannot be parsed.
+	first, _ := utf8.DecodeRuneInString(n.Value)
+	if !unicode.Is(unicode.Quotation_Mark, first) && !unicode.IsSpace(first) && !strings.ContainsFunc(n.Value, needsEscape) {
 		n.Style = 0
 	}
 	for _, child := range n.Content {

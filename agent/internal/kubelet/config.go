@@ -12,6 +12,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/runtime"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
 // defaults are those of a kubeadm node. The upstream type would also write
@@ -50,7 +51,7 @@ func (n Node) render(taints []api.Taint) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("rendering the kubelet's config: %w", err)
 	}
-	return yaml.JSONToYAML(config)
+	return yaml.JSONToYAML(spec.ForYAML(config))
 }
 
 func merge[T derived | api.KubeletSettings](config []byte, over T) ([]byte, error) {

@@ -19,7 +19,7 @@ func TestSettingsMergeAsWritten(t *testing.T) {
 		Pool: "web", Cluster: api.Cluster{DNS: []string{"10.96.0.10"}},
 		Kubelet: api.KubeletSettings{
 			"rotateCertificates": json.RawMessage(`false`), "healthzPort": json.RawMessage(`0`), "resolvConf": json.RawMessage(`""`),
-			"authentication": json.RawMessage(`{"webhook": {"cacheTTL": "5s"}}`),
+			"authentication": json.RawMessage(`{"webhook": {"cacheTTL": "5s"}}`), "providerID": json.RawMessage("\"a\x7f\u0085b\""),
 		},
 	}}
 	text, err := n.render(n.taints())
@@ -27,7 +27,7 @@ func TestSettingsMergeAsWritten(t *testing.T) {
 	if err != nil || yaml.UnmarshalStrict(text, &got) != nil {
 		t.Fatalf("%v:\n%s", err, text)
 	}
-	if !strings.Contains(string(text), "rotateCertificates: false") || *got.HealthzPort != 0 || *got.ResolverConfig != "" ||
+	if !strings.Contains(string(text), "rotateCertificates: false") || *got.HealthzPort != 0 || *got.ResolverConfig != "" || got.ProviderID != "a\x7f\u0085b" ||
 		got.Authentication.Webhook.CacheTTL.Seconds() != 5 || !*got.Authentication.Webhook.Enabled || *got.Authentication.Anonymous.Enabled ||
 		!slices.Equal(got.ClusterDNS, []string{"10.96.0.10"}) || got.ClusterDomain != "published.example" || got.RegisterWithTaints[0].Key != api.StartingTaint {
 		t.Errorf("got:\n%s", text)
