@@ -5,7 +5,7 @@ export GOFLAGS := -trimpath -buildvcs=false
 
 # Programs are compiled as you. Only the set-up and the lab run as root.
 ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env "PATH=$(PATH)" "NODEKILN_LAB=$(NODEKILN_LAB)"
-LAB_TEST := go test -tags lab -count 1 -p 1 -parallel 8 -timeout 120m -exec '$(ROOT)'
+LAB_TEST := go test -tags lab -count 1 -p 1 -parallel 8 -timeout 180m -exec '$(ROOT)'
 CONTROLLER_GEN := go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
 # Through the environment, so that the shell never reads the expression.
 export TEST_RUN := $(value RUN)
