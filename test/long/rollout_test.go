@@ -69,7 +69,12 @@ func (f fleet) distrusts(t *testing.T) {
 	wrong := f.Mirror.Offer(t, lab.Containerd17)
 	f.Rollout("start", slices.Concat(pin[:2], wrong[2:4], pin[4:], []string{"--sha256", "containerd=" + lab.Patched.Digest(t)})...).Out(t)
 	f.halts(t, lab.Containerd17.Digest(t), "distrust that server")
-	f.Each(t, "[ $(ls -A /opt/nodekiln/components/containerd | wc -l) = 1 ]")
+	// The first node's failure halts the pool, while the others may still be downloading.
+	for _, node := range f.Nodes {
+		lab.Eventually(t, node.Name+" to keep nothing of that file", func() error {
+			return node.Sh("cd /opt/nodekiln/components/containerd; ls -A; [ $(ls -A | wc -l) = 1 ]").Err()
+		})
+	}
 
 	f.Start(t, lab.Part{Name: api.Runc, Version: "1.4.1", File: lab.NewerRunc.File}, lab.Unpatched)
 	f.halts(t, `runc says it is "1.1.15", but the pool pins it as 1.4.1`)
