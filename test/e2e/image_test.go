@@ -48,6 +48,9 @@ func TestDiskIsSoundAndBelongsToNoMachine(t *testing.T) {
 			t.Errorf("the disk holds %s", found)
 		}
 	}
+	if foreign := lab.Run("find", root+"/var/lib/apt", root+"/var/cache/apt", "!", "-uid", "0").Out(t); foreign != "" {
+		t.Errorf("these belong to a user of the build's host:\n%s", foreign)
+	}
 	if id := lab.ReadFile(t, root+"/etc/machine-id"); id != "" {
 		t.Errorf("the machine-id is %q", id)
 	}

@@ -40,13 +40,18 @@ func TestIdenticalBytes(t *testing.T) {
 	first.Build(t)
 	same := func(out string) {
 		t.Helper()
-		if r := lab.Run("diff", "-rq", first.Path("out"), out); r.Code != 0 {
-			t.Errorf("%s%s%s", r.Stdout, r.Stderr, lab.Run("diff", "-rq", "--no-dereference", first.Disk().Mount(t), lab.Disk(out+"/qemu-amd64").Mount(t)).Stdout)
+		for _, target := range []string{"qemu-amd64", "azure-amd64"} {
+			ours, theirs := first.Path("out/"+target), filepath.Join(out, target)
+			if r := lab.Run("diff", "-rq", ours, theirs); r.Code != 0 {
+				t.Errorf("%s%s%s", r.Stdout, r.Stderr, lab.Run("diff", "-r", "--no-dereference", lab.Disk(ours).Mount(t), lab.Disk(theirs).Mount(t)).Stdout)
+			}
 		}
 	}
 
 	lab.WriteFile(t, second.Path("image.lock"), lab.ReadFile(t, first.Path("image.lock")))
-	asRoot := lab.Command("sh", "-ec", `umask 077; PATH=$0:$PATH TZ=Pacific/Kiritimati LANG=de_DE.UTF-8 NODEKILN_CACHE="an empty cache" nodekiln build image.yaml --out "other folder"`, tools)
+	// libfaketime leaves semaphores that are named by PID, and trips over an earlier run's.
+	asRoot := lab.Command("unshare", "--mount", "sh", "-ec", `mount -t tmpfs shm /dev/shm; umask 077
+		PATH=$0:$PATH TZ=Pacific/Kiritimati LANG=de_DE.UTF-8 NODEKILN_CACHE="an empty cache" nodekiln build image.yaml --out "other folder"`, tools)
 	asRoot.Dir = string(second)
 	lab.Finish(lab.Outside(asRoot)).Out(t)
 	if year := strings.TrimSpace(lab.ReadFile(t, tools+"/year")); year <= fmt.Sprint(time.Now().Year()) {

@@ -32,6 +32,8 @@ TMPDIR=/mnt/tmp mmdebstrap --verbose --mode=unshare --variant=essential --format
 echo 'Writing the file systems'
 # Only real root can make device nodes, and the kernel mounts its own.
 find root/dev -mindepth 1 -delete
+# The host's apt gave its folders to the host's user _apt, if it could. The node's apt takes them when it first runs.
+chown -hR 0:0 root/var/lib/apt root/var/cache/apt
 find root -newermt "@$SOURCE_DATE_EPOCH" -exec touch --no-dereference --date="@$SOURCE_DATE_EPOCH" {} +
 
 esp=work/out/esp.vfat
