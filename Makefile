@@ -10,7 +10,7 @@ CONTROLLER_GEN := go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
 # Through the environment, so that the shell never reads the expression.
 export TEST_RUN := $(value RUN)
 
-.PHONY: bench dist test-dist test-reproducible fuzz build agents setup lab lint test test-long test-arm64 test-upstream demo generate check-generated
+.PHONY: bench dist test-dist test-reproducible fuzz build agents setup setup-dist lab lint test test-long test-arm64 test-upstream demo generate check-generated
 .NOTPARALLEL:
 
 # The three programs and the controller's image, in out/.
@@ -24,8 +24,7 @@ agents:
 
 # All that a release holds, in out/dist.
 dist: export VERSION = $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' internal/version/version.go)
-dist: build agents
-	@$(ROOT) test/setup.sh dist
+dist: setup-dist build agents
 	mkdir -p out/completions
 	for shell in bash zsh fish; do out/nodekiln completion $$shell >out/completions/$$shell || exit; done
 	$(NODEKILN_LAB)/tools/goreleaser/goreleaser release --snapshot --clean --parallelism 1 --timeout 1h
@@ -33,6 +32,9 @@ dist: build agents
 
 setup:
 	@$(ROOT) test/setup.sh
+
+setup-dist:
+	@$(ROOT) test/setup.sh dist
 
 lab: setup build
 	go build -ldflags '-s -w' -o out/lab/ ./test/workload
