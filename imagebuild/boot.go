@@ -131,10 +131,10 @@ func awaitCheck(ctx context.Context, machine qemu.Machine, timeout time.Duration
 	}
 }
 
-var controlCodes = regexp.MustCompile(`\x1b\[[0-9;?=!]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]`)
+var controlCodes = regexp.MustCompile(`\x1b\[[0-9;?=!]*[A-Za-z]|\x1b\][^\a\x1b\n]*(\a|\x1b\\)|[\x00-\x08\x0b-\x1f\x7f-\x9f]`)
 
 // lastLines keeps the guest from steering the user's terminal.
 func lastLines(console []byte, n int) string {
 	end := console[max(0, len(console)-8192):]
-	return tool.Tail(strings.ToValidUTF8(controlCodes.ReplaceAllString(string(end), ""), ""), n)
+	return tool.Tail(controlCodes.ReplaceAllString(strings.ToValidUTF8(string(end), ""), ""), n)
 }
