@@ -23,19 +23,23 @@ func shrinkOnceSettled(ctx context.Context) {
 	case <-time.After(2 * interval):
 	}
 	debug.FreeOSMemory()
-	if err := unmapProgram(); err != nil {
+	if err := dropProgram(); err != nil {
 		slog.Warn(err.Error())
 	}
 }
 
-// unmapProgram lets go of the program's read-only pages, most of which only the libraries' start-up has read.
-// The kernel maps again those that are still used, and may reclaim the rest first.
-func unmapProgram() error {
-	program, err := elf.Open("/proc/self/exe")
+// dropProgram frees the program's read-only pages, most of which only the libraries' start-up has read.
+// Those that are still used come back one by one: read ahead, they would come in blocks of up to 2 MiB.
+func dropProgram() error {
+	file, err := os.Open("/proc/self/exe")
+	if err != nil {
+		return fmt.Errorf("opening the agent's own program: %w", err)
+	}
+	defer file.Close()
+	program, err := elf.NewFile(file)
 	if err != nil {
 		return fmt.Errorf("reading the agent's own layout: %w", err)
 	}
-	defer program.Close()
 	if program.Type != elf.ET_EXEC {
 		return nil // a position-independent build lies elsewhere than its headers say
 	}
@@ -48,9 +52,14 @@ func unmapProgram() error {
 		if end <= start {
 			continue
 		}
-		if _, _, errno := unix.Syscall(unix.SYS_MADVISE, uintptr(start), uintptr(end-start), unix.MADV_DONTNEED); errno != 0 {
-			return fmt.Errorf("unmapping the agent's start-up pages: %w", errno)
+		for _, advice := range []uintptr{unix.MADV_RANDOM, unix.MADV_DONTNEED} {
+			if _, _, errno := unix.Syscall(unix.SYS_MADVISE, uintptr(start), uintptr(end-start), advice); errno != 0 {
+				return fmt.Errorf("unmapping the agent's start-up pages: %w", errno)
+			}
 		}
+	}
+	if err := unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED); err != nil {
+		return fmt.Errorf("freeing the agent's start-up pages: %w", err)
 	}
 	return nil
 }
