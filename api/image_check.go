@@ -79,6 +79,9 @@ func (i *Image) check(c *checker) {
 	if i.Archive.SnapshotURL != "" {
 		c.url("archive.snapshotURL", i.Archive.SnapshotURL, "https", "http")
 	}
+	if strings.Contains(i.Mirror, "://") {
+		c.mirrorURL("mirror", i.Mirror)
+	}
 	for n := range i.Files {
 		i.Files[n].check(c, index("files", n))
 	}

@@ -49,6 +49,12 @@ type KilnNodeSpec struct {
 	Deferred *Deferral `json:"deferred,omitempty"`
 	// Switched is the revision that a rollout last brought the node to.
 	Switched string `json:"switched,omitempty"`
+	// Rebooted is the request that the node was last rebooted for.
+	Rebooted string `json:"rebooted,omitempty"`
+	// Adopted is true if an administrator bound a Node that already ran. It stays as it is until its agent reports.
+	Adopted bool `json:"adopted,omitempty"`
+	// Released is true while `nodekiln release` is at work. The controller then leaves the node alone.
+	Released bool `json:"released,omitempty"`
 	// Canary is true while the node runs a pin that is on trial.
 	Canary bool `json:"canary,omitempty"`
 	// +optional
@@ -61,7 +67,7 @@ type KilnNodeSpec struct {
 //
 // +kubebuilder:object:generate=true
 type Identity struct {
-	// Key is the SHA-256 of the public key in the admitted CSR.
+	// Key is the SHA-256 of the public key in the admitted CSR or, for an adopted Node, of its UID.
 	Key string `json:"key"`
 	// Instance is the proven cloud machine, if any, by its ARN or its Azure resource id.
 	Instance string `json:"instance,omitempty"`
@@ -70,12 +76,12 @@ type Identity struct {
 	Admitted metav1.Time `json:"admitted"`
 }
 
-// Order asks an agent to stage a set, or to run it.
+// Order asks an agent to stage a set, to run it, or to reboot.
 //
 // +kubebuilder:object:generate=true
 type Order struct {
 	ID string `json:"id"`
-	// +kubebuilder:validation:Enum=Stage;Switch
+	// +kubebuilder:validation:Enum=Stage;Switch;Reboot
 	Action     string                      `json:"action"`
 	Components map[ComponentName]Component `json:"components,omitempty"`
 	// Drained lets the agent remove the pods that are left.
@@ -124,14 +130,19 @@ type KilnNodeStatus struct {
 	// +kubebuilder:validation:MaxProperties=16
 	// +kubebuilder:validation:XValidation:rule="self.all(k, size(k) <= 63)",message="a component's name is too long"
 	Baked map[ComponentName]Release `json:"baked,omitempty"`
-	// OldShims is set while pods run on the shim of an earlier containerd.
+	// OldShims is set while pods run on the shim of an earlier containerd, or on one from before an adoption.
 	OldShims *OldShims `json:"oldShims,omitempty"`
-	// Restarts counts how often systemd has brought containerd or the kubelet back.
+	// Restarts counts how often systemd has brought containerd, the kubelet or the agent back.
 	Restarts int32 `json:"restarts,omitempty"`
 	// Repairs is set once the agent has put something right.
 	Repairs *Repairs `json:"repairs,omitempty"`
 	// MTU is that of the link with the default route.
 	MTU int32 `json:"mtu,omitempty"`
+	// Kernel is the release of the one that runs.
+	// +kubebuilder:validation:MaxLength=64
+	Kernel string `json:"kernel,omitempty"`
+	// RebootPending is true while the distro has an update that waits for a reboot.
+	RebootPending bool `json:"rebootPending,omitempty"`
 	// Broken says why no container starts, after a rollback that failed.
 	// +kubebuilder:validation:MaxLength=1024
 	Broken string `json:"broken,omitempty"`
@@ -223,7 +234,7 @@ func (n *KilnNode) check(c *checker) {
 	c.dnsLabel("spec.pool", n.Spec.Pool)
 	c.digest("spec.identity.key", n.Spec.Identity.Key)
 	if order := n.Spec.Order; order != nil {
-		oneOf(c, "spec.order.action", order.Action, "Stage", "Switch")
+		oneOf(c, "spec.order.action", order.Action, "Stage", "Switch", "Reboot")
 	}
 	c.labels("status.labels", n.Status.Labels)
 	c.taints("status.taints", n.Status.Taints)

@@ -105,7 +105,7 @@ type Rollout struct {
 	// MaxFailures is the number of failed nodes at which the rollout halts. It defaults to 1.
 	// +kubebuilder:validation:Minimum=0
 	MaxFailures *int32 `json:"maxFailures,omitempty"`
-	// Drain defaults to Auto, which drains for a minor release of containerd or the kubelet.
+	// Drain defaults to Auto, which drains for a reboot, and for a minor release of containerd or the kubelet.
 	// +kubebuilder:validation:Enum=Auto;Always;Never
 	Drain string `json:"drain,omitempty"`
 	// DrainTimeout is how long a drain may take, and how long a blocked node then waits. It defaults to 10m.
@@ -113,6 +113,9 @@ type Rollout struct {
 	// RetryFor is how long a passing error is retried before it counts as a failure. It defaults to 12h.
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="write a duration such as 5m"
 	RetryFor *metav1.Duration `json:"retryFor,omitempty"`
+	// RebootTimeout is how long a node may take to come back from a reboot, before the rollout halts. It defaults to 15m.
+	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('1s')",message="write a duration of 1s or more"
+	RebootTimeout *metav1.Duration `json:"rebootTimeout,omitempty"`
 	// Windows limits when a node may start its update.
 	// +kubebuilder:validation:MaxItems=32
 	Windows []Window `json:"windows,omitempty"`

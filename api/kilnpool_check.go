@@ -89,6 +89,7 @@ func (r *Rollout) check(c *checker) {
 	}
 	c.duration(field+"soak", r.Soak, 0)
 	c.duration(field+"drainTimeout", r.DrainTimeout, time.Second)
+	c.duration(field+"rebootTimeout", r.RebootTimeout, time.Second)
 	c.duration(field+"retryFor", r.RetryFor, 0)
 	if u := r.MaxUnavailable; u != nil {
 		ok := u.Type == intstr.Int && u.IntVal > 0 || u.Type == intstr.String && percentForm.MatchString(u.StrVal)

@@ -59,3 +59,24 @@ func (m *Metrics) check(c *checker) {
 	address, err := netip.ParseAddrPort(listen)
 	c.require("metrics.listen", m.Listen, err == nil && address.Port() != 0, `IP:PORT, or ":10472" for every address`)
 }
+
+func (m *Mirror) check(c *checker) {
+	if !strings.HasPrefix(m.URL, "/") {
+		c.mirrorURL("mirror.url", m.URL)
+	} else if m.Username+m.Password+m.CA != "" {
+		c.add("mirror.url", "is a folder, which takes no credentials or CA", "remove those, or name a server")
+	}
+	if (m.Username == "") != (m.Password == "") {
+		c.add("mirror.username", "and mirror.password go together", "set both, or neither")
+	}
+	if m.CA != "" {
+		c.certificates("mirror.ca", m.CA)
+	}
+}
+
+func (c *checker) mirrorURL(field, value string) {
+	c.url(field, value, "https", "http", "oci", "oci+http")
+	if u, err := url.Parse(value); err == nil && strings.HasPrefix(u.Scheme, "oci") && strings.Trim(u.Path, "/") == "" {
+		c.add(field, "names no repository", "write "+u.Scheme+"://HOST/REPOSITORY")
+	}
+}

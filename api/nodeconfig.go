@@ -30,6 +30,19 @@ type NodeConfig struct {
 	// NodeIPs holds the Node's addresses, the primary one first. "ipv4" and "ipv6" stand for the source of that family's default route.
 	NodeIPs []string `json:"nodeIPs,omitempty"`
 	Metrics *Metrics `json:"metrics,omitempty"`
+	Mirror  *Mirror  `json:"mirror,omitempty"`
+	// Adopted is set by `nodekiln-agent adopt`. The kubelet and containerd then keep their own settings and credentials.
+	Adopted bool `json:"adopted,omitempty"`
+}
+
+// Mirror is where the agent gets all that is pinned, in place of its origin.
+type Mirror struct {
+	// URL is as `nodekiln mirror` prints it.
+	URL      string `json:"url"`
+	Username string `json:"username,omitempty"`
+	Password string `json:"password,omitempty"`
+	// CA is the mirror's own CA, in PEM.
+	CA string `json:"ca,omitempty"`
 }
 
 // Metrics has the agent serve Prometheus metrics, over plain HTTP.

@@ -45,7 +45,11 @@ func (n *NodeConfig) check(c *checker) {
 			c.add("metadataURL", "has no effect under `cloud: none`", "remove one of the two")
 		}
 	}
-	n.Cluster.check(c)
+	if n.Adopted {
+		n.checkAdopted(c)
+	} else {
+		n.Cluster.check(c)
+	}
 	if n.Pool != "" {
 		c.dnsLabel("pool", n.Pool)
 	}
@@ -68,6 +72,26 @@ func (n *NodeConfig) check(c *checker) {
 	c.nodeIPs(n.NodeIPs)
 	if n.Metrics != nil {
 		n.Metrics.check(c)
+	}
+	if n.Mirror != nil {
+		n.Mirror.check(c)
+	}
+}
+
+// checkAdopted refuses what only the node's former owner can set.
+func (n *NodeConfig) checkAdopted(c *checker) {
+	c.url("cluster.server", n.Cluster.Server, "https")
+	c.require("pool", n.Pool, n.Pool != "", "the pool that the node was adopted into")
+	c.require("cloud", n.Cloud, n.Cloud == "none", "none: the kubelet's own flags name its cloud")
+	set := map[string]bool{
+		"cluster.token": n.Cluster.Token != "", "cluster.ca": n.Cluster.CA != "", "cluster.caHash": n.Cluster.CAHash != "", "cluster.dns": len(n.Cluster.DNS) > 0,
+		"kubelet": len(n.Kubelet) > 0, "taints": len(n.Taints) > 0, "nodeIPs": len(n.NodeIPs) > 0, "externalCloudProvider": n.ExternalCloudProvider,
+		"containerd": len(n.Containerd.Mirrors)+len(n.Containerd.Runtimes)+len(n.Containerd.Config) > 0,
+	}
+	for _, field := range slices.Sorted(maps.Keys(set)) {
+		if set[field] {
+			c.add(field, "has no effect on an adopted node", "remove it, and edit the kubelet's or containerd's own files")
+		}
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 //
 // +kubebuilder:object:generate=true
 type RolloutStatus struct {
-	// Phase is Staging, Canary, Soaking, Waves, Recycling, Waiting, Paused, Halted or Complete.
+	// Phase is Staging, Canary, Soaking, Waves, Recycling, Rebooting, Waiting, Paused, Halted or Complete.
 	Phase string `json:"phase"`
 	// Revision names the pinned versions and digests.
 	Revision string `json:"revision"`
@@ -34,6 +34,22 @@ type RolloutStatus struct {
 	Zone string `json:"zone,omitempty"`
 	// Slots are written before the KilnNodes, so that no two controllers give out the same one.
 	Slots []Slot `json:"slots,omitempty"`
+	// Reboot is set while the pool has the reboot annotation.
+	Reboot *RebootStatus `json:"reboot,omitempty"`
+}
+
+// RebootStatus is where one request to reboot a pool's nodes stands.
+//
+// +kubebuilder:object:generate=true
+type RebootStatus struct {
+	// Request is a digest of the annotation.
+	Request string `json:"request"`
+	// Since is when the controller first saw it. A node that was admitted later has booted later.
+	Since metav1.Time `json:"since"`
+	// Done is true once no node was left to reboot. An update that is staged after that waits for another request.
+	Done bool `json:"done,omitempty"`
+	// Lost names the nodes that did not come back in this attempt.
+	Lost []string `json:"lost,omitempty"`
 }
 
 // Pins is what a pool pinned at one time.
@@ -58,7 +74,9 @@ type Update struct {
 	Order string `json:"order"`
 	// Node is the UID of the Node. The slot ends with it.
 	Node types.UID `json:"node"`
-	// Step is Draining, Switching, Recycling, Checking or Settling.
+	// Reboot is the request that the slot was given for, if it is one for a reboot.
+	Reboot string `json:"reboot,omitempty"`
+	// Step is Draining, Switching, Recycling, Rebooting, Checking or Settling.
 	Step  string      `json:"step"`
 	Since metav1.Time `json:"since"`
 	// Cordon asks for a cordon. Owned says whether the one on the Node is ours.
@@ -97,6 +115,9 @@ type OldShims struct {
 	// Oldest is the lowest version among their shims.
 	// +kubebuilder:validation:MaxLength=128
 	Oldest string `json:"oldest,omitempty"`
+	// Runc is the version that pods from before an adoption still call, if there are any.
+	// +kubebuilder:validation:MaxLength=128
+	Runc string `json:"runc,omitempty"`
 	// Pods holds the UIDs of the first 256.
 	// +kubebuilder:validation:MaxItems=256
 	// +kubebuilder:validation:items:MaxLength=64

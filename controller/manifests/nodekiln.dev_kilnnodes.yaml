@@ -70,6 +70,10 @@ spec:
           spec:
             description: KilnNodeSpec is the controller's record of a node.
             properties:
+              adopted:
+                description: Adopted is true if an administrator bound a Node that
+                  already ran. It stays as it is until its agent reports.
+                type: boolean
               canary:
                 description: Canary is true while the node runs a pin that is on trial.
                 type: boolean
@@ -100,7 +104,7 @@ spec:
                     type: string
                   key:
                     description: Key is the SHA-256 of the public key in the admitted
-                      CSR.
+                      CSR or, for an adopted Node, of its UID.
                     type: string
                   vmId:
                     description: VMID tells Azure machines apart that had the same
@@ -118,6 +122,7 @@ spec:
                     enum:
                     - Stage
                     - Switch
+                    - Reboot
                     type: string
                   components:
                     additionalProperties:
@@ -181,6 +186,10 @@ spec:
                 type: object
               pool:
                 type: string
+              rebooted:
+                description: Rebooted is the request that the node was last rebooted
+                  for.
+                type: string
               registeredTaints:
                 description: RegisteredTaints came from the NodeConfig. They give
                   way to a pool's taint of the same key.
@@ -205,6 +214,10 @@ spec:
                   - key
                   type: object
                 type: array
+              released:
+                description: Released is true while `nodekiln release` is at work.
+                  The controller then leaves the node alone.
+                type: boolean
               switched:
                 description: Switched is the revision that a rollout last brought
                   the node to.
@@ -223,12 +236,16 @@ spec:
                   order:
                     description: Order is the id that the slot was given for.
                     type: string
+                  reboot:
+                    description: Reboot is the request that the slot was given for,
+                      if it is one for a reboot.
+                    type: string
                   since:
                     format: date-time
                     type: string
                   step:
-                    description: Step is Draining, Switching, Recycling, Checking
-                      or Settling.
+                    description: Step is Draining, Switching, Recycling, Rebooting,
+                      Checking or Settling.
                     type: string
                   wasReady:
                     description: WasReady is true if the Node must be Ready again.
@@ -364,6 +381,10 @@ spec:
                 x-kubernetes-validations:
                 - message: a component's name is too long
                   rule: self.all(k, size(k) <= 63)
+              kernel:
+                description: Kernel is the release of the one that runs.
+                maxLength: 64
+                type: string
               labels:
                 additionalProperties:
                   type: string
@@ -377,7 +398,7 @@ spec:
                 type: integer
               oldShims:
                 description: OldShims is set while pods run on the shim of an earlier
-                  containerd.
+                  containerd, or on one from before an adoption.
                 properties:
                   count:
                     format: int32
@@ -395,6 +416,11 @@ spec:
                       type: string
                     maxItems: 256
                     type: array
+                  runc:
+                    description: Runc is the version that pods from before an adoption
+                      still call, if there are any.
+                    maxLength: 128
+                    type: string
                 required:
                 - count
                 type: object
@@ -414,6 +440,10 @@ spec:
                 - order
                 - phase
                 type: object
+              rebootPending:
+                description: RebootPending is true while the distro has an update
+                  that waits for a reboot.
+                type: boolean
               repairs:
                 description: Repairs is set once the agent has put something right.
                 properties:
@@ -441,8 +471,8 @@ spec:
                 - count
                 type: object
               restarts:
-                description: Restarts counts how often systemd has brought containerd
-                  or the kubelet back.
+                description: Restarts counts how often systemd has brought containerd,
+                  the kubelet or the agent back.
                 format: int32
                 type: integer
               running:

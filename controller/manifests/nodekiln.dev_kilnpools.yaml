@@ -145,8 +145,8 @@ spec:
                     minimum: 0
                     type: integer
                   drain:
-                    description: Drain defaults to Auto, which drains for a minor
-                      release of containerd or the kubelet.
+                    description: Drain defaults to Auto, which drains for a reboot,
+                      and for a minor release of containerd or the kubelet.
                     enum:
                     - Auto
                     - Always
@@ -172,6 +172,14 @@ spec:
                     x-kubernetes-validations:
                     - message: write 1 or more, or a percentage
                       rule: type(self) != int || self >= 1 && self <= 2147483647
+                  rebootTimeout:
+                    description: RebootTimeout is how long a node may take to come
+                      back from a reboot, before the rollout halts. It defaults to
+                      15m.
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration of 1s or more
+                      rule: duration(self) >= duration('1s')
                   retryFor:
                     description: RetryFor is how long a passing error is retried before
                       it counts as a failure. It defaults to 12h.
@@ -364,7 +372,7 @@ spec:
                     type: string
                   phase:
                     description: Phase is Staging, Canary, Soaking, Waves, Recycling,
-                      Waiting, Paused, Halted or Complete.
+                      Rebooting, Waiting, Paused, Halted or Complete.
                     type: string
                   previous:
                     description: Previous was approved before that.
@@ -396,6 +404,31 @@ spec:
                           - version
                           type: object
                         type: object
+                    type: object
+                  reboot:
+                    description: Reboot is set while the pool has the reboot annotation.
+                    properties:
+                      done:
+                        description: Done is true once no node was left to reboot.
+                          An update that is staged after that waits for another request.
+                        type: boolean
+                      lost:
+                        description: Lost names the nodes that did not come back in
+                          this attempt.
+                        items:
+                          type: string
+                        type: array
+                      request:
+                        description: Request is a digest of the annotation.
+                        type: string
+                      since:
+                        description: Since is when the controller first saw it. A
+                          node that was admitted later has booted later.
+                        format: date-time
+                        type: string
+                    required:
+                    - request
+                    - since
                     type: object
                   revision:
                     description: Revision names the pinned versions and digests.
