@@ -15,6 +15,8 @@ import (
 type Cache struct {
 	Dir    string
 	Client *http.Client
+	// Mirror, if set, serves each file whose digest is known, in place of its URL.
+	Mirror func(ctx context.Context, digest string, use func(io.Reader) error) error
 }
 
 // Lookup returns the path of a cached file. It reads the file, so a damaged one counts as missing.
@@ -32,10 +34,16 @@ func (c Cache) Get(ctx context.Context, url, digest string, progress io.Writer) 
 	if ok {
 		return path, nil
 	}
-	err := Download(ctx, c.Client, url, func(body io.Reader) (err error) {
+	keep := func(body io.Reader) (err error) {
 		path, err = c.Put(io.TeeReader(body, progress), digest)
 		return err
-	})
+	}
+	var err error
+	if c.Mirror != nil && digest != "" {
+		err = c.Mirror(ctx, digest, keep)
+	} else {
+		err = Download(ctx, c.Client, url, keep)
+	}
 	return path, err
 }
 
@@ -63,4 +71,21 @@ func (c Cache) Put(r io.Reader, digest string) (string, error) {
 	// No sync is needed: Lookup notices what a power cut has damaged.
 	path := filepath.Join(c.Dir, hex.EncodeToString(sum.Sum(nil)))
 	return path, os.Rename(file.Name(), path)
+}
+
+// CacheDir returns the folder of all that nodekiln caches on this machine.
+func CacheDir() (string, error) {
+	dir, err := os.UserCacheDir()
+	if dir = filepath.Join(dir, "nodekiln"); os.Getenv("NODEKILN_CACHE") != "" {
+		dir, err = filepath.Abs(os.Getenv("NODEKILN_CACHE"))
+	}
+	if err != nil {
+		return "", fmt.Errorf("finding the cache: %w; set NODEKILN_CACHE", err)
+	}
+	return dir, nil
+}
+
+// Blobs returns the downloads of a CacheDir.
+func Blobs(cacheDir string) Cache {
+	return Cache{Dir: filepath.Join(cacheDir, "blobs"), Client: http.DefaultClient}
 }

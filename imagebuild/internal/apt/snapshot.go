@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/fetch"
+	"github.com/nodekiln/nodekiln/internal/mirror/fill"
 )
 
 const maxIndex = 1 << 20
@@ -60,4 +61,11 @@ func (s snapshot) locate(ctx context.Context, p api.Package, client *http.Client
 		return nil, fmt.Errorf("%s lists no %s", location, path.Base(p.Path))
 	}
 	return locations, nil
+}
+
+// File names a package for a mirror.
+func (m Mirrors) File(p api.Package, blobs fetch.Cache) fill.File {
+	return fill.File{Name: path.Base(p.Path), SHA256: p.SHA256, Get: func(ctx context.Context, progress io.Writer) (string, error) {
+		return m.get(ctx, p, blobs, progress)
+	}}
 }

@@ -4,8 +4,6 @@ package project
 import (
 	"fmt"
 	"io"
-	"net/http"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,6 +13,8 @@ import (
 	"github.com/nodekiln/nodekiln/internal/compat"
 	"github.com/nodekiln/nodekiln/internal/exit"
 	"github.com/nodekiln/nodekiln/internal/fetch"
+	"github.com/nodekiln/nodekiln/internal/mirror"
+	"github.com/nodekiln/nodekiln/internal/mirror/fill"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
@@ -60,10 +60,16 @@ func Load(path string, progress io.Writer) (*Project, error) {
 		return nil, problems
 	}
 	compat.Warn(progress, warnings)
-	if p.CacheDir, err = cacheDir(); err != nil {
-		return nil, fmt.Errorf("finding the cache: %w; set NODEKILN_CACHE", err)
+	if p.CacheDir, err = fetch.CacheDir(); err != nil {
+		return nil, err
 	}
-	p.Blobs = fetch.Cache{Dir: filepath.Join(p.CacheDir, "blobs"), Client: http.DefaultClient}
+	if p.Blobs = fetch.Blobs(p.CacheDir); image.Mirror != "" {
+		address := mirror.Address(image.Mirror)
+		if address.IsFolder() {
+			address = mirror.Address(p.Local(image.Mirror))
+		}
+		p.Blobs.Mirror = fill.Source(address).Download
+	}
 	return p, nil
 }
 
@@ -118,12 +124,4 @@ func ImageField(i int) string {
 		return "sandboxImage"
 	}
 	return fmt.Sprintf("images[%d]", i-1)
-}
-
-func cacheDir() (string, error) {
-	if dir := os.Getenv("NODEKILN_CACHE"); dir != "" {
-		return filepath.Abs(dir)
-	}
-	dir, err := os.UserCacheDir()
-	return filepath.Join(dir, "nodekiln"), err
 }

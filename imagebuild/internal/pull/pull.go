@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/fetch"
+	"github.com/nodekiln/nodekiln/internal/mirror/fill"
 	"github.com/nodekiln/nodekiln/internal/oci"
 )
 
@@ -62,16 +62,7 @@ func archive(ctx context.Context, w io.Writer, source, digest string, blobs fetc
 	if err != nil {
 		return err
 	}
-	if _, ok := blobs.Lookup(digest); !ok {
-		found, err := remote.Get(ref.Context().Digest("sha256:"+digest), options(ctx)...)
-		if err != nil {
-			return err
-		}
-		if _, err := blobs.Put(bytes.NewReader(found.Manifest), digest); err != nil {
-			return err
-		}
-	}
-	manifest, err := os.ReadFile(filepath.Join(blobs.Dir, digest))
+	manifest, err := readManifest(ctx, ref, digest, blobs)
 	if err != nil {
 		return err
 	}
@@ -80,28 +71,74 @@ func archive(ctx context.Context, w io.Writer, source, digest string, blobs fetc
 		return err
 	}
 	return oci.Write(w, normal, manifest, func(blob v1.Hash) (io.ReadCloser, error) {
-		path, ok := blobs.Lookup(blob.Hex)
-		if !ok {
-			if err := download(ctx, ref.Context().Digest(blob.String()), blob, blobs, progress); err != nil {
-				return nil, err
-			}
+		path, err := download(ctx, ref, blob.Hex, blobs, progress)
+		if err != nil {
+			return nil, err
 		}
 		return os.Open(path)
 	})
 }
 
-func download(ctx context.Context, ref name.Digest, blob v1.Hash, blobs fetch.Cache, progress io.Writer) error {
-	layer, err := remote.Layer(ref, options(ctx)...)
+// Files lists an image's manifest, config and layers, for a mirror.
+func Files(ctx context.Context, source, digest string, blobs fetch.Cache) ([]fill.File, error) {
+	var (
+		text     []byte
+		manifest *v1.Manifest
+	)
+	ref, err := name.ParseReference(source)
+	if err == nil {
+		text, err = readManifest(ctx, ref, digest, blobs)
+	}
+	if err == nil {
+		manifest, err = v1.ParseManifest(bytes.NewReader(text))
+	}
 	if err != nil {
-		return err
+		return nil, fmt.Errorf("pulling %s: %w; %s", source, err, remedy)
+	}
+	var files []fill.File
+	for _, blob := range append(manifest.Layers, manifest.Config, v1.Descriptor{Digest: v1.Hash{Hex: digest}}) {
+		files = append(files, fill.File{Name: source, SHA256: blob.Digest.Hex, Get: func(ctx context.Context, progress io.Writer) (string, error) {
+			return download(ctx, ref, blob.Digest.Hex, blobs, progress)
+		}})
+	}
+	return files, nil
+}
+
+func readManifest(ctx context.Context, ref name.Reference, digest string, blobs fetch.Cache) (text []byte, err error) {
+	path, cached := blobs.Lookup(digest)
+	switch {
+	case cached:
+	case blobs.Mirror != nil:
+		_, err = blobs.Get(ctx, "", digest, io.Discard)
+	default:
+		var found *remote.Descriptor
+		if found, err = remote.Get(ref.Context().Digest("sha256:"+digest), options(ctx)...); err == nil {
+			_, err = blobs.Put(bytes.NewReader(found.Manifest), digest)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return os.ReadFile(path)
+}
+
+// download returns the path of a blob in the cache.
+func download(ctx context.Context, ref name.Reference, digest string, blobs fetch.Cache, progress io.Writer) (string, error) {
+	if blobs.Mirror != nil {
+		return blobs.Get(ctx, "", digest, progress)
+	} else if path, cached := blobs.Lookup(digest); cached {
+		return path, nil
+	}
+	layer, err := remote.Layer(ref.Context().Digest("sha256:"+digest), options(ctx)...)
+	if err != nil {
+		return "", err
 	}
 	content, err := layer.Compressed()
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer content.Close()
-	_, err = blobs.Put(io.TeeReader(content, progress), blob.Hex)
-	return err
+	return blobs.Put(io.TeeReader(content, progress), digest)
 }
 
 func options(ctx context.Context) []remote.Option {

@@ -20,6 +20,7 @@ import (
 	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/internal/fetch"
+	"github.com/nodekiln/nodekiln/internal/mirror/fill"
 )
 
 // site is where one architecture's releases are.
@@ -148,4 +149,14 @@ func PackageList(ctx context.Context, p *project.Project, target project.Target,
 		return nil, err
 	}
 	return os.ReadFile(blob)
+}
+
+// Files lists a vendor's disk and its list of packages, for a mirror.
+func Files(p *project.Project, target project.Target, disk *api.VendorDisk) []fill.File {
+	s := siteOf(p, target)
+	files := []fill.File{fill.FromURL(s.url+disk.Path, disk.SHA256, p.Blobs)}
+	if disk.PackageList != "" {
+		files = append(files, fill.FromURL(s.url+inVersion(s.PackageList, disk.Version), disk.PackageList, p.Blobs))
+	}
+	return files
 }
