@@ -3,6 +3,7 @@ package agent
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,8 +20,10 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/install"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/runtime"
+	"github.com/nodekiln/nodekiln/agent/internal/trial"
 	"github.com/nodekiln/nodekiln/internal/command"
 	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/order"
 	"github.com/nodekiln/nodekiln/internal/spec"
 	"github.com/nodekiln/nodekiln/internal/store"
 )
@@ -31,10 +34,21 @@ func Main() int {
 	root := &cobra.Command{Use: "nodekiln-agent", Short: "Turn this machine into a Kubernetes node"}
 	config := root.PersistentFlags().String("config", spec.NodeConfigPath, "the NodeConfig `FILE`")
 	root.AddCommand(upCommand(config), guardCommand(config), statusCommand(config), doctorCommand(config), resetCommand(), installCommand(config),
+		adoptCommand(), releaseCommand(),
 		&cobra.Command{
 			Use: "run", Short: "Repair drift, report, and carry out the pool's rollouts", Args: cobra.NoArgs,
 			Example: "  sudo systemctl restart nodekiln-agent   # its unit runs this",
 			RunE:    onNode(func(cmd *cobra.Command, m *machine.Machine) error { return daemon.Run(cmd.Context(), m, *config) }),
+		},
+		&cobra.Command{
+			Use: "capabilities", Hidden: true, Args: cobra.NoArgs,
+			RunE: func(cmd *cobra.Command, _ []string) error {
+				return json.NewEncoder(cmd.OutOrStdout()).Encode(order.Capabilities)
+			},
+		},
+		&cobra.Command{
+			Use: trial.Command, Hidden: true, Args: cobra.NoArgs,
+			RunE: onNode(func(cmd *cobra.Command, m *machine.Machine) error { return trial.Watch(cmd.Context(), m) }),
 		},
 		&cobra.Command{
 			Use: "selfcheck", Hidden: true, Args: cobra.NoArgs,

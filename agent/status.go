@@ -39,6 +39,11 @@ type status struct {
 	// NoNetwork says why the Node is not Ready while it has no CNI.
 	NoNetwork string       `json:"noNetwork,omitempty"`
 	Repairs   *api.Repairs `json:"repairs,omitempty"`
+
+	Kernel        string `json:"kernel,omitempty"`
+	RebootPending bool   `json:"rebootPending,omitempty"`
+	// Left is true once no controller looks after the node.
+	Left bool `json:"left,omitempty"`
 }
 
 type stepStatus struct {
@@ -71,9 +76,10 @@ func readStatus(ctx context.Context, m *machine.Machine, configPath string) (sta
 	s := status{
 		Set: observed.Set, Running: observed.Running, Guard: guard.Status{GuardStatus: observed.Guard, Dropped: uint64(observed.Guard.Dropped)},
 		Update: observed.Progress, Broken: observed.Broken, OldShims: observed.OldShims, MTU: observed.MTU, NoNetwork: runtime.NoNetwork(ctx), Repairs: observed.Repairs,
+		Kernel: observed.Kernel, RebootPending: observed.RebootPending,
 	}
 	if j.Member != nil {
-		s.Node, s.Pool = j.Member.Name, j.Member.Pool
+		s.Node, s.Pool, s.Left = j.Member.Name, j.Member.Pool, j.Member.Left
 	}
 	if j.Instance != nil {
 		s.ProviderID = j.Instance.ProviderID
@@ -91,6 +97,10 @@ func (s status) print(w io.Writer) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Running)) {
 		fmt.Fprintf(w, "%s\t%s\n", name, s.Running[name].Version)
+	}
+	fmt.Fprintf(w, "kernel\t%s%s\n", s.Kernel, map[bool]string{true: "; an update waits for a reboot"}[s.RebootPending])
+	if s.Left {
+		fmt.Fprintln(w, "controller\tnone; the node keeps its set")
 	}
 	if u := s.Update; u != nil {
 		fmt.Fprintf(w, "update\t%s %s %s\n", u.Order, u.Phase, u.Message)

@@ -43,6 +43,9 @@ var basePackages = []string{
 // updaters would be a second owner of the node.
 var updaters = []string{"apt-daily.timer", "apt-daily-upgrade.timer", "unattended-upgrades.service"}
 
+const aptHoldable = `dpkg-query --show --showformat '${db:Status-Abbrev} ${Package}\n' |
+	sed -nE 's/^ii +(containerd|containerd\.io|moby-containerd|runc|moby-runc|kubelet|kubernetes-cni|containernetworking-plugins)$/\1/p'`
+
 const cgroupV2 = "systemd.unified_cgroup_hierarchy=1"
 
 // recipe completes what the distro has filled in of apt.
@@ -81,6 +84,7 @@ func (r aptRelease) recipe(distro, release string, platform api.Platform, arch a
 		Mounted:    append([]string{"/boot/efi"}, mounted...),
 		Bake:       fmt.Sprintf("needed=%q argument=%q\n%s", strings.Join(nodePackages, " "), bakeArgument, bakeScript),
 		Generalize: "rm -f /etc/netplan/50-cloud-init.yaml /etc/network/interfaces.d/50-cloud-init\n: >/etc/machine-id\n",
-		osRelease:  map[string]string{"ID": distro, "VERSION_ID": release},
+		Holdable:   aptHoldable, Hold: []string{"apt-mark", "hold"}, Unhold: []string{"apt-mark", "unhold"}, Kernels: "/boot/vmlinuz-*",
+		osRelease: map[string]string{"ID": distro, "VERSION_ID": release},
 	}
 }

@@ -33,6 +33,13 @@ type Recipe struct {
 	// Generalize is a script that makes the next boot of a running machine a first one.
 	Generalize string
 
+	// Holdable is a script that prints the runtime's packages which are installed and not on hold.
+	// Hold and Unhold take their names. All are empty where there are no packages.
+	Holdable     string
+	Hold, Unhold []string
+	// Kernels matches the files of the installed kernels, where an update adds one and may not ask for a reboot.
+	Kernels string
+
 	// osRelease holds the values of /etc/os-release that mark the distro and release.
 	osRelease map[string]string
 }
@@ -115,13 +122,28 @@ func For(distro, release string, platform api.Platform, arch api.Arch) (Recipe, 
 	return Recipe{}, &UnsupportedError{"distro", distro, "debian, flatcar or ubuntu"}
 }
 
-// Fits says why the machine with this /etc/os-release is not of the recipe's distro and release.
-func (r Recipe) Fits(osRelease string) error {
+func parseOSRelease(text string) map[string]string {
 	found := map[string]string{}
-	for line := range strings.Lines(osRelease) {
+	for line := range strings.Lines(text) {
 		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
 		found[key] = strings.Trim(value, `"'`)
 	}
+	return found
+}
+
+// Identify returns the distro and release of an /etc/os-release, as For takes them.
+func Identify(osRelease string) (distro, release string) {
+	found := parseOSRelease(osRelease)
+	if found["ID"] == "flatcar" {
+		// The file names no channel, and a node's own files are the same on all.
+		return found["ID"], "stable/" + found["VERSION_ID"]
+	}
+	return found["ID"], found["VERSION_ID"]
+}
+
+// Fits says why the machine with this /etc/os-release is not of the recipe's distro and release.
+func (r Recipe) Fits(osRelease string) error {
+	found := parseOSRelease(osRelease)
 	name := func(of map[string]string) string { return strings.TrimSpace(of["ID"] + " " + of["VERSION_ID"]) }
 	for key, want := range r.osRelease {
 		if found[key] != want {

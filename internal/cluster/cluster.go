@@ -28,3 +28,9 @@ func Pin(ca *x509.Certificate) string { return "sha256:" + fetch.Sum(ca.RawSubje
 func Starting(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == api.StartingTaint })
 }
+
+// Controller names its DaemonSet, service account and Lease, and Namespace is where those are by default.
+const (
+	Controller = "nodekiln-controller"
+	Namespace  = "nodekiln-system"
+)

@@ -12,13 +12,27 @@ import (
 const (
 	Stage  = "Stage"
 	Switch = "Switch"
+	Reboot = "Reboot"
 )
 
-// The phases of an order. Those from Clearing to RollingBack are the steps of a switch.
+// The capabilities that are no action.
+const (
+	// ReplaceAgent takes a pin of the agent. Such an agent also knows how to be on trial.
+	ReplaceAgent = "ReplaceAgent"
+	// Leave heeds cluster.ManagedKey.
+	Leave = "Leave"
+)
+
+// Capabilities lists all that this release's agent has.
+var Capabilities = []string{Stage, Switch, Reboot, ReplaceAgent, Leave}
+
+// The phases of an order. Those from Trying to RollingBack are the steps of a switch.
 const (
 	Staging        = "Staging"
 	Retrying       = "Retrying"
 	Staged         = "Staged"
+	Rebooting      = "Rebooting"
+	Trying         = "Trying"
 	Clearing       = "Clearing"
 	Switching      = "Switching"
 	Probing        = "Probing"
@@ -29,12 +43,15 @@ const (
 	RollbackFailed = "RollbackFailed"
 )
 
-// Components lists what an order can change.
-var Components = []api.ComponentName{api.Containerd, api.Runc, api.CNI, api.Kubelet}
+// Runtime lists what every agent that takes orders can change, and Components all that an order can.
+var (
+	Runtime    = []api.ComponentName{api.Containerd, api.Runc, api.CNI, api.Kubelet}
+	Components = append(slices.Clone(Runtime), api.Agent)
+)
 
 // InSwitch reports whether a phase leaves open which set the node ends on.
 func InSwitch(phase string) bool {
-	return slices.Contains([]string{Clearing, Switching, Probing, RollingBack}, phase)
+	return slices.Contains([]string{Trying, Clearing, Switching, Probing, RollingBack}, phase)
 }
 
 // Lost reports whether a phase is an order's end in failure.

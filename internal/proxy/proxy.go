@@ -2,11 +2,10 @@
 package proxy
 
 import (
-	"context"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"path"
@@ -49,20 +48,20 @@ func For(config *api.NodeConfig, target *url.URL) (*url.URL, error) {
 	return settings.ProxyFunc()(target)
 }
 
-// Download is fetch.Download, by a node's way out.
-func Download(ctx context.Context, config *api.NodeConfig, location string, use func(io.Reader) error) error {
-	if config.Proxy == nil {
-		return fetch.Download(ctx, http.DefaultClient, location, use)
+// Transport is a node's way out. It trusts the CAs of its proxy and its mirror too.
+func Transport(config *api.NodeConfig) (http.RoundTripper, error) {
+	if config.Proxy == nil && config.Mirror == nil {
+		return http.DefaultTransport, nil
 	}
 	roots, err := x509.SystemCertPool()
 	if err != nil {
-		return fmt.Errorf("reading the system's CAs: %w", err)
+		return nil, fmt.Errorf("reading the system's CAs: %w", err)
 	}
-	roots.AppendCertsFromPEM([]byte(config.Proxy.CA))
-	return fetch.Download(ctx, &http.Client{Transport: &http.Transport{
+	roots.AppendCertsFromPEM([]byte(cmp.Or(config.Proxy, &api.Proxy{}).CA + "\n" + cmp.Or(config.Mirror, &api.Mirror{}).CA))
+	return &http.Transport{
 		Proxy:           func(r *http.Request) (*url.URL, error) { return For(config, r.URL) },
 		TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true,
-	}}, location, use)
+	}, nil
 }
 
 // quoted holds what systemd reads as an escape between double quotes.

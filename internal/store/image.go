@@ -18,6 +18,28 @@ type Image struct {
 	// TrustedKeys must sign each component that a pool orders.
 	TrustedKeys []string   `json:"trustedKeys,omitempty"`
 	Providers   []Provider `json:"credentialProviders,omitempty"`
+	// Adopted is set on a machine that another tool set up. Its one archive only names the sandbox image that it had.
+	Adopted *Adoption `json:"adopted,omitempty"`
+}
+
+// AdoptedName is what such a machine reports as the name of its image.
+const AdoptedName = "adopted"
+
+// Adoption is how a machine ran its services before.
+type Adoption struct {
+	// Containerd and Kubelet are the commands of their units, with variables as they were written.
+	Containerd []string `json:"containerd"`
+	Kubelet    []string `json:"kubelet"`
+	// Programs holds the paths of the machine's own containerd, runc and kubelet.
+	Programs map[api.ComponentName]string `json:"programs"`
+	// Path is containerd's PATH, and ConfigFile its config, unless that is the default one.
+	Path       string `json:"path"`
+	ConfigFile string `json:"configFile,omitempty"`
+	// PluginDir is where containerd looks first for CNI plugins, and Plugins the digest of those that were there.
+	PluginDir string `json:"pluginDir"`
+	Plugins   string `json:"plugins"`
+	// Held lists the packages that were not on hold before.
+	Held []string `json:"held,omitempty"`
 }
 
 // ProviderDir holds the credential providers. They belong to the image, and to no set.

@@ -53,6 +53,8 @@ type format interface {
 func (o Options) Check() error {
 	cloud := cloudOf(o.Config)
 	switch {
+	case o.Config.Adopted:
+		return exit.Refuse("the NodeConfig is an adopted node's, and cannot join a new one; start from what `nodekiln init` writes")
 	case !slices.Contains([]string{"", CloudInit, Ignition}, o.Format):
 		return exit.Refuse("--format %q is unknown; use cloud-init or ignition", o.Format)
 	case !slices.Contains([]api.Platform{"", api.AWS, api.Azure, api.QEMU}, o.Platform):

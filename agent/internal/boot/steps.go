@@ -60,6 +60,9 @@ func NewPlan(services systemd.Services, config *api.NodeConfig) (*Plan, error) {
 	if err := cmp.Or(errImage, errSet); err != nil {
 		return nil, exit.Refuse("%w; run the agent on a disk from `nodekiln build`", err)
 	}
+	if adopted := image.Adopted != nil; config.Adopted != adopted {
+		return nil, exit.Refuse("`adopted` must be %t on this machine; only `nodekiln-agent adopt` sets it", adopted)
+	}
 	p := &Plan{Image: image, services: services, node: kubelet.Node{Config: config, Providers: image.Providers, Binary: set.Components[api.Kubelet].SHA256}}
 	var err error
 	if p.update, err = journal.ReadUpdate(m); err != nil {
@@ -77,7 +80,7 @@ func NewPlan(services systemd.Services, config *api.NodeConfig) (*Plan, error) {
 	if err := join.Check(m, services.Journal.Member, config, p.node.Name); err != nil {
 		return nil, err
 	}
-	if config.Kubelet["resolvConf"] == nil {
+	if config.Kubelet["resolvConf"] == nil && !config.Adopted {
 		if p.node.Resolver, err = host.Resolver(m); err != nil {
 			return nil, fmt.Errorf("choosing the pods' resolver: %w", err)
 		}
@@ -87,7 +90,7 @@ func NewPlan(services systemd.Services, config *api.NodeConfig) (*Plan, error) {
 
 // Fit returns a set with the config that this node gives it, or says why it cannot run here.
 func (p *Plan) Fit(set store.Set) (store.Set, error) {
-	if err := host.CheckCgroups(p.services.Machine, set.Components[api.Kubelet].Version, p.node.Config.Kubelet); err != nil {
+	if err := host.CheckCgroups(p.services.Machine, set.Components[api.Kubelet].Version, p.node.Config.Kubelet); err != nil && p.Image.Adopted == nil {
 		return set, err
 	}
 	return runtime.Configure(set, p.Image, p.node.Config.Containerd)
@@ -101,6 +104,9 @@ func (p *Plan) StartKubelet(ctx context.Context, set store.Set) error {
 }
 
 func (p *Plan) host(ctx context.Context) error {
+	if p.Image.Adopted != nil {
+		return host.PrepareAdopted(ctx, p.services.Machine, p.Image)
+	}
 	return host.Prepare(ctx, p.services.Machine, p.Image.BootImage, p.node.Name, p.node.Config)
 }
 
@@ -123,20 +129,23 @@ func (p *Plan) runtime(ctx context.Context) error {
 			slog.Warn(warning)
 		}
 	}
-	if err := runtime.Start(ctx, p.services, p.set, p.node.Config.Containerd.Mirrors); err != nil {
+	if err := runtime.Start(ctx, p.services, p.set, p.Image, p.node.Config.Containerd.Mirrors); err != nil {
 		return err
 	}
-	return runtime.Preload(ctx, p.services.Machine, p.Image)
+	return runtime.Preload(ctx, p.services.Machine, p.Image, p.node.Config)
 }
+
+// Updating reports whether the updater has the node in hand.
+func (p *Plan) Updating() bool { return order.InSwitch(p.update.Phase) || p.update.Broken != "" }
 
 // Restore repeats what the steps did on the machine itself, but for the guard and the images. It needs no API server,
 // and one part that fails does not hold up the others. The warnings name programs that it cannot put back.
 func (p *Plan) Restore(ctx context.Context) (warnings []string, err error) {
-	if order.InSwitch(p.update.Phase) || p.update.Broken != "" {
+	if p.Updating() {
 		return nil, ErrUpdating
 	}
 	warnings, err = spare.Restore(p.services.Machine, p.set)
-	return warnings, errors.Join(err, p.host(ctx), runtime.Start(ctx, p.services, p.set, p.node.Config.Containerd.Mirrors), p.StartKubelet(ctx, p.set))
+	return warnings, errors.Join(err, p.host(ctx), runtime.Start(ctx, p.services, p.set, p.Image, p.node.Config.Containerd.Mirrors), p.StartKubelet(ctx, p.set))
 }
 
 func (p *Plan) join(ctx context.Context) error {
@@ -167,7 +176,7 @@ func (p *Plan) report(ctx context.Context) error {
 	}
 	if config.Pool == "" {
 		err = report.Label(ctx, m, p.services.Journal, client, cloud.Labels(p.services.Journal.Instance, config.Labels))
-	} else {
+	} else if p.services.Journal.Member.Managed() {
 		var status api.KilnNodeStatus
 		if status, err = report.Observe(ctx, m, config, p.services.Journal.Instance, p.update); err == nil {
 			err = report.Send(ctx, m, client, p.node.Name, status, report.Alike)
@@ -178,5 +187,5 @@ func (p *Plan) report(ctx context.Context) error {
 }
 
 func (p *Plan) startDaemon(ctx context.Context) error {
-	return p.services.Ensure(ctx, "nodekiln-agent.service", p.set.Components[api.Agent].SHA256)
+	return p.services.Ensure(ctx, systemd.AgentUnit, p.set.Components[api.Agent].SHA256)
 }

@@ -44,6 +44,9 @@ func (s secrets) takeFrom(config api.NodeConfig) *api.NodeConfig {
 			}
 		}
 	}
+	if config.Mirror != nil {
+		s[config.Mirror.Password], s[base64.StdEncoding.EncodeToString([]byte(config.Mirror.Username+":"+config.Mirror.Password))] = true, true
+	}
 	var headers map[string][]string
 	if json.Unmarshal(config.Kubelet["staticPodURLHeader"], &headers) == nil {
 		for _, value := range slices.Concat(slices.Collect(maps.Values(headers))...) {

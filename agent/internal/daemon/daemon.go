@@ -21,6 +21,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/report"
 	"github.com/nodekiln/nodekiln/agent/internal/update"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/fetch"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
@@ -34,7 +35,11 @@ type daemon struct {
 	machine    *machine.Machine
 	configPath string
 	// config is the last one that was valid.
-	config   atomic.Pointer[api.NodeConfig]
+	config atomic.Pointer[api.NodeConfig]
+	// loaded is the digest of that file.
+	loaded    string
+	reloading sync.Mutex
+
 	updater  *update.Updater
 	repairer *repair.Repairer
 	// repaired holds repairs that are logged, and not yet in the journal or the cluster.
@@ -111,9 +116,17 @@ func (c *complaint) log(ctx context.Context, err error) {
 	c.last = fmt.Sprint(err)
 }
 
+// reload parses only a file that has changed, which spares an idle node most of the daemon's work.
 func (d *daemon) reload() error {
+	d.reloading.Lock()
+	defer d.reloading.Unlock()
+	digest, err := fetch.Digest(d.configPath)
+	if err == nil && digest == d.loaded {
+		return nil
+	}
 	config, _, err := spec.LoadNodeConfig(d.configPath)
 	if err == nil {
+		d.loaded = digest
 		d.config.Store(config)
 	}
 	return err
@@ -121,7 +134,8 @@ func (d *daemon) reload() error {
 
 func (d *daemon) report(ctx context.Context) error {
 	j, err := journal.Open(d.machine)
-	if err != nil || j.Member == nil || j.Member.Pool == "" {
+	if err != nil || !j.Member.Managed() {
+		d.sentAt = time.Time{} // a KilnNode that it gets later has no report yet
 		return err
 	}
 	state := d.updater.State()

@@ -33,12 +33,15 @@ func (d *daemon) follow(ctx context.Context, kind string, watch func(context.Con
 }
 
 func (d *daemon) followOrders(ctx context.Context, member *journal.Member) error {
-	if member.Pool == "" {
+	if !member.Managed() {
+		if member.Left {
+			d.updater.Take(nil)
+		}
 		return nil
 	}
 	return kube.Follow(ctx, d.config.Load().Cluster.Server, member.Name, func(spec api.KilnNodeSpec) { d.updater.Take(spec.Order) })
 }
 
 func (d *daemon) followNode(ctx context.Context, member *journal.Member) error {
-	return kube.FollowNode(ctx, d.config.Load().Cluster.Server, member.Name, d.repairer.NodeExists)
+	return kube.FollowNode(ctx, d.config.Load().Cluster.Server, member.Name, d.repairer.SeeNode)
 }

@@ -17,6 +17,9 @@ import (
 
 // overrides names each file of someone else's that wins over one of ours.
 func (d *doctor) overrides() {
+	if d.config.Adopted {
+		return // its units and sysctls are its owner's
+	}
 	before := len(d.Checks)
 	for _, override := range host.SysctlOverrides(d.machine, d.config.RouterAdvertisements.Policy != api.GuardUnmanaged) {
 		d.add("overrides", Fault, override+", which the agent has to undo after each reload; remove that line")

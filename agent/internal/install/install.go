@@ -23,8 +23,8 @@ import (
 	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/internal/exit"
 	"github.com/nodekiln/nodekiln/internal/fetch"
+	"github.com/nodekiln/nodekiln/internal/mirror"
 	"github.com/nodekiln/nodekiln/internal/place"
-	"github.com/nodekiln/nodekiln/internal/proxy"
 	"github.com/nodekiln/nodekiln/internal/spec"
 	"github.com/nodekiln/nodekiln/internal/stock"
 	"github.com/nodekiln/nodekiln/internal/store"
@@ -43,7 +43,7 @@ func Run(ctx context.Context, configPath string) error {
 	defer unlock()
 	// A node's set may have moved on from the one in its user data.
 	if _, err := os.Stat(store.ImageFile); err != nil {
-		// Only its proxy matters here, and the boot steps report its faults.
+		// Only its proxy and mirror matter here, and the boot steps report its faults.
 		config, _, _ := spec.LoadNodeConfig(configPath)
 		if err := installLayer(ctx, cmp.Or(config, &api.NodeConfig{}), plan, recipe); err != nil {
 			return fmt.Errorf("install: %w", err)
@@ -134,7 +134,7 @@ func fetchSet(ctx context.Context, config *api.NodeConfig, s store.Store, plan s
 			continue
 		}
 		group.Go(func() error {
-			err := proxy.Download(ctx, config, pin.URL, keep)
+			err := mirror.Download(ctx, config, pin.URL, pin.SHA256, keep)
 			_, mismatch := errors.AsType[*fetch.MismatchError](err)
 			if _, misshapen := errors.AsType[*store.ShapeError](err); mismatch || misshapen {
 				return exit.Refuse("%w; mend that server, then run `systemctl restart nodekiln-install`", err)

@@ -35,6 +35,9 @@ func ensureCredential(ctx context.Context, m *machine.Machine, j *journal.Journa
 	if held != nil {
 		return keep(m, j, config.Cluster.CA, member)
 	}
+	if config.Adopted {
+		return errors.New("the kubelet's certificate has expired or is lost; renew it with the tool that joined this node")
+	}
 	if m.DryRun {
 		m.Changed("asked " + config.Cluster.Server + " for a certificate")
 		j.Member = member
@@ -105,7 +108,7 @@ func Check(m *machine.Machine, joined *journal.Member, config *api.NodeConfig, n
 	case joined.Pool != config.Pool:
 		return exit.Refuse("this node joined with pool %q, not %q; %s", joined.Pool, config.Pool, remedy)
 	// While the config is unchanged the CA file is not checked, since an operator may have rotated it.
-	case joined.Trust != trustOf(config.Cluster) && !trusts(config.Cluster, m.Path(kube.CAFile)):
+	case !config.Adopted && joined.Trust != trustOf(config.Cluster) && !trusts(config.Cluster, m.Path(kube.CAFile)):
 		return exit.Refuse("this node joined a cluster with another CA than the configured one; %s", remedy)
 	}
 	return nil
@@ -114,14 +117,14 @@ func Check(m *machine.Machine, joined *journal.Member, config *api.NodeConfig, n
 // keep takes over what Check has let through: a CA bundle that overlaps the stored one.
 func keep(m *machine.Machine, j *journal.Journal, ca string, member *journal.Member) error {
 	// If the journal was lost, only a serving certificate tells that the node was proven.
-	_, unproven := os.Stat(m.Path(path.Join(path.Dir(kube.CredentialFile), "kubelet-server-current.pem")))
+	_, unproven := os.Stat(m.Path(kubelet.ServingFile))
 	joined := cmp.Or(j.Member, &journal.Member{Proven: unproven == nil})
 	if ca != "" && joined.Trust != member.Trust {
 		if err := m.WriteFile(kube.CAFile, []byte(ca), 0o644); err != nil {
 			return err
 		}
 	}
-	member.DNS, member.Proven, j.Member = joined.DNS, joined.Proven, member
+	member.DNS, member.Proven, member.Left, j.Member = joined.DNS, joined.Proven, joined.Left, member
 	return errors.Join(j.Save(), m.Remove(pendingKey))
 }
 

@@ -80,7 +80,7 @@ func AwaitNode(ctx context.Context, services systemd.Services, node kubelet.Node
 }
 
 func asksDNS(config *api.NodeConfig) bool {
-	return len(config.Cluster.DNS) == 0 && config.Kubelet["clusterDNS"] == nil
+	return !config.Adopted && len(config.Cluster.DNS) == 0 && config.Kubelet["clusterDNS"] == nil
 }
 
 // KnownDNS returns what the cluster has said of its resolver, unless the config names one.

@@ -57,7 +57,12 @@ type Member struct {
 	DNS *DNS `json:"dns,omitempty"`
 	// Proven is true if the controller knows which instance this is, and so approves serving certificates.
 	Proven bool `json:"proven,omitempty"`
+	// Left is true once the Node has said that no controller looks after it.
+	Left bool `json:"left,omitempty"`
 }
+
+// Managed reports whether there is a KilnNode to report to.
+func (m *Member) Managed() bool { return m != nil && m.Pool != "" && !m.Left }
 
 // Instance is a cloud's machine, in the words of that cloud's controller manager.
 type Instance struct {
@@ -125,6 +130,14 @@ func Open(m *machine.Machine) (*Journal, error) {
 
 // load takes a file that is missing or damaged for an empty one: the agent can find out again all that it held.
 func load[T Journal | Update | Repairs](m *machine.Machine, name string) (content T, damaged bool, err error) {
+	content, damaged, err = read[T](m, name)
+	if kept, _ := m.ReadFile(name + keptSuffix); kept != nil && (damaged || err != nil) {
+		return read[T](m, name+keptSuffix)
+	}
+	return content, damaged, err
+}
+
+func read[T Journal | Update | Repairs](m *machine.Machine, name string) (content T, damaged bool, err error) {
 	text, err := m.ReadFile(name)
 	if err != nil {
 		return content, false, fmt.Errorf("reading the journal: %w", err)

@@ -67,3 +67,25 @@ func TestRepairsAreAllCountedAndFitAKilnNode(t *testing.T) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
+
+func TestAKeptCopyStandsInOnlyForWhatATrialLeftUnreadable(t *testing.T) {
+	for left, pool := range map[string]string{`{"version": 2}`: "web", "{": "web", `{"version": 1, "member": {"pool": "later"}}`: "later"} {
+		j, err := open(t, version1, "first")
+		if err = errors.Join(err, Keep(j.machine), j.machine.WriteFile(file, []byte(left), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		// Before the trial is settled, as after a power cut, and afterwards.
+		for range 2 {
+			again, err := Open(j.machine)
+			if err != nil || again.Member.Pool != pool {
+				t.Fatalf("after %s it reads %+v, %v", left, again, err)
+			}
+			if err := Settle(j.machine); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if kept, _ := j.machine.ReadFile(file + keptSuffix); kept != nil {
+			t.Errorf("the copy is left after %s", left)
+		}
+	}
+}

@@ -18,16 +18,17 @@ import (
 // Follow calls seen with the spec of a KilnNode, and with each later version of it, for half an hour or more.
 // One that is missing is seen as empty.
 func Follow(ctx context.Context, server, name string, seen func(api.KilnNodeSpec)) error {
-	return follow(ctx, server, KilnNodes, name, "", func(spec api.KilnNodeSpec, _ bool) { seen(spec) })
+	return follow(ctx, server, KilnNodes, name, "", func(o object[api.KilnNodeSpec], _ bool) { seen(o.Spec) })
 }
 
-// FollowNode tells seen whether a Node exists, for as long. It gets none of the Node's large status.
-func FollowNode(ctx context.Context, server, name string, seen func(exists bool)) error {
-	return follow(ctx, server, Nodes, name, "PartialObjectMetadata", func(_ struct{}, exists bool) { seen(exists) })
+// FollowNode tells seen whether a Node exists, and its annotations, for as long. It gets none of the Node's large status.
+func FollowNode(ctx context.Context, server, name string, seen func(exists bool, annotations map[string]string)) error {
+	return follow(ctx, server, Nodes, name, "PartialObjectMetadata", func(o object[struct{}], exists bool) { seen(exists, o.Metadata.Annotations) })
 }
 
 type object[T any] struct {
-	Spec T `json:"spec"`
+	Metadata struct{ Annotations map[string]string }
+	Spec     T `json:"spec"`
 	// Message is that of a Status.
 	Message string `json:"message"`
 }
@@ -38,7 +39,7 @@ type list[T any] struct {
 }
 
 // follow lists before it watches. It asks for objects of another kind, if one is named.
-func follow[T any](ctx context.Context, server, collection, name, kind string, seen func(spec T, exists bool)) error {
+func follow[T any](ctx context.Context, server, collection, name, kind string, seen func(o object[T], exists bool)) error {
 	config, lasts := nodeConfig(server), wait.Jitter(30*time.Minute, 1).Truncate(time.Second)
 	config.Timeout = lasts + time.Minute
 	c, err := New(config)
@@ -56,7 +57,7 @@ func follow[T any](ctx context.Context, server, collection, name, kind string, s
 	if err != nil {
 		return err
 	}
-	seen(append(first.Items, object[T]{})[0].Spec, len(first.Items) > 0)
+	seen(append(first.Items, object[T]{})[0], len(first.Items) > 0)
 	stream, err := request("").Param("watch", "true").
 		Param("resourceVersion", first.Metadata.ResourceVersion).Param("timeoutSeconds", fmt.Sprint(lasts.Seconds())).Stream(ctx)
 	if err != nil {
@@ -76,9 +77,9 @@ func follow[T any](ctx context.Context, server, collection, name, kind string, s
 		case event.Type == watch.Error:
 			return errors.New(event.Object.Message)
 		case event.Type == watch.Deleted:
-			seen(*new(T), false)
+			seen(object[T]{}, false)
 		default:
-			seen(event.Object.Spec, true)
+			seen(event.Object, true)
 		}
 	}
 }

@@ -6,8 +6,12 @@ import (
 	"runtime"
 	"slices"
 	"syscall"
+	"time"
+
+	"k8s.io/client-go/util/cert"
 
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/api"
 )
 
@@ -20,7 +24,7 @@ type onCloud struct {
 	ServerTLSBootstrap bool              `json:"serverTLSBootstrap,omitempty"`
 }
 
-func (n *Node) fitCloud(j *journal.Journal) error {
+func (n *Node) fitCloud(m *machine.Machine, j *journal.Journal) error {
 	if n.instance = j.Instance; n.instance == nil {
 		return nil
 	}
@@ -28,9 +32,22 @@ func (n *Node) fitCloud(j *journal.Journal) error {
 	if err := syscall.Sysinfo(&system); err != nil {
 		return fmt.Errorf("measuring the memory: %w", err)
 	}
-	n.onCloud = cloudDefaults(n.Config.Kubelet, j.Member != nil && j.Member.Proven, int64(runtime.NumCPU()), int64(system.Totalram*uint64(system.Unit)>>20))
+	n.onCloud = cloudDefaults(n.Config.Kubelet, served(m, j.Member, time.Now()), int64(runtime.NumCPU()), int64(system.Totalram*uint64(system.Unit)>>20))
 	n.onCloud.ProviderID = n.instance.ProviderID
 	return nil
+}
+
+// ServingFile holds the serving certificate that the cluster has signed, if it has.
+const ServingFile = stateDir + "pki/kubelet-server-current.pem"
+
+// served reports whether someone approves the node's serving certificates. After our controller has gone, another may:
+// a kubelet asks for the next by nine tenths of one's life, so if it is older than that, it must sign its own.
+func served(m *machine.Machine, member *journal.Member, now time.Time) bool {
+	if member == nil || !member.Proven || !member.Left {
+		return member != nil && member.Proven
+	}
+	held, err := cert.CertsFromFile(m.Path(ServingFile))
+	return err == nil && held[0].NotAfter.Sub(now) > held[0].NotAfter.Sub(held[0].NotBefore)/20
 }
 
 // cloudDefaults leaves out each group of which the user has set a part: the kubelet refuses many mixtures.

@@ -9,6 +9,7 @@ import (
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"sigs.k8s.io/yaml"
 
+	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/runtime"
 	"github.com/nodekiln/nodekiln/api"
@@ -62,8 +63,9 @@ func merge[T derived | api.KubeletSettings](config []byte, over T) ([]byte, erro
 	return jsonpatch.MergePatch(config, patch)
 }
 
-func (n Node) taints() []api.Taint {
-	if n.Config.Pool == "" {
+func (n Node) taints(member *journal.Member) []api.Taint {
+	// With no controller, no one would lift the startup taint.
+	if n.Config.Pool == "" || member != nil && member.Left {
 		return n.Config.Taints
 	}
 	return append(slices.Clone(n.Config.Taints), api.Taint{Key: api.StartingTaint, Effect: "NoSchedule"})

@@ -22,7 +22,7 @@ func TestSettingsMergeAsWritten(t *testing.T) {
 			"authentication": json.RawMessage(`{"webhook": {"cacheTTL": "5s"}}`), "providerID": json.RawMessage("\"a\x7f\u0085b\""),
 		},
 	}}
-	text, err := n.render(n.taints())
+	text, err := n.render(n.taints(nil))
 	var got upstream.KubeletConfiguration
 	if err != nil || yaml.UnmarshalStrict(text, &got) != nil {
 		t.Fatalf("%v:\n%s", err, text)

@@ -46,7 +46,10 @@ type Node struct {
 // Labels and taints are none: it reads them only to register.
 func Start(ctx context.Context, services systemd.Services, n Node) error {
 	m := services.Machine
-	if err := n.fitCloud(services.Journal); err != nil {
+	if n.Config.Adopted {
+		return services.Ensure(ctx, Unit, n.Binary) // its files are kubeadm's
+	}
+	if err := n.fitCloud(m, services.Journal); err != nil {
 		return err
 	}
 	flags, providers, err := n.writeProviders(m)
@@ -61,7 +64,7 @@ func Start(ctx context.Context, services systemd.Services, n Node) error {
 	} else if len(addresses) > 0 {
 		flags += " --node-ip=" + strings.Join(addresses, ",")
 	}
-	config, errConfig := n.render(n.taints())
+	config, errConfig := n.render(n.taints(services.Journal.Member))
 	effective, errEffective := n.render(nil)
 	access, errAccess := clientcmd.Write(kubeconfig.Config{
 		Clusters:       map[string]*kubeconfig.Cluster{"cluster": {Server: n.Config.Cluster.Server, CertificateAuthority: kube.CAFile}},

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"syscall"
 	"time"
 
 	"github.com/nodekiln/nodekiln/internal/retry"
+	"github.com/nodekiln/nodekiln/internal/store"
 )
 
 // ErrBusy says that another agent is changing the machine.
@@ -46,4 +48,13 @@ func (m *Machine) lock(name string) (unlock func(), err error) {
 		return nil, fmt.Errorf("taking the agent's lock: %w", err)
 	}
 	return func() { file.Close() }, nil
+}
+
+// OwnAgent returns the digest of the agent that runs, if that is one of the store's.
+func OwnAgent() string {
+	program, _ := os.Executable() // it is then none of the store's
+	if dir := path.Dir(program); path.Dir(dir) == store.Dir+"/components/agent" {
+		return path.Base(dir)
+	}
+	return ""
 }

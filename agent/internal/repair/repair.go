@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync/atomic"
 	"time"
 
@@ -22,13 +23,14 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/spare"
 	"github.com/nodekiln/nodekiln/agent/internal/systemd"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/store"
 )
 
 // goneFor gives whoever deleted a Node the time to end its machine.
 const goneFor = time.Minute
 
-// Repairer serves one goroutine, but for NodeExists.
+// Repairer serves one goroutine, but for SeeNode.
 type Repairer struct {
 	machine *machine.Machine
 	// applied is the config that the boot steps last carried out. A later one is theirs to apply.
@@ -37,6 +39,8 @@ type Repairer struct {
 	containerd, kubelet pulse
 	rejoin, register    backoff
 	goneSince           atomic.Pointer[time.Time]
+	// left is nil until the Node has said whether a controller looks after it.
+	left atomic.Pointer[bool]
 }
 
 // New returns one for the file system at root.
@@ -44,8 +48,11 @@ func New(root string) *Repairer {
 	return &Repairer{machine: &machine.Machine{Root: root, Mending: true}}
 }
 
-// NodeExists takes the news of the node's own Node.
-func (r *Repairer) NodeExists(exists bool) {
+// SeeNode takes the news of the node's own Node.
+func (r *Repairer) SeeNode(exists bool, annotations map[string]string) {
+	if managed, said := annotations[cluster.ManagedKey]; said {
+		r.left.Store(new(managed == "false"))
+	}
 	if exists {
 		r.goneSince.Store(nil)
 	} else {
@@ -92,6 +99,9 @@ func (r *Repairer) round(ctx context.Context, latest *api.NodeConfig) error {
 	} else if r.applied == nil || journal.Digest(r.applied) != j.Applied {
 		return nil
 	}
+	if err := r.heedController(ctx, j, set); err != nil {
+		return err
+	}
 	plan, err := boot.NewPlan(services, r.applied)
 	if err != nil {
 		return err
@@ -107,9 +117,27 @@ func (r *Repairer) round(ctx context.Context, latest *api.NodeConfig) error {
 	if hung != "" {
 		errs = append(errs, r.restart(ctx, services, hung, "it had stopped answering"))
 	} else if criWorks {
-		errs = append(errs, runtime.Preload(ctx, r.machine, plan.Image))
+		errs = append(errs, runtime.Preload(ctx, r.machine, plan.Image, r.applied))
 	}
 	return errors.Join(append(errs, r.registerAgain(ctx, services))...)
+}
+
+// heedController follows the controller's going or coming. The kubelet's files change with it, which is no repair.
+func (r *Repairer) heedController(ctx context.Context, j *journal.Journal, set store.Set) error {
+	left := r.left.Load()
+	if left == nil || *left == j.Member.Left || j.Member.Pool == "" {
+		return nil
+	}
+	plan, err := boot.NewPlan(systemd.Services{Machine: r.machine.Quiet(), Journal: j, Patient: true}, r.applied)
+	if err != nil {
+		return err
+	} else if plan.Updating() {
+		return boot.ErrUpdating
+	}
+	// An adoption proves no instance, so its controller approves no serving certificate.
+	j.Member.Left, j.Member.Proven = *left, j.Member.Proven && *left
+	slog.Info(fmt.Sprintf("the Node says %s=%t", cluster.ManagedKey, !*left))
+	return errors.Join(j.Save(), plan.StartKubelet(ctx, set))
 }
 
 // check names a unit that hangs. The kubelet is not judged while containerd fails it.
@@ -162,7 +190,7 @@ func (r *Repairer) registerAgain(ctx context.Context, services systemd.Services)
 	if _, err := kube.Get[corev1.Node](ctx, client, kube.Nodes+"/"+member.Name); !apierrors.IsNotFound(err) {
 		return err
 	}
-	if member.Pool != "" {
+	if member.Managed() {
 		if _, err := kube.Get[api.KilnNode](ctx, client, kube.KilnNodes+"/"+member.Name); apierrors.IsNotFound(err) {
 			return fmt.Errorf("the Node and KilnNode %s were deleted, so this machine stays out; end it, or run `nodekiln-agent reset` and join again", member.Name)
 		} else if err != nil {

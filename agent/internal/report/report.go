@@ -2,6 +2,7 @@
 package report
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,25 +44,29 @@ func Observe(ctx context.Context, m *machine.Machine, config *api.NodeConfig, in
 	filter, errGuard := guard.Observe(config.RouterAdvertisements.Policy)
 	containerd, errContainerd := systemd.Inspect(ctx, runtime.Unit)
 	node, errKubelet := systemd.Inspect(ctx, kubelet.Unit)
+	agent, errAgent := systemd.Inspect(ctx, systemd.AgentUnit)
 	repairs, errRepairs := journal.ReadRepairs(m)
 	daemon, errDaemon := runtime.Connect()
 	if errDaemon == nil {
 		defer daemon.Close()
 	}
-	if err := errors.Join(errSet, errBaked, errImage, errGuard, errContainerd, errKubelet, errRepairs, errDaemon); err != nil {
+	if err := errors.Join(errSet, errBaked, errImage, errGuard, errContainerd, errKubelet, errAgent, errRepairs, errDaemon); err != nil {
 		return api.KilnNodeStatus{}, err
 	}
 	filter.Uplinks = filter.Uplinks[:min(len(filter.Uplinks), maxUplinks)]
 	status := api.KilnNodeStatus{
 		Labels: cloud.Labels(instance, config.Labels), Taints: config.Taints, Image: image.BootImage, Guard: filter.GuardStatus,
 		Set: id, Running: maps.Clone(set.Components), Installed: set.Components, Baked: baked.Components,
-		Repairs: repairs, MTU: host.MTU(),
-		Restarts: int32(containerd.Restarts + node.Restarts), Broken: update.Broken, Capabilities: []string{order.Stage, order.Switch},
+		Repairs: repairs, MTU: host.MTU(), Kernel: host.Kernel(m), RebootPending: host.RebootPending(m, image.BootImage),
+		Restarts: int32(containerd.Restarts + node.Restarts + agent.Restarts), Broken: update.Broken, Capabilities: order.Capabilities,
 	}
-	status.Running[api.Agent] = api.Release{Version: version.Version, SHA256: set.Components[api.Agent].SHA256}
-	// A pool cannot pin the agent yet, and every byte here goes to each reader of the fleet.
-	delete(status.Installed, api.Agent)
-	delete(status.Baked, api.Agent)
+	status.Running[api.Agent] = api.Release{Version: version.Version, SHA256: cmp.Or(machine.OwnAgent(), set.Components[api.Agent].SHA256)}
+	// An image records no version for its agent.
+	for _, releases := range []map[api.ComponentName]api.Release{status.Installed, status.Baked} {
+		if releases[api.Agent].SHA256 == status.Running[api.Agent].SHA256 {
+			releases[api.Agent] = status.Running[api.Agent]
+		}
+	}
 	if update.Order != "" {
 		status.Progress = &api.Progress{Order: update.Order, Phase: update.Phase, Message: update.Message}
 	}
@@ -83,7 +88,7 @@ func oldShims(pods []runtime.ShimmedPod) *api.OldShims {
 	old := &api.OldShims{Count: int32(len(pods)), Oldest: pods[0].Version}
 	for _, pod := range pods {
 		old.Pods = append(old.Pods, fmt.Sprintf("%.64s", pod.UID))
-		if compat.Below(pod.Version, old.Oldest) {
+		if old.Runc = cmp.Or(old.Runc, pod.Runc); compat.Below(pod.Version, old.Oldest) {
 			old.Oldest = pod.Version
 		}
 	}

@@ -17,8 +17,11 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/runtime"
 	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/trial"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/exit"
 	"github.com/nodekiln/nodekiln/internal/spec"
+	"github.com/nodekiln/nodekiln/internal/store"
 )
 
 // Retired is where the NodeConfig goes, so that the next boot does not join again.
@@ -26,13 +29,16 @@ const Retired = spec.NodeConfigPath + ".reset"
 
 // Run needs no API server, and can run again if it was cut short. It returns how the node had joined, if it had.
 func Run(ctx context.Context, m *machine.Machine) (*journal.Member, error) {
+	if image, _ := (store.Store{Root: m.Root}).Image(); image.Adopted != nil {
+		return nil, exit.Refuse("another tool joined this node; run `nodekiln-agent release`, and then that tool's own reset")
+	}
 	if _, err := os.Lstat(m.Path(spec.NodeConfigPath)); err == nil {
 		move := func() error { return os.Rename(m.Path(spec.NodeConfigPath), m.Path(Retired)) }
 		if err := m.Do("moved "+spec.NodeConfigPath+" to "+Retired, move); err != nil {
 			return nil, fmt.Errorf("setting the config aside: %w", err)
 		}
 	}
-	if err := stop(ctx, m, "nodekiln-up.service", "nodekiln-agent.service"); err != nil {
+	if err := errors.Join(trial.Clear(ctx, m), stop(ctx, m, "nodekiln-up.service", systemd.AgentUnit)); err != nil {
 		return nil, err
 	}
 	unlock, err := m.AwaitLock(ctx)

@@ -20,13 +20,18 @@ import (
 // crashes are the signals that a program brings on itself. Any other was sent to it.
 var crashes = []syscall.Signal{syscall.SIGILL, syscall.SIGSEGV, syscall.SIGBUS, syscall.SIGABRT, syscall.SIGFPE, syscall.SIGSYS, syscall.SIGTRAP}
 
+// Crashed reports whether a program ended by one of those. Under our units, so does a Go program that panics.
+func Crashed(ended *exec.ExitError) bool {
+	status, _ := ended.Sys().(syscall.WaitStatus)
+	return status.Signaled() && slices.Contains(crashes, status.Signal())
+}
+
 // blame refuses a program only for a fault of its own. A refusal halts a whole
 // pool, so a node that was short of memory or processes for a moment tries again.
 func blame(program string, err error) error {
 	own := errors.Is(err, syscall.ENOEXEC) || errors.Is(err, syscall.ELIBBAD) || errors.Is(err, syscall.EACCES)
 	if ended, ok := errors.AsType[*exec.ExitError](err); ok {
-		status, _ := ended.Sys().(syscall.WaitStatus)
-		own = !status.Signaled() || slices.Contains(crashes, status.Signal())
+		own = ended.Exited() || Crashed(ended)
 	} else if needs := interpreter(program); errors.Is(err, syscall.ENOENT) && needs != "" {
 		if _, missing := os.Stat(needs); errors.Is(missing, fs.ErrNotExist) {
 			own, err = true, fmt.Errorf("it needs %q", needs)

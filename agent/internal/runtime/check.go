@@ -28,6 +28,8 @@ func Check(ctx context.Context, m *machine.Machine, set store.Set, name api.Comp
 	switch name {
 	case api.Containerd:
 		commands = append(commands, []string{shimProgram, "-v"})
+	case api.Agent:
+		commands = [][]string{{"nodekiln-agent", "version"}}
 	case api.CNI:
 		plugins, err := os.ReadDir(m.Path(set.Dir(name)))
 		if err != nil {

@@ -18,6 +18,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/exit"
 	"github.com/nodekiln/nodekiln/internal/fetch"
 	"github.com/nodekiln/nodekiln/internal/store"
@@ -30,7 +31,7 @@ const (
 )
 
 // preload imports, unpacks and pins an archive, unless containerd has all its images from it.
-func (d *Daemon) preload(ctx context.Context, m *machine.Machine, archive store.Archive) error {
+func (d *Daemon) preload(ctx context.Context, m *machine.Machine, archive store.Archive, config *api.NodeConfig) error {
 	ctx = namespaces.WithNamespace(ctx, "k8s.io")
 	client, err := containerd.NewWithConn(d.ClientConn)
 	if err != nil {
@@ -41,7 +42,9 @@ func (d *Daemon) preload(ctx context.Context, m *machine.Machine, archive store.
 		return err != nil || image.Labels[archiveLabel] != archive.SHA256 || image.Labels[pinnedLabel] != "pinned"
 	}) {
 		err := m.Do("imported "+strings.Join(archive.Names, ", "), func() error {
-			if archive.Pull {
+			if archive.Pull && config.Mirror != nil {
+				return copyFromMirror(ctx, client, archive, config)
+			} else if archive.Pull {
 				return d.pull(ctx, client, archive)
 			}
 			return importArchive(ctx, client, m.Path(archive.Path()), archive)

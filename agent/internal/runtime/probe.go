@@ -13,8 +13,9 @@ import (
 
 const probeLabel = "nodekiln.dev/probe"
 
-// ErrDisturbed says that a probe proved nothing. A kubelet stops every sandbox that it does not know, within seconds.
-var ErrDisturbed = errors.New("its sandbox was stopped")
+// ErrContainer is a probe's failure that a running kubelet can cause. It stops every sandbox that it does not know
+// within seconds, and CRI may go on calling that sandbox ready for seconds more.
+var ErrContainer = errors.New("starting a container")
 
 // Probe starts a container with resource limits, through CRI, the shim and runc, and removes it.
 func (d *Daemon) Probe(ctx context.Context, image string) error {
@@ -42,15 +43,10 @@ func (d *Daemon) Probe(ctx context.Context, image string) error {
 			SecurityContext: &cri.LinuxContainerSecurityContext{NamespaceOptions: hostNetwork},
 		},
 	}})
-	if err == nil {
-		return nil
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrContainer, err)
 	}
-	time.Sleep(time.Second) // for a stop that is under way to show
-	if status, _ := d.CRI.PodSandboxStatus(bounded, &cri.PodSandboxStatusRequest{PodSandboxId: sandbox.GetPodSandboxId()}); status == nil ||
-		status.GetStatus().GetState() != cri.PodSandboxState_SANDBOX_READY {
-		err = fmt.Errorf("%w: %w", ErrDisturbed, err)
-	}
-	return fmt.Errorf("starting a container: %w", err)
+	return nil
 }
 
 func (d *Daemon) startContainer(ctx context.Context, request *cri.CreateContainerRequest) error {

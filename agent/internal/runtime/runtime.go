@@ -10,6 +10,8 @@ import (
 	"path"
 	"path/filepath"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/systemd"
@@ -34,6 +36,9 @@ const (
 
 // Configure returns the set with the config for its containerd. It changes nothing.
 func Configure(set store.Set, image store.Image, settings api.ContainerdSettings) (store.Set, error) {
+	if image.Adopted != nil {
+		return configureAdopted(set, image.Adopted)
+	}
 	config, err := render(set.Components[api.Containerd].Version, image.Sandbox(), settings)
 	set.Config = map[string]string{
 		configFile:      config,
@@ -43,7 +48,7 @@ func Configure(set store.Set, image store.Image, settings api.ContainerdSettings
 }
 
 // Start switches to a configured set, and leaves its containerd running.
-func Start(ctx context.Context, services systemd.Services, set store.Set, mirrors map[string][]string) error {
+func Start(ctx context.Context, services systemd.Services, set store.Set, image store.Image, mirrors map[string][]string) error {
 	m := services.Machine
 	if err := writeMirrors(m, mirrors); err != nil {
 		return err
@@ -51,29 +56,31 @@ func Start(ctx context.Context, services systemd.Services, set store.Set, mirror
 	if err := switchTo(ctx, m, set); err != nil {
 		return err
 	}
-	if _, err := os.Lstat(m.Path(crictlFile)); err != nil {
+	if _, err := os.Lstat(m.Path(crictlFile)); err != nil && image.Adopted == nil {
 		_ = m.WriteFile(crictlFile, []byte(crictlConfig), 0o644) // a node runs without it, as it must with a full disk
 	}
-	return launch(ctx, services, set)
+	return launch(ctx, services, set, image)
 }
 
 // Run starts a set that is current already, and preloads.
-func Run(ctx context.Context, services systemd.Services, set store.Set, image store.Image) error {
-	if err := launch(ctx, services, set); err != nil {
+func Run(ctx context.Context, services systemd.Services, set store.Set, image store.Image, config *api.NodeConfig) error {
+	if err := launch(ctx, services, set, image); err != nil {
 		return err
 	}
-	return Preload(ctx, services.Machine, image)
+	return Preload(ctx, services.Machine, image, config)
 }
 
-func launch(ctx context.Context, services systemd.Services, set store.Set) error {
-	if err := installPlugins(services.Machine, services.Journal, set.Components[api.CNI].SHA256); err != nil {
-		return err
+func launch(ctx context.Context, services systemd.Services, set store.Set, image store.Image) error {
+	if image.Adopted == nil || image.Adopted.PluginDir == cniDir {
+		if err := installPlugins(services.Machine, services.Journal, set.Components[api.CNI].SHA256); err != nil {
+			return err
+		}
 	}
 	return services.Ensure(ctx, Unit, set.Config[configFile], set.Config[environmentFile])
 }
 
 // Preload returns once CRI answers and has the image's archives.
-func Preload(ctx context.Context, m *machine.Machine, image store.Image) error {
+func Preload(ctx context.Context, m *machine.Machine, image store.Image, config *api.NodeConfig) error {
 	daemon, err := Connect()
 	if err != nil {
 		return err
@@ -84,12 +91,26 @@ func Preload(ctx context.Context, m *machine.Machine, image store.Image) error {
 			return err
 		}
 	}
-	for _, archive := range image.Archives {
-		if err := daemon.preload(ctx, m, archive); err != nil {
-			return fmt.Errorf("importing %s: %w", archive.Names[0], err)
-		}
+	if image.Adopted != nil {
+		return nil
 	}
-	return nil
+	var imports errgroup.Group
+	imports.SetLimit(4)
+	each := make([]*machine.Machine, len(image.Archives))
+	for i, archive := range image.Archives {
+		each[i] = m.Quiet()
+		imports.Go(func() error {
+			if err := daemon.preload(ctx, each[i], archive, config); err != nil {
+				return fmt.Errorf("importing %s: %w", archive.Names[0], err)
+			}
+			return nil
+		})
+	}
+	err = imports.Wait()
+	for _, one := range each {
+		m.Changes = append(m.Changes, one.Changes...)
+	}
+	return err
 }
 
 // Undo takes back what Start wrote outside the store, and returns to the image's own set.
@@ -125,10 +146,15 @@ func switchTo(ctx context.Context, m *machine.Machine, set store.Set) error {
 	} else if maps.Equal(current.Components, set.Components) && maps.Equal(current.Config, set.Config) {
 		return restoreSet(m, set)
 	}
+	// Side by side: on a first boot, each program has yet to be read from the disk.
+	var checks errgroup.Group
 	for _, name := range []api.ComponentName{api.Containerd, api.Runc, api.Kubelet} {
-		if err := Check(ctx, m, set, name, "the image", "correct components."+string(name)+", and build again"); err != nil {
-			return err
-		}
+		checks.Go(func() error {
+			return Check(ctx, m, set, name, "the image", "correct components."+string(name)+", and build again")
+		})
+	}
+	if err := checks.Wait(); err != nil {
+		return err
 	}
 	return addAndSwitch(m, set)
 }

@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -10,13 +11,17 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/containerd/containerd/api/services/containers/v1"
+	"github.com/containerd/containerd/api/services/tasks/v1"
+	"github.com/containerd/containerd/api/types/task"
+	"github.com/containerd/containerd/v2/pkg/namespaces"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/store"
 )
 
-// programs maps the /proc folder of each process that runs from the store to its executable.
+// programs maps the /proc folder of each shim, and of each process that runs from the store, to its executable.
 func programs() (map[string]string, error) {
 	processes, err := os.ReadDir("/proc")
 	if err != nil {
@@ -26,12 +31,16 @@ func programs() (map[string]string, error) {
 	for _, process := range processes {
 		dir := "/proc/" + process.Name()
 		// An error is a kernel thread, or a process that has just ended.
-		if program, _ := os.Readlink(dir + "/exe"); strings.HasPrefix(program, store.Dir+"/") {
+		if program, _ := os.Readlink(dir + "/exe"); inStore(program) || isShim(program) {
 			found[dir] = program
 		}
 	}
 	return found, nil
 }
+
+func inStore(program string) bool { return strings.HasPrefix(program, store.Dir+"/") }
+
+func isShim(program string) bool { return strings.HasPrefix(path.Base(program), "containerd-shim") }
 
 // InUse lists the store's files that a process runs, or that containerd has noted for a container.
 // It calls that shim again to restart or clean up the container, even after the shim has died.
@@ -50,26 +59,43 @@ func InUse() ([]string, error) {
 }
 
 // ShimmedPod is a pod that runs, and the version of its shim.
-type ShimmedPod struct{ Sandbox, UID, Version string }
+type ShimmedPod struct {
+	Sandbox, UID, Version string
+	// Runc is set for a pod from before an adoption, which calls the machine's own.
+	Runc string
+}
 
 // OnOtherShims lists the pods whose shim is not that of the containerd with this digest.
 func (d *Daemon) OnOtherShims(ctx context.Context, s store.Store, digest string) ([]ShimmedPod, error) {
 	versions := s.Versions(api.Containerd)
-	if len(versions) < 2 {
-		return nil, nil
-	}
-	running, err := programs()
-	if err != nil {
+	image, err := s.Image()
+	if err != nil || len(versions) < 2 && image.Adopted == nil {
 		return nil, err
 	}
-	shims := map[string]string{}
+	running, errRunning := programs()
+	baked, _, errBaked := s.Baked()
+	if err := errors.Join(errRunning, errBaked); err != nil {
+		return nil, err
+	}
+	shims := map[string]ShimmedPod{}
 	for dir, program := range running {
-		if from := path.Base(path.Dir(program)); strings.HasPrefix(path.Base(program), "containerd-shim") && from != digest {
-			line, _ := os.ReadFile(dir + "/cmdline") // it has just ended
-			args := strings.Split(string(line), "\x00")
-			if i := slices.Index(args, "-id"); i >= 0 && i+1 < len(args) {
-				shims[args[i+1]] = versions[from]
-			}
+		var pod ShimmedPod
+		switch from := path.Base(path.Dir(program)); {
+		case !isShim(program) || from == digest:
+			continue
+		case inStore(program):
+			pod.Version = versions[from]
+		case image.Adopted == nil || !fromBefore(dir, program):
+			continue // another runtime's own shim, which no pin changes
+		case strings.HasSuffix(program, " (deleted)"):
+			pod.Runc = baked.Components[api.Runc].Version // its package has been upgraded since, so its own version is not known
+		default:
+			pod.Version, pod.Runc = baked.Components[api.Containerd].Version, baked.Components[api.Runc].Version
+		}
+		line, _ := os.ReadFile(dir + "/cmdline") // it has just ended
+		args := strings.Split(string(line), "\x00")
+		if i := slices.Index(args, "-id"); i >= 0 && i+1 < len(args) {
+			shims[args[i+1]] = pod
 		}
 	}
 	if len(shims) == 0 {
@@ -78,17 +104,41 @@ func (d *Daemon) OnOtherShims(ctx context.Context, s store.Store, digest string)
 	sandboxes, err := d.sandboxes(ctx)
 	var pods []ShimmedPod
 	for _, sandbox := range sandboxes {
-		if version, ok := shims[sandbox.GetId()]; ok && sandbox.GetState() == cri.PodSandboxState_SANDBOX_READY {
-			pods = append(pods, ShimmedPod{sandbox.GetId(), sandbox.GetMetadata().GetUid(), version})
+		if pod, ok := shims[sandbox.GetId()]; ok && sandbox.GetState() == cri.PodSandboxState_SANDBOX_READY {
+			pod.Sandbox, pod.UID = sandbox.GetId(), sandbox.GetMetadata().GetUid()
+			pods = append(pods, pod)
 		}
 	}
 	return pods, err
 }
 
+// fromBefore reports whether a shim outside the store is runc's, started by a containerd that was not ours.
+func fromBefore(dir, program string) bool {
+	environment, _ := os.ReadFile(dir + "/environ") // it has just ended
+	return strings.HasPrefix(path.Base(program), shimProgram) && !strings.Contains(string(environment), store.Current)
+}
+
 // HasShims reports whether any pod runs.
 func HasShims() bool {
 	running, _ := programs() // without /proc there is nothing to go by
-	return slices.ContainsFunc(slices.Collect(maps.Values(running)), func(program string) bool {
-		return strings.HasPrefix(path.Base(program), "containerd-shim")
-	})
+	return slices.ContainsFunc(slices.Collect(maps.Values(running)), func(program string) bool { return inStore(program) && isShim(program) })
+}
+
+// Unseen names the pods that have a running container in whose cgroup runc finds no process. A containerd that starts takes those for leaked, and drops them.
+func (d *Daemon) Unseen(ctx context.Context) (pods []string, err error) {
+	ctx = namespaces.WithNamespace(ctx, "k8s.io")
+	service := tasks.NewTasksClient(d.ClientConn)
+	list, err := service.List(ctx, &tasks.ListTasksRequest{})
+	if err != nil {
+		return nil, fmt.Errorf("listing containerd's tasks: %w", err)
+	}
+	for _, t := range list.GetTasks() {
+		// An error is a container that has just ended.
+		if found, err := service.ListPids(ctx, &tasks.ListPidsRequest{ContainerID: t.GetID()}); err == nil && len(found.GetProcesses()) == 0 && t.GetStatus() == task.Status_RUNNING {
+			record, _ := containers.NewContainersClient(d.ClientConn).Get(ctx, &containers.GetContainerRequest{ID: t.GetID()})
+			labels := record.GetContainer().GetLabels()
+			pods = append(pods, labels["io.kubernetes.pod.namespace"]+"/"+labels["io.kubernetes.pod.name"])
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(pods))), nil
 }

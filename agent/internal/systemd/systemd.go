@@ -37,18 +37,10 @@ var reads = map[string][]string{
 
 // Ensure leaves a service running with these inputs and its current unit file.
 func (s Services) Ensure(ctx context.Context, unit string, inputs ...string) error {
-	text, err := fs.ReadFile(units.Files(), "etc/systemd/system/"+unit)
+	digest, err := s.digest(unit, inputs)
 	if err != nil {
-		return fmt.Errorf("reading the unit: %w", err)
+		return err
 	}
-	if bytes.Contains(text, []byte(proxy.EnvironmentFile)) {
-		environment, err := s.Machine.ReadFile(proxy.EnvironmentFile)
-		if err != nil {
-			return fmt.Errorf("reading the proxy's settings: %w", err)
-		}
-		text = append(text, environment...)
-	}
-	digest := fetch.Sum([]byte(strings.Join(append([]string{string(text)}, inputs...), "\x00")))
 	changed := s.Journal.Units[unit] != digest
 	if changed {
 		// From here on the service may run with either inputs, so a return to the old ones must restart it too.
@@ -63,6 +55,33 @@ func (s Services) Ensure(ctx context.Context, unit string, inputs ...string) err
 	// Recorded last, so a crash before this repeats the restart and never loses it.
 	s.Journal.Units[unit] = digest
 	return s.Journal.Save()
+}
+
+// Succeed is Ensure for the caller's own service, so it cannot wait for the restart.
+func (s Services) Succeed(ctx context.Context, unit string, inputs ...string) (err error) {
+	if s.Journal.Units[unit], err = s.digest(unit, inputs); err != nil {
+		return err
+	}
+	_ = s.Journal.Save() // without it, the next `up` restarts the service once more
+	return call(ctx, "restarting "+unit, func(ctx context.Context, conn *dbus.Conn) error {
+		_, err := conn.RestartUnitContext(ctx, unit, "replace", nil)
+		return err
+	})
+}
+
+func (s Services) digest(unit string, inputs []string) (string, error) {
+	text, err := fs.ReadFile(units.Files(), "etc/systemd/system/"+unit)
+	if err != nil {
+		return "", fmt.Errorf("reading the unit: %w", err)
+	}
+	if bytes.Contains(text, []byte(proxy.EnvironmentFile)) {
+		environment, err := s.Machine.ReadFile(proxy.EnvironmentFile)
+		if err != nil {
+			return "", fmt.Errorf("reading the proxy's settings: %w", err)
+		}
+		text = append(text, environment...)
+	}
+	return fetch.Sum([]byte(strings.Join(append([]string{string(text)}, inputs...), "\x00"))), nil
 }
 
 // Restart restarts a service whose inputs have not changed.
@@ -118,65 +137,6 @@ func await(ctx context.Context, job func(context.Context, string, string, chan<-
 	case result := <-done:
 		if result != "done" {
 			return fmt.Errorf("its job ended as %q", result)
-		}
-	}
-	return nil
-}
-
-// Stop returns once a service has ended.
-func Stop(ctx context.Context, unit string) error {
-	ctx, cancel := context.WithTimeout(ctx, jobTimeout)
-	defer cancel()
-	conn, err := dbus.NewSystemdConnectionContext(ctx)
-	if err == nil {
-		defer conn.Close()
-		err = await(ctx, conn.StopUnitContext, unit)
-	}
-	if err != nil {
-		return fmt.Errorf("stopping %s: %w", unit, err)
-	}
-	return nil
-}
-
-// Process is a service's main process, and how often systemd has started another by itself.
-type Process struct{ PID, Restarts uint32 }
-
-// Inspect returns a zero PID for a service that does not run.
-func Inspect(ctx context.Context, unit string) (Process, error) {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	conn, err := dbus.NewSystemdConnectionContext(ctx)
-	if err != nil {
-		return Process{}, fmt.Errorf("connecting to systemd: %w", err)
-	}
-	defer conn.Close()
-	service, err := conn.GetUnitTypePropertiesContext(ctx, unit, "Service")
-	if err != nil {
-		return Process{}, fmt.Errorf("asking systemd about %s: %w", unit, err)
-	}
-	pid, _ := service["MainPID"].(uint32)
-	restarts, _ := service["NRestarts"].(uint32)
-	return Process{pid, restarts}, nil
-}
-
-// Queue has systemd read new unit files, and then stop and start units. It waits for none of them.
-func Queue(ctx context.Context, stop, start []string) error {
-	conn, err := dbus.NewSystemdConnectionContext(ctx)
-	if err != nil {
-		return fmt.Errorf("connecting to systemd: %w", err)
-	}
-	defer conn.Close()
-	if err := conn.ReloadContext(ctx); err != nil {
-		return fmt.Errorf("reloading systemd: %w", err)
-	}
-	for _, unit := range stop {
-		if _, err := conn.StopUnitContext(ctx, unit, "replace", nil); err != nil {
-			return fmt.Errorf("stopping %s: %w", unit, err)
-		}
-	}
-	for _, unit := range start {
-		if _, err := conn.StartUnitContext(ctx, unit, "replace", nil); err != nil {
-			return fmt.Errorf("starting %s: %w", unit, err)
 		}
 	}
 	return nil

@@ -20,6 +20,8 @@ type node struct {
 	services systemd.Services
 	config   *api.NodeConfig
 	plan     *boot.Plan
+	// mending spares the kubelet, which would else be stopped at each of endless tries.
+	mending bool
 }
 
 func (u *Updater) open() (*node, error) {
@@ -46,7 +48,7 @@ func (u *Updater) locked(do func(*node) error) error {
 }
 
 func (n *node) startRuntime(ctx context.Context, set store.Set) error {
-	return runtime.Run(ctx, n.services, set, n.plan.Image)
+	return runtime.Run(ctx, n.services, set, n.plan.Image, n.config)
 }
 
 // prove starts a container on the set's containerd, and then sees to the kubelet.
@@ -62,7 +64,7 @@ func (n *node) prove(ctx context.Context, set store.Set, newKubelet bool) error 
 	} else if pinned := set.Components[api.Containerd].Version; !compat.Same(answer, pinned) {
 		return fmt.Errorf("CRI says it is containerd %s, not %s", answer, pinned)
 	}
-	if err := n.probe(ctx, daemon); err != nil {
+	if err := n.probe(ctx, daemon, set); err != nil {
 		return err
 	}
 	before := len(n.services.Machine.Changes)
@@ -72,17 +74,24 @@ func (n *node) prove(ctx context.Context, set store.Set, newKubelet bool) error 
 	return kubelet.AwaitHealthy(ctx, n.config.Kubelet)
 }
 
-// probe stops the kubelet only on a machine that is too slow to get a container past it.
-func (n *node) probe(ctx context.Context, daemon *runtime.Daemon) error {
+// probe fails a set only on a try that no kubelet can have disturbed.
+func (n *node) probe(ctx context.Context, daemon *runtime.Daemon, set store.Set) error {
+	image, err := runtime.Sandbox(ctx, set, n.plan.Image)
+	if err != nil {
+		return err
+	}
 	for range 4 {
-		if err := daemon.Probe(ctx, n.plan.Image.Sandbox()); !errors.Is(err, runtime.ErrDisturbed) {
+		if err = daemon.Probe(ctx, image); !errors.Is(err, runtime.ErrContainer) {
 			return err
 		}
+	}
+	if n.mending {
+		return err
 	}
 	if err := systemd.Stop(ctx, kubelet.Unit); err != nil {
 		return err
 	}
-	return daemon.Probe(ctx, n.plan.Image.Sandbox())
+	return daemon.Probe(ctx, image)
 }
 
 // mend clears Broken once the current set starts a container again.
@@ -91,6 +100,7 @@ func (u *Updater) mend(ctx context.Context, n *node) error {
 	if err != nil {
 		return err
 	}
+	n.mending = true
 	if err := n.run(ctx, set); err != nil {
 		return fmt.Errorf("the node is still broken: %w", err)
 	}

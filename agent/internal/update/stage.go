@@ -14,8 +14,8 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/exit"
 	"github.com/nodekiln/nodekiln/internal/fetch"
+	"github.com/nodekiln/nodekiln/internal/mirror"
 	"github.com/nodekiln/nodekiln/internal/order"
-	"github.com/nodekiln/nodekiln/internal/proxy"
 	"github.com/nodekiln/nodekiln/internal/release"
 	"github.com/nodekiln/nodekiln/internal/signature"
 	"github.com/nodekiln/nodekiln/internal/store"
@@ -35,7 +35,12 @@ func (u *Updater) read(o *api.Order) (s sets, err error) {
 		return s, err
 	}
 	wanted := order.Wanted(baked.Components, o.Components, image.Arch)
-	wanted[api.Agent] = current.Components[api.Agent]
+	// An image records no version for its agent, so only the file counts.
+	for _, known := range []store.Set{baked, current} {
+		if agent := known.Components[api.Agent]; agent.SHA256 == wanted[api.Agent].SHA256 {
+			wanted[api.Agent] = agent
+		}
+	}
 	return sets{image, baked, current, store.Set{Components: wanted}}, nil
 }
 
@@ -62,13 +67,23 @@ func (u *Updater) stage(ctx context.Context, o *api.Order) error {
 		return err
 	}
 	for _, name := range order.Components {
-		if set.Components[name] == s.current.Components[name] {
+		// What an adoption found, and the image's agent, can be fetched from nowhere, and have run here before.
+		native := set.Components[name] == s.baked.Components[name] && (s.image.Adopted != nil || name == api.Agent)
+		if native || set.Components[name] == s.current.Components[name] {
 			continue
 		}
 		if err := u.fetch(ctx, name, set.Components[name].SHA256, release.Location(name, o.Components[name], s.image.Arch)); err != nil {
 			return err
 		}
 		if err := runtime.Check(ctx, u.machine, set, name, "the pool", "correct the pin"); err != nil {
+			return err
+		}
+		if name == api.Agent {
+			err = u.checkAgent(ctx, set)
+		} else if name == api.Containerd && s.image.Adopted != nil {
+			err = runtime.CheckSettings(ctx, s.current, set, s.image.Adopted)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -115,7 +130,7 @@ func (u *Updater) fetch(ctx context.Context, name api.ComponentName, digest, loc
 	if release.IsLocal(location) {
 		err = readFile(location, unpack)
 	} else {
-		err = proxy.Download(ctx, u.config(), location, unpack)
+		err = mirror.Download(ctx, u.config(), location, digest, unpack)
 	}
 	_, mismatch := errors.AsType[*fetch.MismatchError](err)
 	_, misshapen := errors.AsType[*store.ShapeError](err)

@@ -8,9 +8,11 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/runtime"
 	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/trial"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/compat"
 	"github.com/nodekiln/nodekiln/internal/exit"
@@ -22,14 +24,14 @@ import (
 const maxBoots = 2
 
 // begin notes the way back, and then that a switch is under way.
-func (u *Updater) begin(n *node, o *api.Order) error {
+func (u *Updater) begin(ctx context.Context, n *node, o *api.Order) error {
 	_, baked, errBaked := u.store.Baked()
 	from, current, errCurrent := u.store.Current()
 	to, _, errStaged := u.store.Linked(store.Staged)
 	if err := errors.Join(errBaked, errCurrent, errStaged); err != nil {
 		return err
 	}
-	for _, name := range order.Components {
+	for _, name := range order.Runtime {
 		if was, next := from.Components[name].Version, to.Components[name].Version; !o.Drained && compat.Downgrade(name, was, next) {
 			return exit.Refuse("%s %s to %s goes back a minor release with pods running; let the pool drain", name, was, next)
 		}
@@ -38,11 +40,22 @@ func (u *Updater) begin(n *node, o *api.Order) error {
 		return err
 	}
 	state := u.State()
-	state.Phase, state.Message, state.Drained, state.Boot, state.Boots = order.Switching, "", o.Drained, n.services.Journal.Boot, 1
-	if crossesMinor(from, to) {
-		state.Phase = order.Clearing
+	state.Phase, state.Message, state.Drained, state.Boot, state.Boots = firstStep(from, to), "", o.Drained, n.services.Journal.Boot, 1
+	if from.Components[api.Agent].SHA256 != to.Components[api.Agent].SHA256 {
+		if err := trial.Clear(ctx, u.machine); err != nil {
+			return err
+		}
+		state.Phase = order.Trying
 	}
 	return u.commit(state)
+}
+
+// firstStep is the first that touches the runtime.
+func firstStep(from, to store.Set) string {
+	if crossesMinor(from, to) {
+		return order.Clearing
+	}
+	return order.Switching
 }
 
 func crossesMinor(from, to store.Set) bool {
@@ -69,7 +82,7 @@ func (u *Updater) finish(ctx context.Context, n *node) error {
 	}
 	if u.State().Phase != order.RollingBack {
 		err := c.forward(ctx)
-		if err == nil || ctx.Err() != nil {
+		if err == nil || ctx.Err() != nil || errors.Is(err, trial.ErrUnderWay) {
 			return err // an agent that is told to stop has not seen the set fail
 		}
 		state := u.State()
@@ -94,6 +107,15 @@ func (c change) forward(ctx context.Context) error {
 		if state.Boot, state.Boots = boot, state.Boots+1; state.Boots > maxBoots {
 			return errors.New("the machine went down twice during the switch")
 		} else if err := c.commit(state); err != nil {
+			return err
+		}
+	}
+	if state.Phase == order.Trying {
+		if err := trial.Outcome(ctx, c.machine); err != nil {
+			return err
+		}
+		state.Phase = firstStep(c.from, c.to)
+		if err := c.commit(state); err != nil {
 			return err
 		}
 	}
@@ -146,7 +168,7 @@ func (c change) back(ctx context.Context) error {
 	if _, current, _ := c.store.Current(); current == c.toID && crossesMinor(c.from, c.to) {
 		c.dropNewShims(ctx)
 	}
-	if err := c.store.Switch(c.fromID); err != nil {
+	if err := errors.Join(c.store.Switch(c.fromID), journal.Settle(c.machine)); err != nil {
 		return err
 	}
 	return c.run(ctx, c.from)

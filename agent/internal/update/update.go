@@ -23,7 +23,7 @@ import (
 
 const (
 	firstRetry, lastRetry = 2 * time.Second, 5 * time.Minute
-	// idle is how often a node at rest prunes its store, and a broken one tries again.
+	// idle is how often a node at rest prunes its store.
 	idle = time.Minute
 )
 
@@ -112,6 +112,9 @@ func (u *Updater) step(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := u.yield(ctx); err != nil {
+		return err
+	}
 	staging, cancel := context.WithCancel(ctx)
 	defer cancel()
 	u.mutex.Lock()
@@ -120,9 +123,14 @@ func (u *Updater) step(ctx context.Context) error {
 	u.mutex.Unlock()
 
 	var err error
-	if o != nil {
-		err = u.obey(ctx, staging, o)
-	} else if heard {
+	switch {
+	case o != nil && o.Action == order.Reboot:
+		err = u.reboot(ctx, o)
+	case o != nil:
+		if err = u.obey(ctx, staging, o); err == nil {
+			err = u.yield(ctx)
+		}
+	case heard:
 		err = u.forget()
 	}
 	if u.State().Broken != "" && staging.Err() == nil {
@@ -157,7 +165,7 @@ func (u *Updater) obey(ctx, staging context.Context, o *api.Order) error {
 			if err := staging.Err(); err != nil {
 				return err
 			}
-			if err := u.begin(n, o); err != nil {
+			if err := u.begin(ctx, n, o); err != nil {
 				return err
 			}
 			return u.finish(ctx, n)

@@ -1,0 +1,135 @@
+package adopt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+
+	"github.com/nodekiln/nodekiln/agent/internal/guard"
+	"github.com/nodekiln/nodekiln/agent/internal/host"
+	"github.com/nodekiln/nodekiln/agent/internal/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/runtime"
+	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/compat"
+	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/order"
+	"github.com/nodekiln/nodekiln/internal/spec"
+	"github.com/nodekiln/nodekiln/internal/store"
+)
+
+const (
+	guardUnit = "nodekiln-guard.service"
+	pathUnit  = "nodekiln-up.path"
+)
+
+// Release has the services run from the machine's own programs again. It needs no API server, and can run again if it was cut short.
+func Release(ctx context.Context, m *machine.Machine) (warnings []string, err error) {
+	s := store.Store{Root: m.Root}
+	image, errImage := s.Image()
+	set, _, errSet := s.Current()
+	update, errUpdate := journal.ReadUpdate(m)
+	switch err := errors.Join(errImage, errSet, errUpdate); {
+	case err != nil:
+		return nil, err
+	case image.Adopted == nil:
+		return nil, exit.Refuse("nodekiln joined this node, so it has no former owner; it runs on as it is, and `nodekiln-agent reset` takes it out of the cluster")
+	case order.InSwitch(update.Phase):
+		return nil, errors.New("a switch is under way; run this again once `nodekiln-agent status` shows its end")
+	}
+	for _, name := range []api.ComponentName{api.Containerd, api.Runc, api.Kubelet} {
+		program, running := image.Adopted.Programs[name], set.Components[name].Version
+		own, err := versionOf(ctx, program, "--version")
+		switch {
+		case err != nil:
+			return nil, exit.Refuse("%w; install the machine's own %s again", err, name)
+		case compat.Takes(name, running, own) == compat.Drain && compat.Below(own, running):
+			return nil, exit.Refuse("%s is %s, and running pods do not survive that step back from %s; upgrade it first, or have the pool roll its pin back", program, own, running)
+		case compat.Below(own, running):
+			warnings = append(warnings, fmt.Sprintf("%s goes back from %s to %s; upgrade %s", name, running, own, program))
+		}
+	}
+	if err := giveBack(ctx, m, image); err != nil {
+		return warnings, err
+	}
+	return append(warnings, "pods that started since the adoption still run from "+store.Dir+"; remove that after the next reboot"), nil
+}
+
+func giveBack(ctx context.Context, m *machine.Machine, image store.Image) error {
+	own, dropIns, err := host.AdoptedFiles(image)
+	if err != nil {
+		return err
+	}
+	if err := stop(ctx, m, pathUnit, "nodekiln-up.service", systemd.AgentUnit); err != nil {
+		return err
+	}
+	unlock, err := m.AwaitLock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	reload := func() error { return m.Quiet().Do("", func() error { return systemd.Queue(ctx, nil, nil) }) }
+	// The drop-ins go first: while containerd requires the guard, it would stop with it.
+	for _, file := range dropIns {
+		if err := m.Remove(file.Path); err != nil {
+			return err
+		}
+		removeIfEmpty(m, path.Dir(file.Path))
+	}
+	if err := errors.Join(reload(), restartOwn(ctx, m, image)); err != nil {
+		return err
+	}
+	// Its sysctls last until the next boot. A CNI may by now count on IPv6 forwarding.
+	err = errors.Join(stop(ctx, m, guardUnit), guard.Enforce(ctx, m, api.RouterAdvertisements{Policy: api.GuardUnmanaged}), mark(ctx, m, image, false))
+	if err != nil {
+		return err
+	}
+	for _, name := range []string{journal.Dir, machine.Cache, machine.Run, store.Previous, store.Staged} {
+		err = errors.Join(err, m.RemoveAll(name))
+	}
+	// The agent's own link goes last of these, so that this can be run again.
+	for _, file := range slices.Backward(own) {
+		err = errors.Join(err, m.Remove(file.Path))
+	}
+	if err = errors.Join(err, reload()); err != nil {
+		return err
+	}
+	defer removeIfEmpty(m, path.Dir(spec.NodeConfigPath))
+	return errors.Join(m.Remove(store.ImageFile), m.Remove(spec.NodeConfigPath))
+}
+
+func removeIfEmpty(m *machine.Machine, dir string) {
+	_ = m.Quiet().Do("", func() error { return os.Remove(m.Path(dir)) }) // it fails for one that is in use
+}
+
+func restartOwn(ctx context.Context, m *machine.Machine, image store.Image) error {
+	services := systemd.Services{Machine: m}
+	if err := services.Restart(ctx, runtime.Unit); err != nil {
+		return err
+	}
+	if err := runtime.Preload(ctx, m, image, nil); err != nil {
+		return err
+	}
+	if err := services.Restart(ctx, kubelet.Unit); err != nil || m.DryRun {
+		return err
+	}
+	return kubelet.AwaitHealthy(ctx, nil)
+}
+
+func stop(ctx context.Context, m *machine.Machine, units ...string) error {
+	for _, unit := range units {
+		state, err := systemd.Describe(ctx, unit)
+		if err == nil && state.Busy {
+			err = m.Do("stopped "+unit, func() error { return systemd.Stop(ctx, unit) })
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,99 @@
+package adopt
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/nodekiln/nodekiln/agent/internal/host"
+	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/compat"
+	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/tool"
+)
+
+// service is containerd or the kubelet, as it runs now.
+type service struct {
+	systemd.Definition
+
+	// program is its path, and running the very file, which an upgrade may have replaced since.
+	program, running string
+	args             []string
+	path             string
+}
+
+func findService(ctx context.Context, name api.ComponentName) (s service, err error) {
+	unit := string(name) + ".service"
+	process, err := systemd.Inspect(ctx, unit)
+	if err == nil {
+		s.Definition, err = systemd.Describe(ctx, unit)
+	}
+	if err != nil {
+		return s, err
+	} else if process.PID == 0 {
+		return s, exit.Refuse("%s does not run; start it", unit)
+	}
+	dir := fmt.Sprint("/proc/", process.PID)
+	s.running = dir + "/exe"
+	if s.program, err = os.Readlink(s.running); err != nil {
+		return s, fmt.Errorf("looking at %s: %w", unit, err)
+	}
+	s.program = strings.TrimSuffix(s.program, " (deleted)")
+	s.args, s.path = words(dir+"/cmdline"), option(words(dir+"/environ"), "PATH")
+	switch later := slices.IndexFunc(s.DropIns, func(file string) bool { return path.Base(file) >= host.DropIn }); {
+	case s.Stale:
+		return s, exit.Refuse("the files of %s have changed since systemd read them; run `systemctl daemon-reload`, and restart it", unit)
+	case len(s.Commands) != 1 || path.Base(s.Commands[0][0]) != string(name) || path.Base(s.program) != string(name):
+		return s, exit.Refuse("%s starts a wrapper or a container, in which no pin can replace %s; have its ExecStart name the program itself", unit, name)
+	case later >= 0:
+		return s, exit.Refuse("%s would win over %s; give it a name that sorts earlier", s.DropIns[later], host.DropIn)
+	}
+	return s, nil
+}
+
+func words(file string) []string {
+	text, _ := os.ReadFile(file) // the process has just ended, which a later check finds
+	return strings.Split(string(text), "\x00")
+}
+
+// option returns the last value of NAME=VALUE, or of a flag that is followed by its value.
+func option(words []string, names ...string) (value string) {
+	for i, word := range words {
+		if name, rest, joined := strings.Cut(word, "="); slices.Contains(names, name) && joined {
+			value = rest
+		} else if slices.Contains(names, word) && i+1 < len(words) {
+			value = words[i+1]
+		}
+	}
+	return value
+}
+
+// lookUp finds a program as containerd would: on its PATH, and then beside itself.
+func (s service) lookUp(name string) string {
+	for _, dir := range append(filepath.SplitList(s.path), path.Dir(s.program)) {
+		if program := path.Join(dir, name); isProgram(program) {
+			return program
+		}
+	}
+	return ""
+}
+
+func isProgram(name string) bool {
+	info, err := os.Stat(name)
+	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
+}
+
+func versionOf(ctx context.Context, program string, args ...string) (string, error) {
+	out, err := tool.Output(tool.Command(ctx, program, args...))
+	if err != nil {
+		return "", fmt.Errorf("asking %s for its version: %w", program, err)
+	} else if compat.Number(out) == "" {
+		return "", exit.Refuse("%s names no version; use a released build", program)
+	}
+	return compat.Number(out), nil
+}

@@ -1,0 +1,24 @@
+package update
+
+import (
+	"context"
+	"testing"
+
+	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/store"
+)
+
+func TestANewAgentIsRefusedOnlyForAFaultOfItsOwn(t *testing.T) {
+	for dryRun, want := range map[string]int{"true": exit.Done, "exit 1": exit.Failed, "kill -KILL $$": exit.Failed, "exit 2": exit.BadInput, "kill -ABRT $$": exit.BadInput} {
+		u, set := &Updater{machine: &machine.Machine{Root: t.TempDir()}}, store.Set{}
+		script := "#!/bin/sh\nulimit -c 0\nif [ $1 = capabilities ]; then echo '[\"ReplaceAgent\"]'; else " + dryRun + "; fi\n"
+		if err := u.machine.WriteFile(set.Dir(api.Agent)+"/nodekiln-agent", []byte(script), 0o755); err != nil {
+			t.Fatal(err)
+		}
+		if err := u.checkAgent(context.Background(), set); exit.Code(err) != want {
+			t.Errorf("after `%s`, want code %d and got %v", dryRun, want, err)
+		}
+	}
+}
