@@ -27,6 +27,7 @@ func (p *planner) keepSlots() {
 const (
 	rankHealthy = iota
 	rankUnhealthy
+	rankReboot
 	rankRecycle
 	rankDeferred
 	rankNone
@@ -34,7 +35,7 @@ const (
 
 func (p *planner) rank(m *member) int {
 	staged := m.State == Staged || m.State == Blocked
-	if p.stopped() || !staged && (p.trial || !p.recycles(m)) {
+	if p.stopped() || !staged && (p.trial || !p.recycles(m) && !m.mayReboot()) {
 		return rankNone
 	}
 	healthy := m.ailment(true) == ""
@@ -48,6 +49,8 @@ func (p *planner) rank(m *member) int {
 		return rankNone
 	case d != nil:
 		return rankDeferred
+	case !staged && m.reboots:
+		return rankReboot
 	case !staged:
 		return rankRecycle
 	case !healthy:
@@ -76,7 +79,7 @@ func (p *planner) grant() {
 		p.resume(m)
 		u := m.spec.Update
 		if p.tried(m) || m.granted || u != nil && u.Order == p.id && (u.Step == Draining || u.Step == Switching) {
-			l.canaries[m.group()]++
+			l.canaries[p.group(m)]++
 		}
 		switch {
 		case u != nil:
@@ -89,15 +92,22 @@ func (p *planner) grant() {
 			free = append(free, m)
 		}
 	}
-	wanted := func(m *member) bool { return !p.trial || l.canaries[m.group()] < p.policy.canary }
+	reboots := p.countReboots()
+	wanted := func(m *member) bool {
+		if m.mayReboot() {
+			return reboots.allow(p.group(m), p.policy.canary)
+		}
+		return !p.trial || l.canaries[p.group(m)] < p.policy.canary
+	}
 	queue := p.queue(slices.DeleteFunc(free, func(m *member) bool { return !wanted(m) }))
-	if len(queue) == 0 || !p.windowOpen() {
+	if len(queue) == 0 {
 		return
 	}
 	for _, m := range queue {
-		if l.used < p.policy.budget && wanted(m) && (len(l.zones) == 0 || len(l.zones) == 1 && l.zones[m.zone()]) {
+		if l.used < p.policy.budget && wanted(m) && (len(l.zones) == 0 || len(l.zones) == 1 && l.zones[m.zone()]) && p.windowOpen(m) {
 			l.add(m)
-			l.canaries[m.group()]++
+			l.canaries[p.group(m)]++
+			reboots.begun[p.group(m)]++
 			p.Status.Slots, p.Status.Zone = append(p.Status.Slots, api.Slot{Node: m.Name, UID: m.Record.UID, Generation: m.Record.Generation}), m.zone()
 			p.begin(m)
 			m.held = Standing{State: Updating, Message: m.spec.Update.Step}
@@ -122,11 +132,11 @@ func (p *planner) resume(m *member) {
 // queue returns the nodes of the best rank that any has, the present zone first.
 func (p *planner) queue(free []*member) (queue []*member) {
 	best := rankNone - 1
-	// Pods that are recycled too early would land on nodes with the old shim.
+	// Pods that are moved too early would land on nodes that have yet to be patched.
 	early := slices.ContainsFunc(p.members, func(m *member) bool { return m.due && m.State != Blocked && m.stall == "" })
 	for _, m := range free {
 		rank := p.rank(m)
-		if rank > best || early && m.State == OldShims {
+		if rank > best || early && !m.due {
 			continue
 		} else if rank < best {
 			best, queue = rank, nil
@@ -148,9 +158,17 @@ func (p *planner) queue(free []*member) (queue []*member) {
 	return queue
 }
 
-func (p *planner) windowOpen() bool {
-	start := opens(p.policy.windows, p.Now)
-	if start.Equal(p.Now) || p.Pool.Annotations[NowKey] == p.Status.Revision {
+func (p *planner) windowOpen(m *member) bool {
+	// The hurry of a patch must not carry over to a later reboot.
+	hurried := p.Pool.Annotations[NowKey] == p.Status.Revision
+	if m.mayReboot() {
+		hurried = p.rebootAsks(RebootNow)
+	}
+	if p.opening.IsZero() {
+		p.opening = opens(p.policy.windows, p.Now)
+	}
+	start := p.opening
+	if start.Equal(p.Now) || hurried {
 		return true
 	}
 	p.waitsFor = start

@@ -1,8 +1,10 @@
 package rollout
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -55,7 +57,23 @@ func sets(report *api.KilnNodeStatus) (installed, baked map[api.ComponentName]ap
 // Wanted returns the set that a node should run under these pins.
 func Wanted(report *api.KilnNodeStatus, pins Pins) map[api.ComponentName]api.Release {
 	_, baked := sets(report)
-	return order.Wanted(baked, pins, report.Image.Arch)
+	return order.Wanted(baked, within(report, pins), report.Image.Arch)
+}
+
+// within leaves out a pin that the node's agent would refuse the whole order for.
+func within(report *api.KilnNodeStatus, pins Pins) Pins {
+	if _, pinned := pins[api.Agent]; !pinned || can(report, order.ReplaceAgent) {
+		return pins
+	}
+	pins = maps.Clone(pins)
+	delete(pins, api.Agent)
+	return pins
+}
+
+// lacksAgent reports whether a node runs another agent than the pinned one, whether or not it can change that.
+func lacksAgent(report *api.KilnNodeStatus, pins Pins) bool {
+	pin, pinned := pins[api.Agent]
+	return pinned && report.Running[api.Agent].SHA256 != pin.SHA256[report.Image.Arch]
 }
 
 // Stale returns how a node's boot image differs from the pins.
@@ -70,11 +88,15 @@ func changes(report *api.KilnNodeStatus, pins Pins) []Change {
 }
 
 func differences(from, to map[api.ComponentName]api.Release) (found []Change) {
-	for _, name := range order.Components {
+	for _, name := range order.Runtime {
 		// The same file under another version is a change too, which the agent then refuses.
 		if from[name].SHA256 != to[name].SHA256 || !compat.Same(from[name].Version, to[name].Version) {
 			found = append(found, Change{name, from[name].Version, to[name].Version})
 		}
+	}
+	// An image records no version for its agent, so only the file counts.
+	if a, b := from[api.Agent], to[api.Agent]; a.SHA256 != b.SHA256 {
+		found = append(found, Change{api.Agent, cmp.Or(a.Version, fmt.Sprintf("%.12s", a.SHA256)), cmp.Or(b.Version, fmt.Sprintf("%.12s", b.SHA256))})
 	}
 	return found
 }
@@ -88,7 +110,11 @@ func MayStart(pool *api.KilnPool, report *api.KilnNodeStatus, labels map[string]
 }
 
 func capable(report *api.KilnNodeStatus) bool {
-	return slices.Contains(report.Capabilities, order.Stage) && slices.Contains(report.Capabilities, order.Switch)
+	return can(report, order.Stage) && can(report, order.Switch)
+}
+
+func can(report *api.KilnNodeStatus, capability string) bool {
+	return slices.Contains(report.Capabilities, capability)
 }
 
 func skips(labels map[string]string) bool {
@@ -121,10 +147,14 @@ func (n Node) silent() bool { return n.readiness().Status == corev1.ConditionUnk
 
 func (n Node) zone() string { return n.Node.Labels[corev1.LabelTopologyZone] }
 
-// group is the kind of machine that one canary speaks for.
-func (n Node) group() string {
-	image := n.Record.Status.Image
-	return image.Distro + "/" + string(image.Arch)
+// group is the kind of machine that one canary speaks for. One that keeps its agent says nothing of a pinned one.
+func (p *planner) group(m *member) string {
+	report := &m.Record.Status
+	kind := report.Image.Distro + "/" + string(report.Image.Arch)
+	if _, pinned := p.pins[api.Agent]; pinned && !can(report, order.ReplaceAgent) {
+		return kind + " (old agent)"
+	}
+	return kind
 }
 
 // ailment says why a node is not healthy, or is empty.
@@ -140,6 +170,8 @@ func (n Node) ailment(mustBeReady bool) string {
 		return "its agent is in a switch"
 	case report.Running[api.Containerd] != installed[api.Containerd]:
 		return "its containerd does not answer; see `journalctl -u containerd` there"
+	case can(report, order.ReplaceAgent) && report.Running[api.Agent].SHA256 != installed[api.Agent].SHA256:
+		return "its new agent has not reported; see `journalctl -u nodekiln-agent` there"
 	case !compat.Same(n.Node.Status.NodeInfo.KubeletVersion, installed[api.Kubelet].Version):
 		return "its kubelet has not reported the new version; see `journalctl -u kubelet` there"
 	case mustBeReady && !cluster.Ready(n.Node):
@@ -182,7 +214,7 @@ func (p *planner) refusal(m *member, pins Pins, fresh bool) error {
 
 // verdictKey is all that a refusal depends on in one pass. Thousands of nodes share a few.
 type verdictKey struct {
-	installed, baked [4]api.Release
+	installed, baked [5]api.Release
 	arch             api.Arch
 	fresh            bool
 }

@@ -57,8 +57,8 @@ type planner struct {
 	barren string
 	// trial is true until the pins are approved.
 	trial bool
-	// waitsFor is the start of a window that a node waits for.
-	waitsFor time.Time
+	// opening is when the next window opens, once that was asked. waitsFor is the same, if a node waits for it.
+	opening, waitsFor time.Time
 }
 
 // member is a registered node. The pointers in its spec are replaced, never written through.
@@ -85,6 +85,7 @@ func Make(in Input) Plan {
 		p.classify(m)
 	}
 	p.countFailures()
+	p.readReboot()
 	p.keepSlots()
 	for _, m := range p.members {
 		p.advance(m)
@@ -107,6 +108,9 @@ func Make(in Input) Plan {
 func (p *planner) gather() {
 	for _, n := range p.Input.Nodes {
 		spec := n.Record.Spec
+		if spec.Released {
+			continue
+		}
 		if n.Node == nil || spec.Update != nil && spec.Update.Node != n.Node.UID {
 			Release(&spec)
 		}
@@ -121,12 +125,12 @@ func (p *planner) gather() {
 
 // Release takes all that a rollout has written out of a spec.
 func Release(spec *api.KilnNodeSpec) {
-	spec.Order, spec.Update, spec.Deferred, spec.Switched, spec.Canary = nil, nil, nil, "", false
+	spec.Order, spec.Update, spec.Deferred, spec.Switched, spec.Rebooted, spec.Canary = nil, nil, nil, "", "", false
 }
 
 func (p *planner) write(record *api.KilnNode, spec api.KilnNodeSpec) {
 	if spec.Order != record.Spec.Order || spec.Update != record.Spec.Update || spec.Deferred != record.Spec.Deferred ||
-		spec.Switched != record.Spec.Switched || spec.Canary != record.Spec.Canary {
+		spec.Switched != record.Spec.Switched || spec.Rebooted != record.Spec.Rebooted || spec.Canary != record.Spec.Canary {
 		if !equality.Semantic.DeepEqual(spec, record.Spec) {
 			p.Specs[record.Name] = spec
 		}
@@ -147,6 +151,9 @@ func (p *planner) readPool() {
 	s.Revision, s.Observed = Revision(p.pins), Observed(p.Pool)
 	if next := trigger(p.Pool); next != s.Trigger {
 		s.Trigger, s.Attempt, s.Failed = next, s.Attempt+1, nil
+		if s.Reboot != nil {
+			s.Reboot.Lost = nil
+		}
 	}
 	p.id = p.idOf(p.pins)
 	if undoing(p.Pool) && s.Previous != nil && Revision(s.Previous.Components) == s.Revision {
@@ -178,7 +185,7 @@ func (p *planner) countFailures() {
 // instruct gives its order to a node that is not in a drain or a switch.
 func (p *planner) instruct(m *member) {
 	m.spec.Canary = p.trial && p.tried(m)
-	if d := m.spec.Deferred; d != nil && (d.Order != p.id || m.State == Current) {
+	if d := m.spec.Deferred; d != nil && (d.Order != p.id || m.State == Current && !m.reboots) {
 		m.spec.Deferred = nil
 	}
 	if u := m.spec.Update; m.granted || u != nil && u.Step != Checking && u.Step != Settling {
@@ -187,20 +194,20 @@ func (p *planner) instruct(m *member) {
 	switch {
 	case m.goal != nil:
 		// Nothing runs on a new node yet, so it needs no slot.
-		m.spec.Order = p.order(order.Switch, true)
-		m.spec.Order.ID, m.spec.Order.Components = p.idOf(*m.goal), *m.goal
+		m.spec.Order = p.order(m, order.Switch, true)
+		m.spec.Order.ID, m.spec.Order.Components = p.idOf(*m.goal), within(&m.Record.Status, *m.goal)
 	case m.State == Failed:
 		// The agent reports the failure for as long as it sees the id.
-		m.spec.Order = p.order(order.Stage, false)
+		m.spec.Order = p.order(m, order.Stage, false)
 	case m.due && (!p.stopped() || m.spec.Order != nil && m.spec.Order.ID == p.id):
-		m.spec.Order = p.order(order.Stage, false)
+		m.spec.Order = p.order(m, order.Stage, false)
 	default:
 		m.spec.Order = nil
 	}
 }
 
-func (p *planner) order(action string, drained bool) *api.Order {
-	return &api.Order{ID: p.id, Action: action, Components: p.pins, Drained: drained, RetryFor: metav1.Duration{Duration: p.policy.retryFor}}
+func (p *planner) order(m *member, action string, drained bool) *api.Order {
+	return &api.Order{ID: p.id, Action: action, Components: within(&m.Record.Status, p.pins), Drained: drained, RetryFor: metav1.Duration{Duration: p.policy.retryFor}}
 }
 
 // wake asks for another pass at a time.

@@ -26,6 +26,10 @@ const (
 	// NowKey and RecycleKey hold the revision that they are meant for, so they do not outlast it.
 	NowKey     = "nodekiln.dev/now"
 	RecycleKey = "nodekiln.dev/recycle"
+	// RebootKey asks for reboots whenever its value changes. Among its words, between commas, may be RebootAll and RebootNow.
+	RebootKey = "nodekiln.dev/reboot"
+	RebootAll = "all"
+	RebootNow = "now"
 
 	SkipLabel = "nodekiln.dev/skip-rollout"
 )
@@ -52,7 +56,10 @@ func PinsOf(pool *api.KilnPool) Pins {
 func Revision(pins Pins) string {
 	var parts []string
 	for _, name := range order.Components {
-		parts = append(parts, pins[name].Version, pins[name].SHA256[api.AMD64], pins[name].SHA256[api.ARM64])
+		// Stored revisions were made without the agent.
+		if pin, pinned := pins[name]; pinned || name != api.Agent {
+			parts = append(parts, pin.Version, pin.SHA256[api.AMD64], pin.SHA256[api.ARM64])
+		}
 	}
 	return digest(parts...)
 }
@@ -61,6 +68,15 @@ func Revision(pins Pins) string {
 func Observed(pool *api.KilnPool) string {
 	a := pool.Annotations
 	return digest(fmt.Sprint(pool.Generation), a[PausedKey], a[RetryKey], a[NowKey], a[RecycleKey])
+}
+
+// Answered reports whether the status is for the pool as it is. A request to reboot is no part of Observed, which older CLIs work out too.
+func Answered(pool *api.KilnPool) bool {
+	s, asked := pool.Status.Rollout, pool.Annotations[RebootKey]
+	if s == nil || s.Observed != Observed(pool) {
+		return false
+	}
+	return asked == "" && s.Reboot == nil || s.Reboot != nil && s.Reboot.Request == digest(asked)
 }
 
 // Paused reports whether the annotation holds back the pool's pins.
@@ -110,6 +126,7 @@ func digest(parts ...string) string { return fetch.Sum([]byte(strings.Join(parts
 type policy struct {
 	canary, budget, maxFailures  int
 	soak, drainTimeout, retryFor time.Duration
+	rebootTimeout                time.Duration
 	drain                        string
 	windows                      []api.Window
 }
@@ -124,6 +141,6 @@ func policyOf(rules *api.Rollout, nodes int) policy {
 	return policy{
 		canary: int(*cmp.Or(r.Canary, new(int32(1)))), budget: max(1, budget), maxFailures: max(1, int(*cmp.Or(r.MaxFailures, new(int32(1))))),
 		soak: duration(r.Soak, 5*time.Minute), drainTimeout: duration(r.DrainTimeout, 10*time.Minute), retryFor: duration(r.RetryFor, 12*time.Hour),
-		drain: r.Drain, windows: r.Windows,
+		rebootTimeout: duration(r.RebootTimeout, 15*time.Minute), drain: r.Drain, windows: r.Windows,
 	}
 }

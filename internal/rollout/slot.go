@@ -13,11 +13,12 @@ import (
 	"github.com/nodekiln/nodekiln/internal/order"
 )
 
-// The steps of a slot: Draining if need be and Switching, or else Recycling; then Checking and Settling.
+// The steps of a slot: Draining if need be and Switching or Rebooting, or else Recycling; then Checking and Settling.
 const (
 	Draining  = "Draining"
 	Switching = "Switching"
 	Recycling = "Recycling"
+	Rebooting = "Rebooting"
 	// Checking keeps any cordon until the node is healthy.
 	Checking = "Checking"
 	// Settling waits for the cordon to lift, and for evicted workloads.
@@ -38,12 +39,16 @@ func (p *planner) begin(m *member) {
 		u.Cordon, u.WasReady = old.Cordon, old.WasReady
 	}
 	switch {
+	case m.reboots && !m.due:
+		if u.Step, u.Cordon, u.Reboot = Draining, true, p.Status.Reboot.Request; p.policy.drain == "Never" {
+			m.beginReboot(&u)
+		}
 	case m.State == OldShims:
 		u.Step = Recycling
 	case m.Takes == compat.Drain:
 		u.Step, u.Cordon = Draining, true
 	default:
-		u.Step, m.spec.Order = Switching, p.order(order.Switch, false)
+		u.Step, m.spec.Order = Switching, p.order(m, order.Switch, false)
 	}
 	m.spec.Update = &u
 }
@@ -62,6 +67,8 @@ func (p *planner) advance(m *member) {
 		wait = p.evicting(m, &u)
 	case Switching:
 		wait, stall = p.switching(m, &u), "NodeSilent"
+	case Rebooting:
+		wait, stall = p.rebooting(m, &u), "NodeSilent"
 	case Checking:
 		u.Cordon = u.Cordon || m.Record.Status.Broken != ""
 		if wait, stall = m.ailment(u.WasReady), "NodeUnhealthy"; wait == "" {
@@ -73,6 +80,10 @@ func (p *planner) advance(m *member) {
 	if u.Step != before {
 		u.Since, wait = metav1.NewTime(p.Now), ""
 	}
+	if p.overdue(m, &u) {
+		m.held = Standing{State: Updating, stall: "NodeFailed", Message: "it has not come back from its reboot: " + wait}
+		return
+	}
 	if m.spec.Update == nil || m.State == Failed && m.Record.Status.Broken == "" {
 		return
 	}
@@ -80,23 +91,29 @@ func (p *planner) advance(m *member) {
 	if wait != "" {
 		m.held.Message += ": " + wait
 	}
-	if overdue := u.Since.Add(patience); p.Now.Before(overdue) && !m.silent() && m.Record.Status.Broken == "" {
-		p.wake(overdue)
-	} else if wait != "" {
+	if late := u.Since.Add(patience); p.Now.Before(late) && !m.silent() && m.Record.Status.Broken == "" {
+		p.wake(late)
+	} else if wait != "" && !p.awaitsReturn(m, &u) {
 		m.held.stall = stall
 	}
 }
 
 func (p *planner) evicting(m *member, u *api.Update) (wait string) {
-	if wanted := u.Step == Draining && m.due || u.Step == Recycling && p.recycles(m); !wanted || u.Order != p.id || p.stopped() {
+	wanted := u.Step == Draining && m.due || u.Step == Recycling && p.recycles(m)
+	if u.Reboot != "" {
+		wanted = m.reboots && u.Reboot == p.Status.Reboot.Request
+	}
+	if !wanted || u.Order != p.id || p.stopped() {
 		u.Step = Checking
 		return ""
 	}
 	p.wake(p.Now.Add(PodsInterval))
 	pods := cmp.Or(m.Pods, &Pods{Left: 1, Obstacle: "its pods could not be read; see the controller's log"})
 	switch {
+	case u.Reboot != "" && pods.Left == 0:
+		m.beginReboot(u)
 	case u.Step == Draining && pods.Left == 0:
-		u.Step, m.spec.Order = Switching, p.order(order.Switch, true)
+		u.Step, m.spec.Order = Switching, p.order(m, order.Switch, true)
 	case pods.Hopeless || !p.Now.Before(u.Since.Add(p.policy.drainTimeout)):
 		message := cmp.Or(pods.Obstacle, "its pods did not go in time; raise rollout.drainTimeout")
 		m.spec.Deferred = &api.Deferral{Order: p.id, Until: metav1.NewTime(p.Now.Add(p.policy.drainTimeout)), Message: message}

@@ -44,6 +44,8 @@ type Standing struct {
 	stall string
 	// due is true if the node is to be brought to the pins through a slot.
 	due bool
+	// reboots is true if the pool's request has yet to reboot the node.
+	reboots bool
 	// goal holds the approved pins, for a new node that lacks them.
 	goal *Pins
 }
@@ -103,7 +105,9 @@ func (p *planner) classifyNew(m *member) {
 }
 
 func (p *planner) classifyCurrent(m *member) {
-	m.State = Current
+	if m.State = Current; !can(&m.Record.Status, order.ReplaceAgent) && lacksAgent(&m.Record.Status, p.pins) {
+		m.set(OldAgent, "", "its agent cannot replace itself; replace the node with one from a new image")
+	}
 	if old := m.Record.Status.OldShims; old != nil {
 		m.set(OldShims, "", fmt.Sprintf("pods on an old shim: %d", old.Count))
 		if d := m.deferral(p.id); d != nil {

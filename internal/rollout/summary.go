@@ -18,6 +18,7 @@ const (
 	PhaseSoaking   = "Soaking"
 	PhaseWaves     = "Waves"
 	PhaseRecycling = "Recycling"
+	PhaseRebooting = "Rebooting"
 	PhaseWaiting   = "Waiting"
 	PhasePaused    = "Paused"
 	PhaseHalted    = "Halted"
@@ -25,7 +26,7 @@ const (
 )
 
 // Phases lists them all.
-var Phases = []string{PhaseStaging, PhaseCanary, PhaseSoaking, PhaseWaves, PhaseRecycling, PhaseWaiting, PhasePaused, PhaseHalted, PhaseComplete}
+var Phases = []string{PhaseStaging, PhaseCanary, PhaseSoaking, PhaseWaves, PhaseRecycling, PhaseRebooting, PhaseWaiting, PhasePaused, PhaseHalted, PhaseComplete}
 
 // AtRest reports whether a phase lasts until someone acts.
 func AtRest(phase string) bool {
@@ -37,18 +38,24 @@ var Stalls = []string{"NodeFailed", "Refused", "NodeUnhealthy", "NodeSilent", "W
 
 func (p *planner) summarize() {
 	p.Status.Nodes = map[string]int32{}
-	recycling, updating := false, false
+	recycling, updating, rebooting := false, false, 0
 	for _, m := range p.members {
 		u := m.spec.Update
 		recycling = recycling || p.recycles(m)
-		updating = updating || m.due || u != nil && !p.recycles(m)
+		updating = updating || m.due || u != nil && u.Reboot == "" && !p.recycles(m)
+		if m.reboots || u != nil && u.Reboot != "" {
+			rebooting++
+		}
 		if m.held.State != "" && m.State != Failed {
 			m.set(m.held.State, m.held.stall, m.held.Message)
 		}
 		p.Status.Nodes[string(m.State)]++
 		p.Plan.Nodes = append(p.Plan.Nodes, m.Standing)
 	}
-	phase, message := p.phase(updating, recycling)
+	if r := p.Status.Reboot; r != nil && rebooting == 0 && r.Lost == nil {
+		r.Done = true
+	}
+	phase, message := p.phase(updating, recycling, rebooting)
 	p.Status.Phase = phase
 	p.Conditions = []metav1.Condition{condition(api.ConditionProgressing, !AtRest(phase), phase, message), p.stalled(message), p.patched()}
 }
@@ -60,12 +67,14 @@ func (p *planner) count(states ...State) (n int) {
 	return n
 }
 
-func (p *planner) phase(updating, recycling bool) (phase, message string) {
+func (p *planner) phase(updating, recycling bool, rebooting int) (phase, message string) {
 	s := &p.Status
 	done := fmt.Sprintf("%d of %d nodes run the pins", p.count(Current, OldShims), len(p.members))
 	lost := p.count(Failed, Refused)
 	switch {
-	case !p.trial && !updating && !recycling && lost == 0:
+	case s.Reboot != nil && s.Reboot.Lost != nil:
+		return PhaseHalted, fmt.Sprintf("not back from a reboot in time: %s. Mend or delete those, and run `nodekiln rollout retry`", some(s.Reboot.Lost, ", "))
+	case !p.trial && !updating && !recycling && rebooting == 0 && lost == 0:
 		return PhaseComplete, done
 	case p.halted:
 		return PhaseHalted, fmt.Sprintf("%s; failed: %s. Change the pin, or run `nodekiln rollout retry` or `undo`", done, some(s.Failed, ", "))
@@ -73,7 +82,7 @@ func (p *planner) phase(updating, recycling bool) (phase, message string) {
 		return PhasePaused, done + "; `nodekiln rollout resume` goes on"
 	case s.SoakedSince != nil:
 		return PhaseSoaking, "the canaries must stay healthy until " + s.SoakedSince.Add(p.policy.soak).UTC().Format(time.RFC3339)
-	case !updating && !recycling && lost > 0:
+	case !updating && !recycling && lost > 0 && !slices.ContainsFunc(p.members, (*member).mayReboot):
 		return PhaseHalted, fmt.Sprintf("%s, and %d failed or were refused", done, lost)
 	case p.barren != "":
 		return PhaseHalted, fmt.Sprintf("%s; no %s node can be a canary. Change the pin, run `nodekiln rollout retry`, or label those nodes %s", done, p.barren, SkipLabel)
@@ -85,6 +94,8 @@ func (p *planner) phase(updating, recycling bool) (phase, message string) {
 		return PhaseCanary, done + "; each distro and architecture needs its Ready canaries"
 	case updating:
 		return PhaseWaves, done
+	case rebooting > 0:
+		return PhaseRebooting, fmt.Sprintf("nodes left to reboot: %d", rebooting)
 	}
 	return PhaseRecycling, fmt.Sprintf("nodes with pods on an old shim: %d", p.count(OldShims, Updating))
 }
@@ -112,7 +123,7 @@ func (p *planner) patched() metav1.Condition {
 	for _, m := range p.members {
 		report := &m.Record.Status
 		// Only a containerd that answers can say which pods it has.
-		if m.Changes != nil || busy(report) || report.Broken != "" || report.Running[api.Containerd].SHA256 == "" {
+		if m.Changes != nil || lacksAgent(report, p.pins) || busy(report) || report.Broken != "" || report.Running[api.Containerd].SHA256 == "" {
 			behind = append(behind, m.Name)
 		} else if report.OldShims != nil {
 			old = append(old, m.Name)

@@ -38,10 +38,10 @@ func (p *planner) canaries() (health string, complete bool) {
 	type tally struct{ done, due, lost int }
 	groups, marks := map[string]tally{}, []string{p.Status.Revision}
 	complete = slices.ContainsFunc(p.members, func(m *member) bool {
-		return (m.State == Current || m.State == OldShims) && m.ailment(true) == ""
+		return (m.State == Current || m.State == OldShims || m.State == OldAgent && p.tried(m)) && m.ailment(true) == ""
 	})
 	for _, m := range p.members {
-		g := groups[m.group()]
+		g := groups[p.group(m)]
 		switch {
 		case p.tried(m):
 			g.done++
@@ -57,7 +57,7 @@ func (p *planner) canaries() (health string, complete bool) {
 		case m.State == Failed || m.State == Refused:
 			g.lost++
 		}
-		groups[m.group()] = g
+		groups[p.group(m)] = g
 	}
 	for name, g := range groups {
 		complete = complete && (g.done >= p.policy.canary || g.due == 0)

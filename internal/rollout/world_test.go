@@ -41,7 +41,8 @@ type machine struct {
 	record *api.KilnNode
 	node   *corev1.Node
 	pods   int
-	// ends is how its switch ends, if not in Done.
+	boots  int
+	// ends is how its switch ends, if not in Done. With any value, it does not come back from a reboot.
 	ends                            string
 	silent, held, workloadIsUnready bool
 }
@@ -141,6 +142,19 @@ func (w *world) act(m *machine) {
 	case o == nil && was != nil:
 		m.report(func(s *api.KilnNodeStatus) { s.Progress = nil })
 	case o == nil:
+	case o.Action == order.Reboot && (was == nil || was.Order != o.ID):
+		if m.record.Spec.Update == nil || m.pods > 0 && w.pool.Spec.Rollout.Drain != "Never" {
+			w.t.Fatalf("%s reboots with %d pods, in the slot %+v", m.record.Name, m.pods, m.record.Spec.Update)
+		}
+		m.boots++
+		enter(o.ID, order.Rebooting)
+	case was != nil && was.Phase == order.Rebooting && m.ends != "":
+		m.setReady(corev1.ConditionUnknown, w.now)
+	case was != nil && was.Phase == order.Rebooting:
+		m.report(func(s *api.KilnNodeStatus) { s.RebootPending = false })
+		enter(was.Order, order.Done)
+	case o.Components[api.Agent].Version != "" && !can(&m.record.Status, order.ReplaceAgent):
+		w.t.Fatalf("%s is ordered an agent that it would refuse", m.record.Name)
 	case was == nil || was.Order != o.ID:
 		enter(o.ID, order.Staged)
 	case was.Phase == order.Staged && o.Action == order.Switch:
@@ -248,7 +262,7 @@ func (w *world) checkWrite(in Input, m *machine, spec api.KilnNodeSpec) {
 }
 
 func (w *world) checkSlots(plan Plan) {
-	zones, groups, held := map[string]bool{}, map[api.Arch]int{}, 0
+	zones, groups, held := map[string]bool{}, map[string]int{}, 0
 	for _, m := range w.machines {
 		u := m.record.Spec.Update
 		if m.node == nil {
@@ -258,7 +272,7 @@ func (w *world) checkSlots(plan Plan) {
 		}
 		onItsWay := u != nil && u.Order == fmt.Sprint(plan.Status.Revision, "-", plan.Status.Attempt) && (u.Step == Draining || u.Step == Switching)
 		if onItsWay || m.record.Spec.Switched == plan.Status.Revision && changes(&m.record.Status, PinsOf(w.pool)) == nil {
-			groups[m.record.Status.Image.Arch]++
+			groups[fmt.Sprint(m.record.Status.Image.Arch, len(within(&m.record.Status, PinsOf(w.pool))))]++
 		}
 	}
 	policy := policyOf(w.pool.Spec.Rollout, w.made) // a percentage is of the most nodes that there have been

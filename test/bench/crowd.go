@@ -34,7 +34,7 @@ type crowd struct {
 }
 
 var baked = map[api.ComponentName]api.Release{
-	api.Containerd: release("2.3.6"), api.Runc: release("1.4.0"), api.CNI: release("1.9.1"), api.Kubelet: release("1.34.3"),
+	api.Containerd: release("2.3.6"), api.Runc: release("1.4.0"), api.CNI: release("1.9.1"), api.Kubelet: release("1.34.3"), api.Agent: release("0.1.0"),
 }
 
 func release(version string) api.Release {
@@ -117,7 +117,7 @@ func realisticNode(i int) *corev1.Node {
 func (c *crowd) report(ctx context.Context, name string, set map[api.ComponentName]api.Release, progress *api.Progress) error {
 	status, err := json.Marshal(api.KilnNodeStatus{
 		Image: api.BootImage{Name: "web", Distro: "debian", Release: "13", Arch: api.AMD64}, Set: set[api.Containerd].SHA256[:16], Running: set, Installed: set, Baked: baked, MTU: 9001,
-		Guard: api.GuardStatus{Policy: "uplink", State: api.GuardActive, Uplinks: []string{"ens5"}}, Progress: progress, Capabilities: []string{order.Stage, order.Switch},
+		Guard: api.GuardStatus{Policy: "uplink", State: api.GuardActive, Uplinks: []string{"ens5"}}, Progress: progress, Capabilities: order.Capabilities, Kernel: "6.12.57+deb13-cloud-amd64",
 	})
 	if err != nil {
 		return err

@@ -50,7 +50,7 @@ func TestPool(t *testing.T) {
 	t.Run("a name that is taken is refused", p.refusesNames)
 	t.Run("a malformed request is denied", p.deniesRequests)
 	t.Run("a re-created Node gets its labels back", p.recreated)
-	t.Run("unsupported fields are named", p.unsupported)
+	t.Run("a pool with members admits no one by token", p.members)
 	t.Run("with the guard off the advertisement gets through", p.unguarded)
 	t.Run("the controller has only its own rights", p.leastPrivilege)
 	t.Run("metrics need authorization", p.metrics)
@@ -169,13 +169,12 @@ func (p pool) recreated(t *testing.T) {
 	p.labelled(t)
 }
 
-func (p pool) unsupported(t *testing.T) {
+func (p pool) members(t *testing.T) {
 	p.ApplyYAML(t, `{apiVersion: nodekiln.dev/v1, kind: KilnPool, metadata: {name: cloud},
 		spec: {members: {aws: [{account: "111122223333", role: nodes}]}, components: {agent: {version: 9.0.0, sha256: {amd64: `+strings.Repeat("a", 64)+`}}}}}`).Out(t)
-	got := lab.Await(t, p.Cluster, "cloud", "to be Unsupported", func(pool *api.KilnPool) bool {
-		return meta.IsStatusConditionTrue(pool.Status.Conditions, api.ConditionUnsupported)
+	lab.Await(t, p.Cluster, "cloud", "to be in effect", func(pool *api.KilnPool) bool {
+		return meta.IsStatusConditionFalse(pool.Status.Conditions, api.ConditionUnsupported)
 	})
-	lab.Contains(t, meta.FindStatusCondition(got.Status.Conditions, api.ConditionUnsupported).Message, "spec.components.agent")
 
 	// The token alone admits only once members is gone.
 	token := p.PoolToken(t, "cloud")
@@ -183,7 +182,6 @@ func (p pool) unsupported(t *testing.T) {
 	p.Kubectl("patch", "kilnpool", "cloud", "--type", "merge", "-p", `{"spec": {"members": null}}`).Out(t)
 	lab.Await(t, p.Cluster, "cloud", "to be seen", func(pool *api.KilnPool) bool { return pool.Status.Conditions[0].ObservedGeneration == pool.Generation })
 	lab.Contains(t, p.decision(t, p.request(t, token, "system:nodes", "system:node:cloud-1")), "Approved")
-
 }
 
 func (p pool) leastPrivilege(t *testing.T) {

@@ -135,7 +135,7 @@ func (r *reconciler) bind(ctx context.Context, c claim, record *api.KilnNode) er
 	if err := r.client.Status().Update(ctx, record); err != nil {
 		return err
 	}
-	record.Spec.Identity = admitted
+	record.Spec.Identity, record.Spec.Adopted, record.Spec.Released = admitted, false, false
 	rollout.Release(&record.Spec)
 	return r.client.Update(ctx, record)
 }

@@ -4,22 +4,15 @@ import (
 	"maps"
 
 	corev1 "k8s.io/api/core/v1"
-)
 
-const (
-	scaleDownKey = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
-
-	// Each mark is set in the same write as what it marks. The claim in the KilnNode comes
-	// earlier, so it alone cannot tell our cordon from one that someone set in between.
-	cordonMark    = "nodekiln.dev/cordoned"
-	scaleDownMark = "nodekiln.dev/scale-down-disabled"
+	"github.com/nodekiln/nodekiln/internal/cluster"
 )
 
 // Watched returns those of a Node's annotations that the reconciler reads.
 func Watched(annotations map[string]string) map[string]string {
 	// Never empty, or the patch that drops the last of these would drop the Node's whole map.
 	watched := map[string]string{"": ""}
-	for _, key := range []string{scaleDownKey, cordonMark, scaleDownMark} {
+	for _, key := range []string{cluster.ScaleDownKey, cluster.CordonMark, cluster.ScaleDownMark} {
 		if value, ok := annotations[key]; ok {
 			watched[key] = value
 		}
@@ -32,14 +25,14 @@ func (p *plan) planHolds(node *corev1.Node) {
 	p.annotations = map[string]string{}
 	maps.Copy(p.annotations, node.Annotations)
 	update, owned := p.spec.Update, &p.spec.Owned
-	p.cordoned = p.hold(cordonMark, &owned.Cordon, update != nil && update.Cordon, node.Spec.Unschedulable)
+	p.cordoned = p.hold(cluster.CordonMark, &owned.Cordon, update != nil && update.Cordon, node.Spec.Unschedulable)
 
-	was := p.annotations[scaleDownKey]
-	switch held := p.hold(scaleDownMark, &owned.ScaleDown, update != nil || p.spec.Canary, was == "true"); {
+	was := p.annotations[cluster.ScaleDownKey]
+	switch held := p.hold(cluster.ScaleDownMark, &owned.ScaleDown, update != nil || p.spec.Canary, was == "true"); {
 	case held:
-		p.annotations[scaleDownKey] = "true"
+		p.annotations[cluster.ScaleDownKey] = "true"
 	case was == "true":
-		delete(p.annotations, scaleDownKey)
+		delete(p.annotations, cluster.ScaleDownKey)
 	}
 }
 

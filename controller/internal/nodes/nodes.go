@@ -81,6 +81,10 @@ func (r *reconciler) members(ctx context.Context, pool client.Object) []ctrl.Req
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, record *api.KilnNode) (ctrl.Result, error) {
+	// An agent may yet refuse to adopt its machine, and must then leave no trace.
+	if record.Spec.Released || record.Spec.Adopted && record.Status.Set == "" {
+		return ctrl.Result{}, nil
+	}
 	var (
 		node corev1.Node
 		pool api.KilnPool

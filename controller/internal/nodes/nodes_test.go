@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/cluster"
 )
 
 func TestMain(m *testing.M) {
@@ -25,8 +26,8 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// cluster stands in for an API server that the controller loses after some writes.
-type cluster struct {
+// world stands in for an API server that the controller loses after some writes.
+type world struct {
 	client.Client
 
 	record api.KilnNode
@@ -36,14 +37,14 @@ type cluster struct {
 	earlier []api.KilnNode
 }
 
-func (c *cluster) Get(_ context.Context, _ client.ObjectKey, object client.Object, _ ...client.GetOption) error {
+func (c *world) Get(_ context.Context, _ client.ObjectKey, object client.Object, _ ...client.GetOption) error {
 	if record, ok := object.(*api.KilnNode); ok {
 		c.record.DeepCopyInto(record)
 	}
 	return nil
 }
 
-func (c *cluster) Update(_ context.Context, object client.Object, _ ...client.UpdateOption) error {
+func (c *world) Update(_ context.Context, object client.Object, _ ...client.UpdateOption) error {
 	if c.writes--; c.writes < 0 {
 		return errors.New("crashed")
 	}
@@ -61,15 +62,15 @@ func (c *cluster) Update(_ context.Context, object client.Object, _ ...client.Up
 	return nil
 }
 
-func (c *cluster) Patch(ctx context.Context, object client.Object, _ client.Patch, _ ...client.PatchOption) error {
+func (c *world) Patch(ctx context.Context, object client.Object, _ client.Patch, _ ...client.PatchOption) error {
 	return c.Update(ctx, object)
 }
 
-func (c *cluster) reconcile(pool *api.KilnPool, writes int) error {
+func (c *world) reconcile(pool *api.KilnPool, writes int) error {
 	return c.reconcileFrom(c.record, pool, writes)
 }
 
-func (c *cluster) reconcileFrom(cached api.KilnNode, pool *api.KilnPool, writes int) error {
+func (c *world) reconcileFrom(cached api.KilnNode, pool *api.KilnPool, writes int) error {
 	c.writes = writes
 	record, node := cached.DeepCopy(), c.node.DeepCopy()
 	p := makePlan(pool, record, node)
@@ -87,7 +88,7 @@ func TestEditsAndCrashesConvergeAndSpareWhatIsForeign(t *testing.T) {
 
 	rapid.Check(t, func(t *rapid.T) {
 		handLabels, handTaints := labels.Draw(t, "hand labels"), taints.Draw(t, "hand taints")
-		c := &cluster{node: corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: maps.Clone(handLabels), ResourceVersion: "1"}}}
+		c := &world{node: corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: maps.Clone(handLabels), ResourceVersion: "1"}}}
 		for _, taint := range append(slices.Clone(handTaints), api.Taint{Key: api.StartingTaint, Effect: "NoSchedule"}) {
 			c.node.Spec.Taints = append(c.node.Spec.Taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: corev1.TaintEffect(taint.Effect)})
 		}
@@ -122,7 +123,7 @@ func TestEditsAndCrashesConvergeAndSpareWhatIsForeign(t *testing.T) {
 func TestStartingTaintWaitsForTheReport(t *testing.T) {
 	fromConfig := corev1.Taint{Key: "tier", Value: "config", Effect: corev1.TaintEffectNoSchedule}
 	pool := &api.KilnPool{Spec: api.KilnPoolSpec{Taints: []api.Taint{{Key: "tier", Value: "pool", Effect: "NoSchedule"}}}}
-	c := &cluster{node: corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{fromConfig, {Key: api.StartingTaint, Effect: corev1.TaintEffectNoSchedule}}}}}
+	c := &world{node: corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{fromConfig, {Key: api.StartingTaint, Effect: corev1.TaintEffectNoSchedule}}}}}
 	before := slices.Clone(c.node.Spec.Taints)
 	if err := c.reconcile(pool, 3); err != nil || !equality.Semantic.DeepEqual(c.node.Spec.Taints, before) {
 		t.Fatalf("before the report: %v, %v", c.node.Spec.Taints, err)
@@ -142,7 +143,7 @@ func TestStartingTaintWaitsForTheReport(t *testing.T) {
 
 func TestOnlyOurOwnHoldsAreLifted(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		c, pool := &cluster{node: corev1.Node{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{}}}}, &api.KilnPool{}
+		c, pool := &world{node: corev1.Node{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{}}}}, &api.KilnPool{}
 		c.record.Status.Set = "set"
 		var theirCordon, theirAnnotation bool
 		for range rapid.IntRange(1, 8).Draw(t, "moves") {
@@ -151,11 +152,11 @@ func TestOnlyOurOwnHoldsAreLifted(t *testing.T) {
 			if !c.node.Spec.Unschedulable && rapid.IntRange(0, 5).Draw(t, "cordon") == 0 {
 				c.node.Spec.Unschedulable, theirCordon = true, true
 			}
-			if c.node.Annotations[scaleDownKey] == "" && rapid.IntRange(0, 5).Draw(t, "annotate") == 0 {
-				c.node.Annotations[scaleDownKey], theirAnnotation = "true", true
+			if c.node.Annotations[cluster.ScaleDownKey] == "" && rapid.IntRange(0, 5).Draw(t, "annotate") == 0 {
+				c.node.Annotations[cluster.ScaleDownKey], theirAnnotation = "true", true
 			}
 			err, u := c.reconcile(pool, rapid.IntRange(0, 3).Draw(t, "writes before a crash")), c.record.Spec.Update
-			if err == nil && u != nil && (c.node.Annotations[scaleDownKey] != "true" || u.Cordon && !c.node.Spec.Unschedulable) {
+			if err == nil && u != nil && (c.node.Annotations[cluster.ScaleDownKey] != "true" || u.Cordon && !c.node.Spec.Unschedulable) {
 				t.Fatalf("in an update, the Node is %+v", c.node)
 			}
 			if c.earlier != nil && rapid.Bool().Draw(t, "the cache lags") {
@@ -164,8 +165,8 @@ func TestOnlyOurOwnHoldsAreLifted(t *testing.T) {
 		}
 		c.record.Spec.Update = nil
 		err := c.reconcile(pool, 3)
-		_, annotated := c.node.Annotations[scaleDownKey]
-		if delete(c.node.Annotations, scaleDownKey); err != nil || c.node.Spec.Unschedulable != theirCordon || annotated != theirAnnotation || len(c.node.Annotations) > 0 {
+		_, annotated := c.node.Annotations[cluster.ScaleDownKey]
+		if delete(c.node.Annotations, cluster.ScaleDownKey); err != nil || c.node.Spec.Unschedulable != theirCordon || annotated != theirAnnotation || len(c.node.Annotations) > 0 {
 			t.Fatalf("the Node ends as %+v: %v", c.node, err)
 		}
 	})

@@ -29,10 +29,5 @@ func ready(pool *api.KilnPool) metav1.Condition {
 	return metav1.Condition{Type: api.ConditionReady, Status: metav1.ConditionTrue, Reason: "Admitting", Message: message}
 }
 
-func unsupported(spec api.KilnPoolSpec) metav1.Condition {
-	if _, ok := spec.Components[api.Agent]; !ok {
-		return metav1.Condition{Type: api.ConditionUnsupported, Status: metav1.ConditionFalse, Reason: "AllInEffect", Message: "every field takes effect"}
-	}
-	return metav1.Condition{Type: api.ConditionUnsupported, Status: metav1.ConditionTrue, Reason: "NotImplemented",
-		Message: "this controller cannot act on spec.components.agent (nodes keep the agent of their image); remove it from the pool"}
-}
+// allInEffect is for programs that wait on the condition. This controller acts on every field that its CRD has.
+var allInEffect = metav1.Condition{Type: api.ConditionUnsupported, Status: metav1.ConditionFalse, Reason: "AllInEffect", Message: "every field takes effect"}

@@ -78,7 +78,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	}
 	r.nodes.WithLabelValues(pool.Name, "true").Set(float64(status.ReadyNodes))
 	r.nodes.WithLabelValues(pool.Name, "false").Set(float64(status.Nodes - status.ReadyNodes))
-	for _, condition := range []metav1.Condition{ready(&pool), unsupported(pool.Spec)} {
+	for _, condition := range []metav1.Condition{ready(&pool), allInEffect} {
 		condition.ObservedGeneration = pool.Generation
 		meta.SetStatusCondition(&status.Conditions, condition)
 	}

@@ -43,6 +43,8 @@ func (r *reconciler) announceNode(n rollout.Node, spec api.KilnNodeSpec) {
 		say(corev1.EventTypeWarning, progress.Phase, progress.Message)
 	case was.Step == rollout.Switching && progress.Phase == order.Done:
 		say(corev1.EventTypeNormal, "Switched", "runs set "+n.Record.Status.Set)
+	case was.Step == rollout.Rebooting:
+		say(corev1.EventTypeNormal, "Rebooted", "runs kernel "+n.Record.Status.Kernel)
 	case spec.Deferred != nil && spec.Deferred != n.Record.Spec.Deferred:
 		say(corev1.EventTypeWarning, "Blocked", spec.Deferred.Message)
 	}

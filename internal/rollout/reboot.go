@@ -1,0 +1,114 @@
+package rollout
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/order"
+)
+
+func (p *planner) rebootAsks(word string) bool {
+	return slices.Contains(strings.Split(strings.ReplaceAll(p.Pool.Annotations[RebootKey], " ", ""), ","), word)
+}
+
+// readReboot finds the nodes that the pool's request has yet to reboot, and halts for one that is not back.
+func (p *planner) readReboot() {
+	if p.Pool == nil || p.Pool.Annotations[RebootKey] == "" {
+		p.Status.Reboot = nil
+		return
+	}
+	if request := digest(p.Pool.Annotations[RebootKey]); p.Status.Reboot == nil || p.Status.Reboot.Request != request {
+		p.Status.Reboot = &api.RebootStatus{Request: request, Since: metav1.NewTime(p.Now)}
+	}
+	r, all := p.Status.Reboot, p.rebootAsks(RebootAll)
+	for _, m := range p.members {
+		if p.overdue(m, m.spec.Update) && !slices.Contains(r.Lost, m.Name) && len(r.Lost) < maxFailedNames {
+			r.Lost = append(r.Lost, m.Name)
+		}
+		report := &m.Record.Status
+		asked := report.RebootPending || all && !m.spec.Identity.Admitted.After(r.Since.Time)
+		if r.Done || !asked || m.spec.Rebooted == r.Request || m.State == Starting || skips(m.Node.Node.Labels) {
+			continue
+		}
+		if m.reboots = can(report, order.Reboot); !m.reboots {
+			m.Message = cmp.Or(m.Message, "its agent cannot reboot it; do that by hand")
+		} else if m.mayReboot() {
+			p.explainReboot(m)
+		}
+	}
+	p.halted = p.halted || r.Lost != nil
+}
+
+func (p *planner) explainReboot(m *member) {
+	if d := m.deferral(p.id); d != nil {
+		m.set(m.State, "DrainBlocked", d.Message)
+	} else if why := m.ailment(true); why != "" {
+		m.set(m.State, "NodeUnhealthy", "it is not rebooted while "+why)
+	} else {
+		m.set(m.State, "", "it waits for its reboot")
+	}
+}
+
+// mayReboot lets a node get its pins first.
+func (m *member) mayReboot() bool { return m.reboots && (m.State == Current || m.State == OldShims) }
+
+func (m *member) beginReboot(u *api.Update) {
+	u.Step, m.spec.Order = Rebooting, &api.Order{ID: rebootID(u), Action: order.Reboot}
+}
+
+func rebootID(u *api.Update) string { return "reboot-" + digest(u.Reboot, u.Order) }
+
+// rebooting cannot be called off: the machine may be on its way down.
+func (p *planner) rebooting(m *member, u *api.Update) (wait string) {
+	progress := m.progress(rebootID(u))
+	if progress.Phase == order.Done {
+		u.Step, m.spec.Rebooted, m.spec.Deferred = Checking, u.Reboot, nil
+	}
+	return cmp.Or(progress.Message, "waiting for its agent")
+}
+
+// awaitsReturn is true from the order to reboot until the node is healthy again. After a retry, it is a node like any that ails.
+func (p *planner) awaitsReturn(m *member, u *api.Update) bool {
+	return u != nil && u.Reboot != "" && u.Order == p.id && (u.Step == Rebooting || u.Step == Checking && m.spec.Rebooted == u.Reboot)
+}
+
+func (p *planner) overdue(m *member, u *api.Update) bool {
+	// What has come back while no controller ran is not late.
+	if !p.awaitsReturn(m, u) || u.Step == Rebooting && m.progress(rebootID(u)).Phase == order.Done || u.Step == Checking && m.ailment(u.WasReady) == "" {
+		return false
+	}
+	deadline := u.Since.Add(p.policy.rebootTimeout)
+	if p.Now.Before(deadline) {
+		p.wake(deadline)
+	}
+	return !p.Now.Before(deadline)
+}
+
+// rebootCount holds, by group, the nodes that the request has begun with, and those that are back.
+type rebootCount struct{ begun, back map[string]int }
+
+func (p *planner) countReboots() rebootCount {
+	c := rebootCount{map[string]int{}, map[string]int{}}
+	if p.Status.Reboot == nil {
+		return c
+	}
+	for _, m := range p.members {
+		u, done := m.spec.Update, m.spec.Rebooted == p.Status.Reboot.Request
+		if done || m.granted || u != nil && u.Reboot != "" && u.Order == p.id {
+			c.begun[p.group(m)]++
+		}
+		if done && u == nil {
+			c.back[p.group(m)]++
+		}
+	}
+	return c
+}
+
+// allow lets the canaries go first, so that a kernel that does not boot takes down no more than those.
+func (c rebootCount) allow(group string, canaries int) bool {
+	return c.begun[group] < canaries || c.back[group] >= canaries
+}
