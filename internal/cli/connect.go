@@ -8,18 +8,17 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/discovery"
+	builtin "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/evict"
 	"github.com/nodekiln/nodekiln/internal/exit"
 )
 
@@ -47,7 +46,7 @@ func (c *connection) open() (client.Client, error) {
 	}
 	config.Timeout, config.QPS, c.config = time.Minute, -1, config
 	scheme := runtime.NewScheme()
-	if err := errors.Join(api.AddToScheme(scheme), corev1.AddToScheme(scheme), evict.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(api.AddToScheme(scheme), builtin.AddToScheme(scheme)); err != nil {
 		return nil, fmt.Errorf("registering types: %w", err)
 	}
 	kube, err := client.New(config, client.Options{Scheme: scheme})

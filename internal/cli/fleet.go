@@ -43,6 +43,9 @@ type fleetNode struct {
 	OldShims   *api.OldShims    `json:"oldShims,omitempty"`
 	MTU        int32            `json:"mtu,omitempty"`
 	Repairs    *api.Repairs     `json:"repairs,omitempty"`
+	Kernel     string           `json:"kernel,omitempty"`
+	// RebootPending is true while the distro has an update that waits for a reboot.
+	RebootPending bool `json:"rebootPending,omitempty"`
 	// Warnings say what sets the node apart, each with its remedy.
 	Warnings []string `json:"warnings,omitempty"`
 }
@@ -94,7 +97,7 @@ type floor struct {
 func parseFloors(flags []string) (floors []floor, err error) {
 	for _, flag := range flags {
 		name, text, _ := strings.Cut(strings.TrimSpace(flag), "=")
-		if _, err := version.ParseSemantic(text); err != nil || !slices.Contains(order.Components, api.ComponentName(name)) && name != string(api.Agent) {
+		if _, err := version.ParseSemantic(text); err != nil || !slices.Contains(order.Components, api.ComponentName(name)) {
 			return nil, exit.Refuse("--below %q is not NAME=VERSION; name containerd, runc, cni, kubelet or agent, and a full version, as in runc=1.4.1", flag)
 		}
 		floors = append(floors, floor{api.ComponentName(name), text})
@@ -102,10 +105,12 @@ func parseFloors(flags []string) (floors []floor, err error) {
 	return floors, nil
 }
 
-// exposed counts a version that is not known, and the shim of a pod that a containerd patch has not reached.
+// exposed counts a version that is not known, and the shim or runc of a pod that a patch has not reached.
 func (n fleetNode) exposed(floors []floor) bool {
 	return n.State != "Absent" && slices.ContainsFunc(floors, func(f floor) bool {
-		return compat.Below(n.Running[f.name].Version, f.version) || f.name == api.Containerd && n.OldShims != nil && compat.Below(n.OldShims.Oldest, f.version)
+		old := n.OldShims
+		return compat.Below(n.Running[f.name].Version, f.version) ||
+			old != nil && (f.name == api.Containerd && compat.Below(old.Oldest, f.version) || f.name == api.Runc && old.Runc != "" && compat.Below(old.Runc, f.version))
 	})
 }
 
@@ -139,6 +144,7 @@ func readFleet(ctx context.Context, conn *connection, only string) (fleet, error
 			report := &n.Record.Status
 			row := fleetNode{Name: n.Record.Name, Pool: pool, State: state(n.Node), Image: report.Image, Running: report.Running, Guard: report.Guard, OldShims: report.OldShims}
 			row.MTU, row.Repairs, row.Warnings = report.MTU, report.Repairs, warnings[row.Name]
+			row.Kernel, row.RebootPending = report.Kernel, report.RebootPending
 			if row.Rollout = standings[row.Name]; row.Rollout != nil && report.Set != "" {
 				row.Wanted, row.StaleImage = rollout.Wanted(report, pins[pool]), rollout.Stale(report, pins[pool])
 			}
@@ -167,10 +173,10 @@ func state(node *corev1.Node) string {
 }
 
 func (f fleet) print(w io.Writer) {
-	fmt.Fprintln(w, "POOL\tNODE\tSTATE\tIMAGE\tCONTAINERD\tRUNC\tCNI\tKUBELET\tGUARD\tROLLOUT\tBOOT\tWANTED")
+	fmt.Fprintln(w, "POOL\tNODE\tSTATE\tIMAGE\tCONTAINERD\tRUNC\tCNI\tKUBELET\tGUARD\tROLLOUT\tBOOT\tWANTED\tAGENT\tKERNEL\tREBOOT")
 	for _, n := range f.Nodes {
 		cells := []string{n.Pool, n.Name, n.State, n.Image.Name}
-		for _, name := range order.Components {
+		for _, name := range order.Runtime {
 			cells = append(cells, n.Running[name].Version)
 		}
 		standing, boot := cmp.Or(n.Rollout, &rollout.Standing{}), ""
@@ -183,7 +189,8 @@ func (f fleet) print(w io.Writer) {
 		for _, change := range standing.Changes {
 			wanted = append(wanted, string(change.Component)+"="+change.To)
 		}
-		printRow(w, append(cells, string(n.Guard.State), string(standing.State), boot, strings.Join(wanted, ","))...)
+		printRow(w, append(cells, string(n.Guard.State), string(standing.State), boot, strings.Join(wanted, ","),
+			n.Running[api.Agent].Version, n.Kernel, map[bool]string{true: "pending"}[n.RebootPending])...)
 	}
 }
 

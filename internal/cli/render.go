@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodekiln/nodekiln/controller"
+	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/version"
 )
 
@@ -20,7 +21,7 @@ func manifestsCommand() *cobra.Command {
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&o.Namespace, "namespace", "nodekiln-system", "namespace of the controller")
+	cmd.Flags().StringVar(&o.Namespace, "namespace", cluster.Namespace, "namespace of the controller")
 	cmd.Flags().StringVar(&o.Image, "image", version.ControllerImage, "image of the controller")
 	cmd.Flags().StringVar(&o.APIServer, "api-server", "", "reach the API server at this `URL`, where the kubernetes Service does not work yet")
 	return cmd

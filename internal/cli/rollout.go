@@ -16,7 +16,7 @@ import (
 
 func rolloutCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "rollout", Short: "Patch the nodes of pools in place"}
-	cmd.AddCommand(planCommand(), startCommand(), rolloutStatusCommand(), pauseCommand(), resumeCommand(), retryCommand(), undoCommand(), recycleCommand())
+	cmd.AddCommand(planCommand(), startCommand(), rolloutStatusCommand(), pauseCommand(), resumeCommand(), retryCommand(), undoCommand(), recycleCommand(), rebootCommand())
 	return cmd
 }
 

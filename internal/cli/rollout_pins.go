@@ -55,7 +55,7 @@ func (f *pinFlags) values(flag string, given []string, byArch bool) (map[string]
 		key, value, ok := strings.Cut(text, "=")
 		name, arch, hasArch := strings.Cut(key, "/")
 		if version := f.versions[api.ComponentName(name)]; !ok || version == nil || hasArch && (!byArch || arch != string(api.AMD64) && arch != string(api.ARM64)) {
-			return nil, exit.Refuse("a value of --%s is not as --help shows it; start it with containerd=, runc=, cni= or kubelet=", flag)
+			return nil, exit.Refuse("a value of --%s is not as --help shows it; start it with containerd=, runc=, cni=, kubelet= or agent=", flag)
 		} else if _, twice := values[key]; twice {
 			return nil, exit.Refuse("--%s names %s twice; keep one", flag, key)
 		} else if *version == "" {

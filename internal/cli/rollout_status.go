@@ -114,7 +114,7 @@ func progressOf(pool *api.KilnPool) poolProgress {
 	if err := checkPool(pool); err != nil {
 		p.Phase, p.Message = phaseInvalid, err.Error()
 		return p
-	} else if status == nil || status.Observed != rollout.Observed(pool) {
+	} else if !rollout.Answered(pool) {
 		p.Phase, p.Message = phaseUnseen, "the controller has not answered the latest change; if this lasts, check that it runs, and apply `nodekiln manifests`"
 		return p
 	}

@@ -127,6 +127,33 @@ func recycleCommand() *cobra.Command {
 	return cmd
 }
 
+func rebootCommand() *cobra.Command {
+	var every, now, cancel bool
+	cmd := poolCommand("reboot", "Drain and reboot the nodes whose distro has staged an update", func(cmd *cobra.Command, c *chosen) error {
+		if cancel && (every || now) {
+			return exit.Refuse("--cancel takes no --every-node or --now; drop those")
+		}
+		words := []string{time.Now().UTC().Format(time.RFC3339Nano)}
+		if every {
+			words = append(words, rollout.RebootAll)
+		}
+		if now {
+			words = append(words, rollout.RebootNow)
+		}
+		return c.steer(cmd, map[bool]string{false: "rebooting", true: "no more nodes are rebooted"}[cancel], func(pool *api.KilnPool) error {
+			if annotate(pool, rollout.RebootKey, strings.Join(words, ",")); cancel {
+				delete(pool.Annotations, rollout.RebootKey)
+			}
+			return nil
+		})
+	})
+	cmd.Example = "  nodekiln rollout reboot workers\n  nodekiln rollout reboot workers --every-node --now"
+	cmd.Flags().BoolVar(&every, "every-node", false, "also reboot the nodes that have no update staged")
+	cmd.Flags().BoolVar(&now, "now", false, "ignore the pool's maintenance windows, for these reboots")
+	cmd.Flags().BoolVar(&cancel, "cancel", false, "withdraw the request; a reboot that has begun goes on")
+	return cmd
+}
+
 func hurry(pool *api.KilnPool) {
 	annotate(pool, rollout.NowKey, rollout.Revision(rollout.PinsOf(pool)))
 }
@@ -143,9 +170,6 @@ func undoCommand() *cobra.Command {
 				return exit.Refuse("it has no earlier pins; name the ones that you want with `nodekiln rollout start`")
 			} else if !found {
 				return nil
-			}
-			if agent, pinned := pool.Spec.Components[api.Agent]; pinned {
-				previous[api.Agent] = agent
 			}
 			pool.Spec.Components = previous
 			annotate(pool, rollout.PausedKey, rollout.UndoPrefix+rollout.Revision(previous))

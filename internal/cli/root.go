@@ -14,6 +14,7 @@ func Root() *cobra.Command {
 	root.AddCommand(
 		initCommand(), validateCommand(), schemaCommand(), lockCommand(), buildCommand(), verifyCommand(), bootCommand(), diffCommand(), bakeCommand(),
 		publishCommand(), pruneCommand(), userdataCommand(), manifestsCommand(), token, fleetCommand(), rolloutCommand(),
+		preflightCommand(), adoptCommand(), releaseCommand(), mirrorCommand(), uninstallCommand(),
 	)
 	return root
 }

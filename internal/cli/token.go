@@ -12,13 +12,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	bootstrap "k8s.io/cluster-bootstrap/token/api"
 	tokens "k8s.io/cluster-bootstrap/token/util"
-	"k8s.io/cluster-bootstrap/util/secrets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/command"
 	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/preflight"
 )
 
 type joinToken struct {
@@ -117,19 +117,12 @@ func (t *joinToken) discover(ctx context.Context, kube client.Client) error {
 	return nil
 }
 
-// warnOfBypass names tokens that kubeadm's own approver admits under any name.
 func warnOfBypass(ctx context.Context, kube client.Client, w io.Writer) {
-	var list corev1.SecretList
-	err := kube.List(ctx, &list, client.InNamespace(metav1.NamespaceSystem), client.MatchingFields{"type": string(corev1.SecretTypeBootstrapToken)})
+	ids, err := preflight.Bypassing(ctx, kube)
 	if err != nil {
 		fmt.Fprintf(w, "warning: cannot look for tokens that bypass pools: %v\n", err)
 	}
-	for i := range list.Items {
-		token := &list.Items[i]
-		groups := secrets.GetData(token, bootstrap.BootstrapTokenExtraGroupsKey)
-		if strings.Contains(groups, "system:bootstrappers:kubeadm:default-node-token") && !secrets.HasExpired(token, time.Now()) {
-			fmt.Fprintf(w, "warning: token %[1]s admits any node name, around every pool; once it is not needed, run `kubeadm token delete %[1]s`\n",
-				secrets.GetData(token, bootstrap.BootstrapTokenIDKey))
-		}
+	for _, id := range ids {
+		fmt.Fprintf(w, "warning: token %[1]s admits any node name, around every pool; once it is not needed, run `kubeadm token delete %[1]s`\n", id)
 	}
 }
