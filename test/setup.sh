@@ -4,12 +4,12 @@
 #
 #   setup.sh           for `make test` and `make demo`
 #   setup.sh long      also Packer, Ignition, OpenTofu, moto, Azurite, ECR's and ACR's credential providers,
-#                      kube-proxy, crictl, dnsmasq, and the Debian 11 packages that stand in for Ubuntu's
+#                      kube-proxy, crictl, dnsmasq, Debian 13's containerd package, and the Debian 11 packages that stand in for Ubuntu's
 #   setup.sh arm64     also emulators, and components for arm64
 #   setup.sh upstream  also Ubuntu's keyring
 #   setup.sh bench     also a Debian 13 root with mkosi
 #   setup.sh release   also libfaketime, skopeo and actionlint
-#   setup.sh dist      only GoReleaser and mmdebstrap
+#   setup.sh dist      only Go, GoReleaser, git and mmdebstrap
 set -euo pipefail
 umask 022
 
@@ -132,6 +132,13 @@ get_trixie() {
 	extract trixie containerd,runc
 	cp root/usr/sbin/runc .
 	pack_containerd root/usr
+	rm -r root
+}
+
+# Debian 13's own runtime, for a node that kubeadm joins.
+get_packaged() {
+	# shellcheck disable=SC2016 # mmdebstrap expands $1
+	extract trixie containerd,runc --extract-hook='cp "$1"/var/cache/apt/archives/containerd_*.deb "$1"/var/cache/apt/archives/runc_*.deb .'
 	rm -r root
 }
 
@@ -263,6 +270,7 @@ export PATH=$lab/tools/go/bin:$PATH CGO_ENABLED=0 GOFLAGS='-trimpath -buildvcs=f
 [[ $(go env GOVERSION 2>/dev/null) =~ ^go1\.(2[1-9]|[3-9][0-9]) ]] || tool go "$go_version"
 export GOTOOLCHAIN=go$go_version
 if [[ ${1:-} == dist ]]; then
+	install_packages git
 	tool goreleaser "$goreleaser"
 	exit
 fi
@@ -279,6 +287,7 @@ long)
 	tool packer "$packer"
 	tool ignition "$ignition"
 	tool bullseye 11
+	tool packaged 13
 	tool moto "$moto"
 	tool azurite "$azurite"
 	tool opentofu "$opentofu"

@@ -65,6 +65,8 @@ type Plane struct {
 	APIServerFlags, ControllerManagerFlags []string
 	// Bare leaves out the controller manager and the scheduler.
 	Bare bool
+	// Unrestricted leaves out NodeRestriction.
+	Unrestricted bool
 }
 
 // Start returns once the API server is set up.
@@ -85,8 +87,11 @@ func (p Plane) Start(t T) *Cluster {
 	}
 	serve(fmt.Sprintf(`etcd --data-dir etcd --unsafe-no-fsync --quota-backend-bytes 8000000000 --listen-client-urls http://127.0.0.1:%[1]d
 		--advertise-client-urls http://127.0.0.1:%[1]d --listen-peer-urls http://127.0.0.1:%[2]d`, port+1, port+2))
+	if !p.Unrestricted {
+		p.APIServerFlags = append(p.APIServerFlags, "--enable-admission-plugins", "NodeRestriction")
+	}
 	serve(fmt.Sprintf(`kube-apiserver --advertise-address %[1]s --bind-address %[1]s --secure-port %[2]d --etcd-servers http://127.0.0.1:%[3]d
-		--authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction --enable-bootstrap-token-auth --allow-privileged
+		--authorization-mode Node,RBAC --enable-bootstrap-token-auth --allow-privileged
 		--client-ca-file pki/ca.crt --tls-cert-file pki/apiserver.crt --tls-private-key-file pki/apiserver.key
 		--kubelet-client-certificate pki/apiserver-kubelet-client.crt --kubelet-client-key pki/apiserver-kubelet-client.key
 		--kubelet-preferred-address-types InternalIP --service-cluster-ip-range 10.112.0.0/16

@@ -21,6 +21,8 @@ type Ledger struct {
 	began []string
 	// excess names the nodes that were busy together.
 	excess []string
+	// Close ends the watch and judges it, for a test that goes on to allow more.
+	Close func()
 }
 
 func (c *Cluster) watchSlots(t T) *Ledger {
@@ -41,7 +43,7 @@ func (c *Cluster) watchSlots(t T) *Ledger {
 			}
 		}
 	}()
-	t.Cleanup(func() {
+	l.Close = sync.OnceFunc(func() {
 		select {
 		case <-ended:
 			t.Fatalf("the ledger's watch ended early")
@@ -52,6 +54,7 @@ func (c *Cluster) watchSlots(t T) *Ledger {
 			t.Fatalf("%v were in an update at once", l.excess)
 		}
 	})
+	t.Cleanup(l.Close)
 	return l
 }
 

@@ -86,7 +86,13 @@ func AwaitUp(t T, n Node) {
 
 func showJournal(t T, name string, n Node) {
 	if t.Failed() {
-		r := n.Sh("journalctl --no-pager -o cat -n 25 -u 'nodekiln*'; for unit in containerd kubelet; do journalctl --no-pager -o cat -n 8 -u $unit; done; systemctl --failed")
+		// A daemon that crashed has started again by now, so the cause is not among its last lines.
+		r := n.Sh(`journalctl --no-pager -o cat -n 25 -u 'nodekiln*' || true
+			for unit in containerd kubelet; do
+				journalctl --no-pager -o cat -u $unit | grep -E -m 2 -B 3 -A 30 '^(panic|fatal error|SIG[A-Z]+): ' || true
+				journalctl --no-pager -o short-precise -n 12 _PID=1 UNIT=$unit.service
+				journalctl --no-pager -o cat -n 8 -u $unit
+			done; systemctl --failed`)
 		t.Logf("--- %s\n%s%s", name, r.Stdout, r.Stderr)
 	}
 }

@@ -25,15 +25,21 @@ import (
 func StartRegistry(t T, host, tag string) (address, digest string) {
 	t.Helper()
 	address = strings.TrimPrefix(serve(t, host, registry.New(registry.Logger(log.New(io.Discard, "", 0)))), "http://")
+	return address, PushWorkload(t, address+"/"+tag)
+}
+
+// PushWorkload returns the image's digest.
+func PushWorkload(t T, reference string) string {
+	t.Helper()
 	image, errImage := oci.FromProgram(work("bin/workload"), "amd64")
-	ref, errRef := name.ParseReference(address+"/"+tag, name.Insecure)
+	ref, errRef := name.ParseReference(reference, name.Insecure)
 	Must(t, errors.Join(errImage, errRef))
 	// With another config it is another image than the preloaded one.
 	image, err := mutate.CreatedAt(image, v1.Time{Time: time.Unix(1, 0)})
 	Must(t, err)
 	hash, err := image.Digest()
 	Must(t, errors.Join(err, remote.Write(ref, image)))
-	return address, hash.String()
+	return hash.String()
 }
 
 // ServeFolder serves files to the builder and to nodes, and returns their URL.
@@ -48,7 +54,13 @@ func Serve(t T, handler http.Handler) string {
 	return serve(t, Gateway, handler)
 }
 
-// ServeTLS does so over HTTPS. Port 0 is any.
+// ServeLocally serves HTTP to the builder alone, which takes a registry at that address to have no TLS.
+func ServeLocally(t T, handler http.Handler) string {
+	t.Helper()
+	return serve(t, "127.0.0.1", handler)
+}
+
+// ServeTLS serves the builder and nodes over HTTPS. Port 0 is any.
 func ServeTLS(t T, port string, certificate tls.Certificate, handler http.Handler) string {
 	t.Helper()
 	server := newServer(t, Gateway+":"+port, handler)

@@ -164,6 +164,12 @@ func (c *Cluster) Reboot(t T, vm *VM) *corev1.Node {
 	t.Helper()
 	before := c.AwaitReady(t, vm.Name).Status.NodeInfo.BootID
 	vm.Sh("systemd-run --on-active=1 systemctl reboot").Out(t)
+	return c.AwaitReboot(t, vm, before)
+}
+
+// AwaitReboot returns the Node once it is Ready with another boot id.
+func (c *Cluster) AwaitReboot(t T, vm *VM, before string) *corev1.Node {
+	t.Helper()
 	lastSeen := time.Now()
 	return Await(t, c, vm.Name, "to be Ready after its reboot", func(n *corev1.Node) bool {
 		// Under emulation, OVMF now and then waits for ever for its second CPU, before it prints or reads anything.
