@@ -29,7 +29,21 @@ func TestProbeBesideTheKubelet(t *testing.T) {
 	c.AddControlPlaneNode(t, "cp")
 	c.InstallController(t)
 	f := fleet{lab.NewFleet(t, c, lab.Unpatched)}
-	_ = t.Run("a disturbed probe fails no set", f.disturbedProbe) && t.Run("a broken node keeps its kubelet, and mends", f.mends)
+	_ = t.Run("a disturbed probe fails no set", f.disturbedProbe) &&
+		t.Run("the kubelet removes the probes, and nothing else", f.collected) &&
+		t.Run("a broken node keeps its kubelet, and mends", f.mends)
+}
+
+func (f fleet) collected(t *testing.T) {
+	// containerd logs this line for a client's call, and not for the containers that go with a sandbox.
+	const removal = `journalctl -u containerd | grep -q 'RemoveContainer for' || ! test -L /bin`
+	for _, node := range f.Nodes {
+		lab.Eventually(t, "the kubelet's garbage collection", func() error { return node.Sh(removal).Err() })
+		if err := node.Sh("test -L /bin").Err(); err != nil {
+			t.Fatalf("%s has lost /bin: %v", node.Name, err)
+		}
+		lab.AwaitOutput(t, node, `echo left $(ctr -n k8s.io container ls -q 'labels."nodekiln.dev/probe"' | wc -l)`, "left 0")
+	}
 }
 
 func (f fleet) disturbedProbe(t *testing.T) {

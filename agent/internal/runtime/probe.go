@@ -1,14 +1,14 @@
 package runtime
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/google/uuid"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/nodekiln/nodekiln/agent/internal/machine"
 )
 
 const probeLabel = "nodekiln.dev/probe"
@@ -17,19 +17,18 @@ const probeLabel = "nodekiln.dev/probe"
 // within seconds, and CRI may go on calling that sandbox ready for seconds more.
 var ErrContainer = errors.New("starting a container")
 
-// Probe starts a container with resource limits, through CRI, the shim and runc, and removes it.
+// Probe starts a container with resource limits, through CRI, the shim and runc, and stops it.
 func (d *Daemon) Probe(ctx context.Context, image string) error {
-	// What cannot be removed now is tried again by the next probe, and by the kubelet.
-	defer func() {
-		_ = d.RemoveSandboxes(ctx, func(s *cri.PodSandbox) bool { return s.GetLabels()[probeLabel] != "" })
-	}()
+	defer d.stopProbes(ctx)
 	bounded, cancel := context.WithTimeout(ctx, criTimeout)
 	defer cancel()
 	hostNetwork := &cri.NamespaceOption{Network: cri.NamespaceMode_NODE, Pid: cri.NamespaceMode_CONTAINER}
 	config := &cri.PodSandboxConfig{
 		Metadata: &cri.PodSandboxMetadata{Name: "probe", Namespace: "nodekiln", Uid: uuid.NewString()},
 		Labels:   map[string]string{probeLabel: "true"},
-		Linux:    &cri.LinuxPodSandboxConfig{CgroupParent: "system.slice", SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: hostNetwork}},
+		// The kubelet deletes PATH* with a container. With no log path, that is /bin.
+		LogDirectory: machine.Run,
+		Linux:        &cri.LinuxPodSandboxConfig{CgroupParent: "system.slice", SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: hostNetwork}},
 	}
 	sandbox, err := d.CRI.RunPodSandbox(bounded, &cri.RunPodSandboxRequest{Config: config})
 	if err != nil {
@@ -38,6 +37,7 @@ func (d *Daemon) Probe(ctx context.Context, image string) error {
 	err = d.startContainer(bounded, &cri.CreateContainerRequest{PodSandboxId: sandbox.GetPodSandboxId(), SandboxConfig: config, Config: &cri.ContainerConfig{
 		Metadata: &cri.ContainerMetadata{Name: "probe"},
 		Image:    &cri.ImageSpec{Image: image},
+		LogPath:  "probe.log",
 		Linux: &cri.LinuxContainerConfig{
 			Resources:       &cri.LinuxContainerResources{MemoryLimitInBytes: 64 << 20, CpuShares: 1024, CpuPeriod: 100_000, CpuQuota: 100_000},
 			SecurityContext: &cri.LinuxContainerSecurityContext{NamespaceOptions: hostNetwork},
@@ -47,6 +47,19 @@ func (d *Daemon) Probe(ctx context.Context, image string) error {
 		return fmt.Errorf("%w: %w", ErrContainer, err)
 	}
 	return nil
+}
+
+// stopProbes leaves their removal to the kubelet's garbage collector, which also stops any that this cannot.
+// containerd panics if a sandbox is removed while the kubelet is stopping its container.
+func (d *Daemon) stopProbes(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, criTimeout)
+	defer cancel()
+	all, _ := d.sandboxes(ctx)
+	for _, sandbox := range all {
+		if sandbox.GetLabels()[probeLabel] != "" && sandbox.GetState() == cri.PodSandboxState_SANDBOX_READY {
+			_, _ = d.CRI.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: sandbox.GetId()})
+		}
+	}
 }
 
 func (d *Daemon) startContainer(ctx context.Context, request *cri.CreateContainerRequest) error {
@@ -62,61 +75,4 @@ func (d *Daemon) startContainer(ctx context.Context, request *cri.CreateContaine
 		return fmt.Errorf("it ended at once, with code %d", status.GetExitCode())
 	}
 	return err
-}
-
-func (d *Daemon) sandboxes(ctx context.Context) ([]*cri.PodSandbox, error) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	list, err := d.CRI.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{})
-	if err != nil {
-		return nil, fmt.Errorf("listing sandboxes: %w", err)
-	}
-	return list.GetItems(), nil
-}
-
-// RemoveSandboxes stops and removes those that are chosen, with their containers.
-func (d *Daemon) RemoveSandboxes(ctx context.Context, chosen func(*cri.PodSandbox) bool) error {
-	all, err := d.sandboxes(ctx)
-	if err != nil {
-		return err
-	}
-	// Those with a network of their own go first: their CNI may need its agent, which has the host's.
-	for _, onHost := range []bool{false, true} {
-		for _, sandbox := range all {
-			if chosen(sandbox) && d.onHostNetwork(ctx, sandbox.GetId()) == onHost {
-				err = cmp.Or(err, d.removeSandbox(ctx, sandbox))
-			}
-		}
-	}
-	return err
-}
-
-func (d *Daemon) onHostNetwork(ctx context.Context, id string) bool {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	answer, _ := d.CRI.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: id}) // it only decides the order
-	return answer.GetStatus().GetLinux().GetNamespaces().GetOptions().GetNetwork() == cri.NamespaceMode_NODE
-}
-
-// stopGrace is the time that Kubernetes gives a pod by default.
-const stopGrace = 30
-
-func (d *Daemon) removeSandbox(ctx context.Context, sandbox *cri.PodSandbox) error {
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
-	defer cancel()
-	// To stop a sandbox kills its containers, so they are asked first.
-	containers, _ := d.CRI.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{PodSandboxId: sandbox.GetId()}})
-	for _, container := range containers.GetContainers() {
-		if sandbox.GetLabels()[probeLabel] == "" {
-			_, _ = d.CRI.StopContainer(ctx, &cri.StopContainerRequest{ContainerId: container.GetId(), Timeout: stopGrace})
-		}
-	}
-	_, err := d.CRI.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: sandbox.GetId()})
-	if err == nil {
-		_, err = d.CRI.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: sandbox.GetId()})
-	}
-	if err != nil {
-		return fmt.Errorf("removing pod %s/%s: %w", sandbox.GetMetadata().GetNamespace(), sandbox.GetMetadata().GetName(), err)
-	}
-	return nil
 }
