@@ -51,11 +51,17 @@ type KilnNodeSpec struct {
 	Switched string `json:"switched,omitempty"`
 	// Rebooted is the request that the node was last rebooted for.
 	Rebooted string `json:"rebooted,omitempty"`
+	// Recycled is the request that the node's pods were last replaced for.
+	Recycled string `json:"recycled,omitempty"`
+	// Watched is set during an update, and during a canary's soak.
+	Watched *WatchedPods `json:"watched,omitempty"`
+	// AbsentSince is when the controller saw that the Node was gone.
+	AbsentSince *metav1.Time `json:"absentSince,omitempty"`
 	// Adopted is true if an administrator bound a Node that already ran. It stays as it is until its agent reports.
 	Adopted bool `json:"adopted,omitempty"`
 	// Released is true while `nodekiln release` is at work. The controller then leaves the node alone.
 	Released bool `json:"released,omitempty"`
-	// Canary is true while the node runs a pin that is on trial.
+	// Canary is true while the node tries a change ahead of the others.
 	Canary bool `json:"canary,omitempty"`
 	// +optional
 	Owned Owned `json:"owned,omitzero"`
@@ -86,6 +92,11 @@ type Order struct {
 	Components map[ComponentName]Component `json:"components,omitempty"`
 	// Drained lets the agent remove the pods that are left.
 	Drained bool `json:"drained,omitempty"`
+	// Canary has the agent also test exec and the pod network.
+	Canary bool `json:"canary,omitempty"`
+	// Given is when the node first got an order with this id.
+	// +optional
+	Given metav1.Time `json:"given,omitzero"`
 	// RetryFor is how long the agent retries passing errors.
 	// +optional
 	RetryFor metav1.Duration `json:"retryFor,omitzero"`
@@ -132,6 +143,10 @@ type KilnNodeStatus struct {
 	Baked map[ComponentName]Release `json:"baked,omitempty"`
 	// OldShims is set while pods run on the shim of an earlier containerd, or on one from before an adoption.
 	OldShims *OldShims `json:"oldShims,omitempty"`
+	// ForeignPlugins names the CNI plugins of the current set that someone else has replaced.
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:items:MaxLength=63
+	ForeignPlugins []string `json:"foreignPlugins,omitempty"`
 	// Restarts counts how often systemd has brought containerd, the kubelet or the agent back.
 	Restarts int32 `json:"restarts,omitempty"`
 	// Repairs is set once the agent has put something right.
@@ -141,6 +156,9 @@ type KilnNodeStatus struct {
 	// Kernel is the release of the one that runs.
 	// +kubebuilder:validation:MaxLength=64
 	Kernel string `json:"kernel,omitempty"`
+	// BootID names the boot that this report describes, as the Node's nodeInfo does.
+	// +kubebuilder:validation:MaxLength=64
+	BootID string `json:"bootID,omitempty"`
 	// RebootPending is true while the distro has an update that waits for a reboot.
 	RebootPending bool `json:"rebootPending,omitempty"`
 	// Broken says why no container starts, after a rollback that failed.

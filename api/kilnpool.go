@@ -15,7 +15,7 @@ const (
 	ConditionProgressing = "Progressing"
 	// ConditionStalled is true when something holds up a rollout, or one of its nodes.
 	ConditionStalled = "Stalled"
-	// ConditionPatched is true when every node runs the pins, and no pod still runs on an old shim.
+	// ConditionPatched is true when every node is known to run the pins, and no pod still runs on an old shim.
 	ConditionPatched = "Patched"
 )
 
@@ -99,7 +99,10 @@ type Rollout struct {
 	// Soak is how long the canaries must stay healthy. It defaults to 5m.
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="write a duration such as 5m"
 	Soak *metav1.Duration `json:"soak,omitempty"`
-	// MaxUnavailable is how many nodes update at once. It defaults to 10%, and a percentage gives at least one.
+	// Promote defaults to Auto. With Manual, the other nodes wait after the soak for `nodekiln rollout promote`.
+	Promote Promotion `json:"promote,omitempty"`
+	// MaxUnavailable is how many nodes update at once. Before a drain or a reboot, nodes that are down count too.
+	// It defaults to 10%, and a percentage gives at least one.
 	// +kubebuilder:validation:XValidation:rule="type(self) != int || self >= 1 && self <= 2147483647",message="write 1 or more, or a percentage"
 	MaxUnavailable *intstr.IntOrString `json:"maxUnavailable,omitempty"`
 	// MaxFailures is the number of failed nodes at which the rollout halts. It defaults to 1.
@@ -108,7 +111,12 @@ type Rollout struct {
 	// Drain defaults to Auto, which drains for a reboot, and for a minor release of containerd or the kubelet.
 	// +kubebuilder:validation:Enum=Auto;Always;Never
 	Drain string `json:"drain,omitempty"`
+	// EmptyDir defaults to Block, with which a pod that has an emptyDir on disk blocks a drain. With Delete, its data is lost.
+	EmptyDir EmptyDirPolicy `json:"emptyDir,omitempty"`
+	// AllowDowngrade lets a pin take a node below the version of its image.
+	AllowDowngrade bool `json:"allowDowngrade,omitempty"`
 	// DrainTimeout is how long a drain may take, and how long a blocked node then waits. It defaults to 10m.
+	// A pod that is within its grace period is waited for beyond it.
 	DrainTimeout *metav1.Duration `json:"drainTimeout,omitempty"`
 	// RetryFor is how long a passing error is retried before it counts as a failure. It defaults to 12h.
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="write a duration such as 5m"
@@ -120,6 +128,28 @@ type Rollout struct {
 	// +kubebuilder:validation:MaxItems=32
 	Windows []Window `json:"windows,omitempty"`
 }
+
+// Promotion says who lets a change go on from its canaries.
+//
+// +kubebuilder:validation:Enum=Auto;Manual
+type Promotion string
+
+// The promotions.
+const (
+	PromoteAuto   Promotion = "Auto"
+	PromoteManual Promotion = "Manual"
+)
+
+// EmptyDirPolicy says what a drain does with a pod that keeps data on its node's disk.
+//
+// +kubebuilder:validation:Enum=Block;Delete
+type EmptyDirPolicy string
+
+// The policies.
+const (
+	EmptyDirBlock  EmptyDirPolicy = "Block"
+	EmptyDirDelete EmptyDirPolicy = "Delete"
+)
 
 // Window is a weekly maintenance window.
 //

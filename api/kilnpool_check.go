@@ -98,6 +98,12 @@ func (r *Rollout) check(c *checker) {
 	if r.Drain != "" {
 		oneOf(c, field+"drain", r.Drain, "Auto", "Always", "Never")
 	}
+	if r.Promote != "" {
+		oneOf(c, field+"promote", r.Promote, PromoteAuto, PromoteManual)
+	}
+	if r.EmptyDir != "" {
+		oneOf(c, field+"emptyDir", r.EmptyDir, EmptyDirBlock, EmptyDirDelete)
+	}
 	for i, w := range r.Windows {
 		at := index(field+"windows", i)
 		for n, day := range w.Days {

@@ -9,7 +9,7 @@ import (
 //
 // +kubebuilder:object:generate=true
 type RolloutStatus struct {
-	// Phase is Staging, Canary, Soaking, Waves, Recycling, Rebooting, Waiting, Paused, Halted or Complete.
+	// Phase is Staging, Canary, Soaking, AwaitingPromotion, Waves, Recycling, Rebooting, Waiting, Paused, Halted or Complete.
 	Phase string `json:"phase"`
 	// Revision names the pinned versions and digests.
 	Revision string `json:"revision"`
@@ -22,11 +22,22 @@ type RolloutStatus struct {
 	Nodes map[string]int32 `json:"nodes,omitempty"`
 	// Failed names the nodes that failed in this attempt, deleted ones too.
 	Failed []string `json:"failed,omitempty"`
+	// Vanished names the nodes that were deleted or released in this attempt, in the middle of a change or of its soak.
+	Vanished []string `json:"vanished,omitempty"`
+	// Switching counts the nodes that are in a switch or a reboot, and are expected to finish it.
+	Switching int32 `json:"switching,omitempty"`
 	// Approved is what new nodes get.
 	// +optional
 	Approved Pins `json:"approved,omitzero"`
 	// Previous was approved before that.
 	Previous *Pins `json:"previous,omitempty"`
+	// Unproven is true if the next running node to get the approved pins must be a canary. That is so after a node has
+	// vanished, and if the pins were approved with no node to try them on.
+	Unproven bool `json:"unproven,omitempty"`
+	// Untried lists the kinds of machine that had no canary in a trial, because all of them were down.
+	Untried []Untried `json:"untried,omitempty"`
+	// Trial is set while canaries go ahead of the other nodes.
+	Trial *Trial `json:"trial,omitempty"`
 	// SoakedSince starts again with each change of Canaries, which is a digest of their health.
 	SoakedSince *metav1.Time `json:"soakedSince,omitempty"`
 	Canaries    string       `json:"canaries,omitempty"`
@@ -36,6 +47,71 @@ type RolloutStatus struct {
 	Slots []Slot `json:"slots,omitempty"`
 	// Reboot is set while the pool has the reboot annotation.
 	Reboot *RebootStatus `json:"reboot,omitempty"`
+	// Recycle and Now are set while the pool has the annotation of that name.
+	Recycle *Request `json:"recycle,omitempty"`
+	Now     *Request `json:"now,omitempty"`
+}
+
+// Operation is what a node does in a slot.
+type Operation string
+
+// The operations.
+const (
+	OperationSwitch  Operation = "Switch"
+	OperationReboot  Operation = "Reboot"
+	OperationRecycle Operation = "Recycle"
+)
+
+// Trial is one operation, while it is tried on canaries.
+//
+// +kubebuilder:object:generate=true
+type Trial struct {
+	// ID is the value of the annotation nodekiln.dev/promote that promotes it.
+	ID string `json:"id"`
+	// Canaries lists those that have finished their update.
+	Canaries []Canary `json:"canaries,omitempty"`
+	// Failure says which canary has failed, and why.
+	Failure string `json:"failure,omitempty"`
+}
+
+// Untried is a distro and architecture that owes an operation its canary.
+type Untried struct {
+	Operation Operation `json:"operation"`
+	Group     string    `json:"group"`
+}
+
+// Canary is how one node has fared in its soak.
+//
+// +kubebuilder:object:generate=true
+type Canary struct {
+	Node string `json:"node"`
+	// UID is that of the Node.
+	UID types.UID `json:"uid"`
+	// Restarts is the count that the node last reported.
+	Restarts int32 `json:"restarts,omitempty"`
+	// Disturbed is the latest time at which the Node or a watched pod changed its readiness, or such a pod restarted.
+	// +optional
+	Disturbed metav1.Time `json:"disturbed,omitzero"`
+	// Setbacks counts the times that its soak began again.
+	Setbacks int32 `json:"setbacks,omitempty"`
+	// +optional
+	LastSetback metav1.Time `json:"lastSetback,omitzero"`
+	// +optional
+	UnhealthySince metav1.Time `json:"unhealthySince,omitzero"`
+}
+
+// Request is where one request to recycle, or to ignore the windows, stands.
+//
+// +kubebuilder:object:generate=true
+type Request struct {
+	// ID is a digest of the annotation.
+	ID string `json:"id"`
+	// Since is when the controller first saw it. It does not cover a node that was adopted later.
+	Since metav1.Time `json:"since"`
+	// Proven is true once its canaries have passed.
+	Proven bool `json:"proven,omitempty"`
+	// Done is true once it has been carried out. It then covers no node.
+	Done bool `json:"done,omitempty"`
 }
 
 // RebootStatus is where one request to reboot a pool's nodes stands.
@@ -46,6 +122,8 @@ type RebootStatus struct {
 	Request string `json:"request"`
 	// Since is when the controller first saw it. A node that was admitted later has booted later.
 	Since metav1.Time `json:"since"`
+	// Proven is true once its canaries have passed.
+	Proven bool `json:"proven,omitempty"`
 	// Done is true once no node was left to reboot. An update that is staged after that waits for another request.
 	Done bool `json:"done,omitempty"`
 	// Lost names the nodes that did not come back in this attempt.
@@ -64,6 +142,8 @@ type Slot struct {
 	Node       string    `json:"node"`
 	UID        types.UID `json:"uid"`
 	Generation int64     `json:"generation"`
+	// Begun is set once the operation has changed the node. It outlasts a KilnNode that is deleted then.
+	Begun Operation `json:"begun,omitempty"`
 }
 
 // Update is a node's way through its slot.
@@ -76,9 +156,16 @@ type Update struct {
 	Node types.UID `json:"node"`
 	// Reboot is the request that the slot was given for, if it is one for a reboot.
 	Reboot string `json:"reboot,omitempty"`
-	// Step is Draining, Switching, Recycling, Rebooting, Checking or Settling.
+	// Recycle is the same, for a recycle.
+	Recycle string `json:"recycle,omitempty"`
+	// Step is Preparing, Draining, Switching, Recycling, Rebooting, Checking or Settling.
 	Step  string      `json:"step"`
 	Since metav1.Time `json:"since"`
+	// Until is how long the step waits at least: a drain for pods that are ending, and Settling for harm to show.
+	// +optional
+	Until metav1.Time `json:"until,omitzero"`
+	// Begun is true once the operation has changed the node.
+	Begun bool `json:"begun,omitempty"`
 	// Cordon asks for a cordon. Owned says whether the one on the Node is ours.
 	Cordon bool `json:"cordon,omitempty"`
 	// WasReady is true if the Node must be Ready again.
@@ -87,11 +174,20 @@ type Update struct {
 	Workloads []Workload `json:"workloads,omitempty"`
 }
 
-// Workload is a Deployment, StatefulSet or DaemonSet.
+// WatchedPods are the pods of a node that were Ready before a change, and so must be Ready after it.
+//
+// +kubebuilder:object:generate=true
+type WatchedPods struct {
+	UIDs []types.UID `json:"uids"`
+}
+
+// Workload is what brings an evicted pod back: a Deployment, ReplicaSet, StatefulSet or DaemonSet, or an operator's object.
 type Workload struct {
 	Kind      string `json:"kind"`
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
+	// UID is set for an operator's object, which is known only by the pods that it owns.
+	UID types.UID `json:"uid,omitempty"`
 	// Ready is how many of its pods were ready before the eviction.
 	Ready int32 `json:"ready"`
 }

@@ -54,7 +54,10 @@ func trim(object runtime.Object) error {
 	}
 	if node, ok := object.(*corev1.Node); ok {
 		node.Annotations = nodes.Watched(node.Annotations)
-		node.Status = corev1.NodeStatus{Conditions: node.Status.Conditions, NodeInfo: corev1.NodeSystemInfo{KubeletVersion: node.Status.NodeInfo.KubeletVersion}}
+		info := node.Status.NodeInfo
+		node.Status = corev1.NodeStatus{Conditions: node.Status.Conditions, NodeInfo: corev1.NodeSystemInfo{
+			KubeletVersion: info.KubeletVersion, ContainerRuntimeVersion: info.ContainerRuntimeVersion, KernelVersion: info.KernelVersion, BootID: info.BootID,
+		}}
 	}
 	return nil
 }

@@ -14,6 +14,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.reason }} holds up {{ $labels.pool }}. Run: nodekiln rollout status {{ $labels.pool }}"
+      - alert: NodekilnRolloutAwaitsPromotion
+        expr: max by (pool) (nodekiln_rollout_phase{phase="AwaitingPromotion"}) == 1
+        for: 24h
+        labels: {severity: warning}
+        annotations:
+          summary: "The canaries of {{ $labels.pool }} have waited for a day. Run: nodekiln rollout promote {{ $labels.pool }}"
       - alert: NodekilnPoolNotPatched
         expr: max by (pool) (nodekiln_pool_patched) == 0
         for: 24h

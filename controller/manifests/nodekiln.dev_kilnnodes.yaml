@@ -70,12 +70,18 @@ spec:
           spec:
             description: KilnNodeSpec is the controller's record of a node.
             properties:
+              absentSince:
+                description: AbsentSince is when the controller saw that the Node
+                  was gone.
+                format: date-time
+                type: string
               adopted:
                 description: Adopted is true if an administrator bound a Node that
                   already ran. It stays as it is until its agent reports.
                 type: boolean
               canary:
-                description: Canary is true while the node runs a pin that is on trial.
+                description: Canary is true while the node tries a change ahead of
+                  the others.
                 type: boolean
               deferred:
                 description: Deferred is set after a drain that was blocked.
@@ -124,6 +130,9 @@ spec:
                     - Switch
                     - Reboot
                     type: string
+                  canary:
+                    description: Canary has the agent also test exec and the pod network.
+                    type: boolean
                   components:
                     additionalProperties:
                       description: Component pins one component.
@@ -154,6 +163,11 @@ spec:
                   drained:
                     description: Drained lets the agent remove the pods that are left.
                     type: boolean
+                  given:
+                    description: Given is when the node first got an order with this
+                      id.
+                    format: date-time
+                    type: string
                   id:
                     type: string
                   retryFor:
@@ -189,6 +203,10 @@ spec:
               rebooted:
                 description: Rebooted is the request that the node was last rebooted
                   for.
+                type: string
+              recycled:
+                description: Recycled is the request that the node's pods were last
+                  replaced for.
                 type: string
               registeredTaints:
                 description: RegisteredTaints came from the NodeConfig. They give
@@ -226,6 +244,10 @@ spec:
                 description: Update is set while the node holds one of its pool's
                   maxUnavailable slots.
                 properties:
+                  begun:
+                    description: Begun is true once the operation has changed the
+                      node.
+                    type: boolean
                   cordon:
                     description: Cordon asks for a cordon. Owned says whether the
                       one on the Node is ours.
@@ -240,12 +262,20 @@ spec:
                     description: Reboot is the request that the slot was given for,
                       if it is one for a reboot.
                     type: string
+                  recycle:
+                    description: Recycle is the same, for a recycle.
+                    type: string
                   since:
                     format: date-time
                     type: string
                   step:
-                    description: Step is Draining, Switching, Recycling, Rebooting,
-                      Checking or Settling.
+                    description: Step is Preparing, Draining, Switching, Recycling,
+                      Rebooting, Checking or Settling.
+                    type: string
+                  until:
+                    description: 'Until is how long the step waits at least: a drain
+                      for pods that are ending, and Settling for harm to show.'
+                    format: date-time
                     type: string
                   wasReady:
                     description: WasReady is true if the Node must be Ready again.
@@ -254,7 +284,9 @@ spec:
                     description: Workloads lose pods to this update. The slot is held
                       until they have them back.
                     items:
-                      description: Workload is a Deployment, StatefulSet or DaemonSet.
+                      description: 'Workload is what brings an evicted pod back: a
+                        Deployment, ReplicaSet, StatefulSet or DaemonSet, or an operator''s
+                        object.'
                       properties:
                         kind:
                           type: string
@@ -267,6 +299,10 @@ spec:
                             the eviction.
                           format: int32
                           type: integer
+                        uid:
+                          description: UID is set for an operator's object, which
+                            is known only by the pods that it owns.
+                          type: string
                       required:
                       - kind
                       - name
@@ -279,6 +315,21 @@ spec:
                 - order
                 - since
                 - step
+                type: object
+              watched:
+                description: Watched is set during an update, and during a canary's
+                  soak.
+                properties:
+                  uids:
+                    items:
+                      description: |-
+                        UID is a type that holds unique ID values, including UUIDs.  Because we
+                        don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                        intent and helps make sure that UIDs and names do not get conflated.
+                      type: string
+                    type: array
+                required:
+                - uids
                 type: object
             required:
             - identity
@@ -307,6 +358,11 @@ spec:
                 x-kubernetes-validations:
                 - message: a component's name is too long
                   rule: self.all(k, size(k) <= 63)
+              bootID:
+                description: BootID names the boot that this report describes, as
+                  the Node's nodeInfo does.
+                maxLength: 64
+                type: string
               broken:
                 description: Broken says why no container starts, after a rollback
                   that failed.
@@ -315,6 +371,14 @@ spec:
               capabilities:
                 description: Capabilities lists the orders that the agent can carry
                   out.
+                items:
+                  maxLength: 63
+                  type: string
+                maxItems: 32
+                type: array
+              foreignPlugins:
+                description: ForeignPlugins names the CNI plugins of the current set
+                  that someone else has replaced.
                 items:
                   maxLength: 63
                   type: string

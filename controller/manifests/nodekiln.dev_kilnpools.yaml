@@ -138,6 +138,10 @@ spec:
               rollout:
                 description: Rollout bounds how a changed pin reaches the pool.
                 properties:
+                  allowDowngrade:
+                    description: AllowDowngrade lets a pin take a node below the version
+                      of its image.
+                    type: boolean
                   canary:
                     description: Canary is how many nodes of each distro and architecture
                       go first. It defaults to 1.
@@ -153,8 +157,17 @@ spec:
                     - Never
                     type: string
                   drainTimeout:
-                    description: DrainTimeout is how long a drain may take, and how
-                      long a blocked node then waits. It defaults to 10m.
+                    description: |-
+                      DrainTimeout is how long a drain may take, and how long a blocked node then waits. It defaults to 10m.
+                      A pod that is within its grace period is waited for beyond it.
+                    type: string
+                  emptyDir:
+                    description: EmptyDir defaults to Block, with which a pod that
+                      has an emptyDir on disk blocks a drain. With Delete, its data
+                      is lost.
+                    enum:
+                    - Block
+                    - Delete
                     type: string
                   maxFailures:
                     description: MaxFailures is the number of failed nodes at which
@@ -166,12 +179,20 @@ spec:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: MaxUnavailable is how many nodes update at once.
+                    description: |-
+                      MaxUnavailable is how many nodes update at once. Before a drain or a reboot, nodes that are down count too.
                       It defaults to 10%, and a percentage gives at least one.
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: write 1 or more, or a percentage
                       rule: type(self) != int || self >= 1 && self <= 2147483647
+                  promote:
+                    description: Promote defaults to Auto. With Manual, the other
+                      nodes wait after the soak for `nodekiln rollout promote`.
+                    enum:
+                    - Auto
+                    - Manual
+                    type: string
                   rebootTimeout:
                     description: RebootTimeout is how long a node may take to come
                       back from a reboot, before the rollout halts. It defaults to
@@ -366,13 +387,36 @@ spec:
                       type: integer
                     description: Nodes counts the pool's nodes by their state.
                     type: object
+                  now:
+                    description: Request is where one request to recycle, or to ignore
+                      the windows, stands.
+                    properties:
+                      done:
+                        description: Done is true once it has been carried out. It
+                          then covers no node.
+                        type: boolean
+                      id:
+                        description: ID is a digest of the annotation.
+                        type: string
+                      proven:
+                        description: Proven is true once its canaries have passed.
+                        type: boolean
+                      since:
+                        description: Since is when the controller first saw it. It
+                          does not cover a node that was adopted later.
+                        format: date-time
+                        type: string
+                    required:
+                    - id
+                    - since
+                    type: object
                   observed:
                     description: Observed is a digest of the generation and the annotations
                       that this status answers.
                     type: string
                   phase:
-                    description: Phase is Staging, Canary, Soaking, Waves, Recycling,
-                      Rebooting, Waiting, Paused, Halted or Complete.
+                    description: Phase is Staging, Canary, Soaking, AwaitingPromotion,
+                      Waves, Recycling, Rebooting, Waiting, Paused, Halted or Complete.
                     type: string
                   previous:
                     description: Previous was approved before that.
@@ -418,6 +462,9 @@ spec:
                         items:
                           type: string
                         type: array
+                      proven:
+                        description: Proven is true once its canaries have passed.
+                        type: boolean
                       request:
                         description: Request is a digest of the annotation.
                         type: string
@@ -430,6 +477,29 @@ spec:
                     - request
                     - since
                     type: object
+                  recycle:
+                    description: Recycle and Now are set while the pool has the annotation
+                      of that name.
+                    properties:
+                      done:
+                        description: Done is true once it has been carried out. It
+                          then covers no node.
+                        type: boolean
+                      id:
+                        description: ID is a digest of the annotation.
+                        type: string
+                      proven:
+                        description: Proven is true once its canaries have passed.
+                        type: boolean
+                      since:
+                        description: Since is when the controller first saw it. It
+                          does not cover a node that was adopted later.
+                        format: date-time
+                        type: string
+                    required:
+                    - id
+                    - since
+                    type: object
                   revision:
                     description: Revision names the pinned versions and digests.
                     type: string
@@ -440,6 +510,10 @@ spec:
                       description: Slot lets one node update. UID and Generation are
                         those of its KilnNode at the grant.
                       properties:
+                        begun:
+                          description: Begun is set once the operation has changed
+                            the node. It outlasts a KilnNode that is deleted then.
+                          type: string
                         generation:
                           format: int64
                           type: integer
@@ -462,8 +536,93 @@ spec:
                       which is a digest of their health.
                     format: date-time
                     type: string
+                  switching:
+                    description: Switching counts the nodes that are in a switch or
+                      a reboot, and are expected to finish it.
+                    format: int32
+                    type: integer
+                  trial:
+                    description: Trial is set while canaries go ahead of the other
+                      nodes.
+                    properties:
+                      canaries:
+                        description: Canaries lists those that have finished their
+                          update.
+                        items:
+                          description: Canary is how one node has fared in its soak.
+                          properties:
+                            disturbed:
+                              description: Disturbed is the latest time at which the
+                                Node or a watched pod changed its readiness, or such
+                                a pod restarted.
+                              format: date-time
+                              type: string
+                            lastSetback:
+                              format: date-time
+                              type: string
+                            node:
+                              type: string
+                            restarts:
+                              description: Restarts is the count that the node last
+                                reported.
+                              format: int32
+                              type: integer
+                            setbacks:
+                              description: Setbacks counts the times that its soak
+                                began again.
+                              format: int32
+                              type: integer
+                            uid:
+                              description: UID is that of the Node.
+                              type: string
+                            unhealthySince:
+                              format: date-time
+                              type: string
+                          required:
+                          - node
+                          - uid
+                          type: object
+                        type: array
+                      failure:
+                        description: Failure says which canary has failed, and why.
+                        type: string
+                      id:
+                        description: ID is the value of the annotation nodekiln.dev/promote
+                          that promotes it.
+                        type: string
+                    required:
+                    - id
+                    type: object
                   trigger:
                     type: string
+                  unproven:
+                    description: |-
+                      Unproven is true if the next running node to get the approved pins must be a canary. That is so after a node has
+                      vanished, and if the pins were approved with no node to try them on.
+                    type: boolean
+                  untried:
+                    description: Untried lists the kinds of machine that had no canary
+                      in a trial, because all of them were down.
+                    items:
+                      description: Untried is a distro and architecture that owes
+                        an operation its canary.
+                      properties:
+                        group:
+                          type: string
+                        operation:
+                          description: Operation is what a node does in a slot.
+                          type: string
+                      required:
+                      - group
+                      - operation
+                      type: object
+                    type: array
+                  vanished:
+                    description: Vanished names the nodes that were deleted or released
+                      in this attempt, in the middle of a change or of its soak.
+                    items:
+                      type: string
+                    type: array
                   zone:
                     description: Zone is that of the latest node to start.
                     type: string

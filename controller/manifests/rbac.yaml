@@ -31,7 +31,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch, delete]
-  # To drain, and to wait for what was evicted.
+  # To drain, and to see that pods are Ready again.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]

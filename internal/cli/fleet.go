@@ -13,19 +13,18 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/command"
-	"github.com/nodekiln/nodekiln/internal/compat"
 	"github.com/nodekiln/nodekiln/internal/exit"
 	"github.com/nodekiln/nodekiln/internal/order"
 	"github.com/nodekiln/nodekiln/internal/rollout"
 )
 
 type fleet struct {
-	Nodes []fleetNode `json:"nodes"`
+	Nodes   []fleetNode  `json:"nodes"`
+	Summary fleetSummary `json:"summary"`
 }
 
 type fleetNode struct {
@@ -46,8 +45,17 @@ type fleetNode struct {
 	Kernel     string           `json:"kernel,omitempty"`
 	// RebootPending is true while the distro has an update that waits for a reboot.
 	RebootPending bool `json:"rebootPending,omitempty"`
+	// Unverified says why Running may not be what the node runs.
+	Unverified string `json:"unverified,omitempty"`
+	// ForeignPlugins names the CNI plugins that someone else has replaced.
+	ForeignPlugins []string `json:"foreignPlugins,omitempty"`
+	// Gone is true for a node that has been Absent for so long that it is only listed.
+	Gone bool `json:"gone,omitempty"`
 	// Warnings say what sets the node apart, each with its remedy.
 	Warnings []string `json:"warnings,omitempty"`
+
+	// pluginDoubt says why pods may use other CNI plugins than Running shows.
+	pluginDoubt string
 }
 
 func fleetCommand() *cobra.Command {
@@ -68,8 +76,9 @@ func fleetCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			result.Summary = summarize(result.Nodes)
 			if len(floors) > 0 {
-				result.Nodes = slices.DeleteFunc(result.Nodes, func(n fleetNode) bool { return !n.exposed(floors) })
+				result.keepBelow(floors)
 			}
 			err = command.Print(cmd, result, result.print)
 			for _, n := range result.Nodes {
@@ -89,31 +98,6 @@ func fleetCommand() *cobra.Command {
 	return command.WithOutput(cmd)
 }
 
-type floor struct {
-	name    api.ComponentName
-	version string
-}
-
-func parseFloors(flags []string) (floors []floor, err error) {
-	for _, flag := range flags {
-		name, text, _ := strings.Cut(strings.TrimSpace(flag), "=")
-		if _, err := version.ParseSemantic(text); err != nil || !slices.Contains(order.Components, api.ComponentName(name)) {
-			return nil, exit.Refuse("--below %q is not NAME=VERSION; name containerd, runc, cni, kubelet or agent, and a full version, as in runc=1.4.1", flag)
-		}
-		floors = append(floors, floor{api.ComponentName(name), text})
-	}
-	return floors, nil
-}
-
-// exposed counts a version that is not known, and the shim or runc of a pod that a patch has not reached.
-func (n fleetNode) exposed(floors []floor) bool {
-	return n.State != "Absent" && slices.ContainsFunc(floors, func(f floor) bool {
-		old := n.OldShims
-		return compat.Below(n.Running[f.name].Version, f.version) ||
-			old != nil && (f.name == api.Containerd && compat.Below(old.Oldest, f.version) || f.name == api.Runc && old.Runc != "" && compat.Below(old.Runc, f.version))
-	})
-}
-
 func readFleet(ctx context.Context, conn *connection, only string) (fleet, error) {
 	result := fleet{Nodes: []fleetNode{}}
 	kube, err := conn.open()
@@ -129,30 +113,43 @@ func readFleet(ctx context.Context, conn *connection, only string) (fleet, error
 	if err := kube.List(ctx, &list); err != nil && !apierrors.IsForbidden(err) {
 		return result, explain("listing pools", err)
 	}
-	pins, standings := map[string]rollout.Pins{}, map[string]*rollout.Standing{}
+	pools, standings := map[string]*api.KilnPool{}, map[string]*rollout.Standing{}
 	for i := range list.Items {
 		if pool := &list.Items[i]; len(pool.Validate()) == 0 {
-			pins[pool.Name] = rollout.PinsOf(pool)
+			pools[pool.Name] = pool
 			for _, standing := range s.plan(pool).Nodes {
 				standings[standing.Name] = &standing
 			}
 		}
 	}
-	warnings := s.warnings(time.Now())
+	now := time.Now()
+	warnings := s.warnings(now)
 	for pool, nodes := range s.nodes {
 		for _, n := range nodes {
 			report := &n.Record.Status
 			row := fleetNode{Name: n.Record.Name, Pool: pool, State: state(n.Node), Image: report.Image, Running: report.Running, Guard: report.Guard, OldShims: report.OldShims}
 			row.MTU, row.Repairs, row.Warnings = report.MTU, report.Repairs, warnings[row.Name]
 			row.Kernel, row.RebootPending = report.Kernel, report.RebootPending
-			if row.Rollout = standings[row.Name]; row.Rollout != nil && report.Set != "" {
-				row.Wanted, row.StaleImage = rollout.Wanted(report, pins[pool]), rollout.Stale(report, pins[pool])
+			row.Unverified, row.ForeignPlugins, row.pluginDoubt = n.Contradiction(), report.ForeignPlugins, rollout.PluginDoubt(report)
+			row.Gone, row.Rollout = n.Node == nil && !now.Before(rollout.CountsUntil(n.Record, now)), standings[row.Name]
+			if row.Rollout != nil && pools[pool] != nil && report.Set != "" {
+				pins := rollout.PinsFor(pools[pool], report, rollout.PinsOf(pools[pool]))
+				row.Wanted, row.StaleImage = rollout.Wanted(report, pins), rollout.Stale(report, pins)
 			}
-			if only == "" || pool == only {
-				result.Nodes = append(result.Nodes, row)
+			if row.Rollout != nil && row.Rollout.Keeps != nil {
+				row.Warnings = append(row.Warnings, rollout.DescribeKept(row.Rollout.Keeps))
 			}
+			result.Nodes = append(result.Nodes, row)
 		}
 	}
+	for pool, nodes := range s.unmanaged {
+		for _, node := range nodes {
+			result.Nodes = append(result.Nodes, fleetNode{
+				Name: node.Name, Pool: pool, State: state(node), Rollout: standings[node.Name], Unverified: "it has no KilnNode, and so no report",
+			})
+		}
+	}
+	result.Nodes = slices.DeleteFunc(result.Nodes, func(n fleetNode) bool { return only != "" && n.Pool != only })
 	slices.SortFunc(result.Nodes, func(a, b fleetNode) int { return cmp.Or(cmp.Compare(a.Pool, b.Pool), cmp.Compare(a.Name, b.Name)) })
 	if only != "" && len(result.Nodes) == 0 {
 		_, err = getPool(ctx, kube, only)
@@ -192,6 +189,7 @@ func (f fleet) print(w io.Writer) {
 		printRow(w, append(cells, string(n.Guard.State), string(standing.State), boot, strings.Join(wanted, ","),
 			n.Running[api.Agent].Version, n.Kernel, map[bool]string{true: "pending"}[n.RebootPending])...)
 	}
+	fmt.Fprintf(w, "\n%s\n", f.Summary)
 }
 
 func printRow(w io.Writer, cells ...string) {

@@ -12,11 +12,13 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command"
 	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
 func rolloutCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "rollout", Short: "Patch the nodes of pools in place"}
-	cmd.AddCommand(planCommand(), startCommand(), rolloutStatusCommand(), pauseCommand(), resumeCommand(), retryCommand(), undoCommand(), recycleCommand(), rebootCommand())
+	cmd.AddCommand(planCommand(), startCommand(), rolloutStatusCommand(), promoteCommand(), pauseCommand(), resumeCommand(),
+		retryCommand(), undoCommand(), recycleCommand(), rebootCommand())
 	return cmd
 }
 
@@ -25,6 +27,8 @@ type chosen struct {
 	conn     connection
 	all      bool
 	selector string
+	// file holds pools as they are about to be applied. Only plan takes one.
+	file string
 
 	kube  client.Client
 	pools []*api.KilnPool
@@ -32,7 +36,10 @@ type chosen struct {
 
 // poolCommand makes a command that takes pools by name, by --selector or with --all.
 func poolCommand(name, short string, run func(*cobra.Command, *chosen) error) *cobra.Command {
-	c := &chosen{}
+	return new(chosen).command(name, short, run)
+}
+
+func (c *chosen) command(name, short string, run func(*cobra.Command, *chosen) error) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: name + " POOL...", Short: short, Example: "  nodekiln rollout " + name + " workers\n  nodekiln rollout " + name + " --selector env=staging",
 		RunE: func(cmd *cobra.Command, names []string) error {
@@ -49,7 +56,13 @@ func poolCommand(name, short string, run func(*cobra.Command, *chosen) error) *c
 }
 
 func (c *chosen) find(ctx context.Context, names []string) error {
-	if ways := slices.DeleteFunc([]bool{len(names) > 0, c.all, c.selector != ""}, func(given bool) bool { return !given }); len(ways) != 1 {
+	ways := slices.DeleteFunc([]bool{len(names) > 0, c.all, c.selector != ""}, func(given bool) bool { return !given })
+	switch {
+	case c.file != "" && len(ways) > 0:
+		return exit.Refuse("the file names its pools; give no name, --selector or --all with it")
+	case c.file != "":
+		return c.readFile(ctx)
+	case len(ways) != 1:
 		return exit.Refuse("give pools in one way: by name, with --selector, or with --all")
 	}
 	selector, err := labels.Parse(c.selector)
@@ -78,6 +91,36 @@ func (c *chosen) find(ctx context.Context, names []string) error {
 	}
 	if c.pools == nil {
 		return exit.Refuse("no pool matches; see `kubectl get kilnpools --show-labels`")
+	}
+	return nil
+}
+
+// readFile lays each pool of the file over the one in the cluster, if there is one.
+func (c *chosen) readFile(ctx context.Context) error {
+	docs, err := spec.Read(c.file)
+	if err != nil {
+		return err
+	}
+	for _, doc := range docs {
+		if pool, ok := doc.Object.(*api.KilnPool); ok {
+			c.pools = append(c.pools, pool)
+		}
+	}
+	if c.pools == nil {
+		return exit.Refuse("%s holds no KilnPool; name the file that you would give to `kubectl apply`", c.file)
+	}
+	if c.kube, err = c.conn.open(); err != nil {
+		return err
+	}
+	for _, pool := range c.pools {
+		var live api.KilnPool
+		if err := c.kube.Get(ctx, client.ObjectKeyFromObject(pool), &live); client.IgnoreNotFound(err) != nil {
+			return explain("reading pool "+pool.Name, err)
+		}
+		for key, value := range pool.Annotations {
+			annotate(&live, key, value)
+		}
+		pool.Annotations, pool.Status = live.Annotations, live.Status
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -14,8 +13,6 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command"
-	"github.com/nodekiln/nodekiln/internal/exit"
-	"github.com/nodekiln/nodekiln/internal/retry"
 	"github.com/nodekiln/nodekiln/internal/rollout"
 )
 
@@ -36,6 +33,8 @@ type poolProgress struct {
 	Stalled string           `json:"stalled,omitempty"`
 	Patched bool             `json:"patched"`
 	Counts  map[string]int32 `json:"counts,omitempty"`
+	// Switching counts the nodes that are in a switch or a reboot.
+	Switching int32 `json:"switching,omitempty"`
 	// Nodes holds those that are not Current.
 	Nodes []rollout.Standing `json:"nodes"`
 
@@ -43,16 +42,10 @@ type poolProgress struct {
 }
 
 func rolloutStatusCommand() *cobra.Command {
-	var (
-		wait    bool
-		timeout time.Duration
-	)
+	var w waiting
 	cmd := poolCommand("status", "Show where a rollout stands, and why it is stuck", func(cmd *cobra.Command, c *chosen) error {
-		if timeout < 0 || timeout > 0 && !wait {
-			return exit.Refuse("--timeout takes a time such as 30m, and needs --wait")
-		}
-		if wait {
-			if err := c.await(cmd, timeout); err != nil {
+		if w.wait {
+			if err := w.await(cmd, c); err != nil {
 				return err
 			}
 		}
@@ -61,52 +54,21 @@ func rolloutStatusCommand() *cobra.Command {
 			return err
 		}
 		var result progressReport
-		var unfinished error
 		for _, pool := range c.pools {
 			p := progressOf(pool)
 			if p.Phase != phaseInvalid {
-				p.Nodes = append(p.Nodes, slices.DeleteFunc(s.plan(pool).Nodes, func(n rollout.Standing) bool { return n.State == rollout.Current && n.Message == "" })...)
+				plain := func(n rollout.Standing) bool { return n.State == rollout.Current && n.Message == "" }
+				p.Nodes = append(p.Nodes, slices.DeleteFunc(s.plan(pool).Nodes, plain)...)
 			}
-			if result.Pools = append(result.Pools, p); wait && p.Phase != rollout.PhaseComplete {
-				unfinished = fmt.Errorf("the rollout of %s is not complete but %s: %s", p.Name, p.Phase, printable(p.Message))
-			}
+			result.Pools = append(result.Pools, p)
 		}
-		return cmp.Or(command.Print(cmd, result, result.print), unfinished)
-	})
-	cmd.Flags().BoolVar(&wait, "wait", false, "show progress until the rollout is complete, halted or paused; only complete exits with 0")
-	cmd.Flags().DurationVar(&timeout, "timeout", 0, "stop waiting after this time (default: never)")
-	return cmd
-}
-
-// await outlasts an API server that is away for a while, as one may be when its own node is patched.
-func (c *chosen) await(cmd *cobra.Command, timeout time.Duration) error {
-	said := map[string]string{}
-	for start := time.Now(); ; {
-		resting := true
-		for i, old := range c.pools {
-			pool, err := getPool(cmd.Context(), c.kube, old.Name)
-			var line string
-			switch {
-			case exit.Code(err) == exit.BadInput:
-				return err
-			case err != nil:
-				resting, line = false, err.Error()
-			default:
-				p := progressOf(pool)
-				c.pools[i], resting, line = pool, resting && (rollout.AtRest(p.Phase) || p.Phase == phaseInvalid), p.line()
-			}
-			if line != said[old.Name] && cmd.Context().Err() == nil {
-				said[old.Name] = line
-				fmt.Fprintf(cmd.ErrOrStderr(), "%5s %s\n", time.Since(start).Round(time.Second), printable(line))
-			}
-		}
-		if resting || timeout > 0 && time.Since(start) >= timeout {
-			return nil
-		}
-		if err := retry.Sleep(cmd.Context(), 500*time.Millisecond); err != nil {
+		if err := command.Print(cmd, result, result.print); err != nil || !w.wait {
 			return err
 		}
-	}
+		return w.outcome(result.Pools)
+	})
+	w.addFlags(cmd)
+	return cmd
 }
 
 func progressOf(pool *api.KilnPool) poolProgress {
@@ -121,7 +83,7 @@ func progressOf(pool *api.KilnPool) poolProgress {
 	find := func(kind string) *metav1.Condition {
 		return cmp.Or(meta.FindStatusCondition(pool.Status.Conditions, kind), &metav1.Condition{})
 	}
-	p.Phase, p.Message, p.Counts = status.Phase, find(api.ConditionProgressing).Message, status.Nodes
+	p.Phase, p.Message, p.Counts, p.Switching = status.Phase, find(api.ConditionProgressing).Message, status.Nodes, status.Switching
 	if stalled := find(api.ConditionStalled); stalled.Status == metav1.ConditionTrue {
 		p.Stalled = stalled.Reason + ": " + stalled.Message
 	}
@@ -149,7 +111,9 @@ func (p poolProgress) line() string {
 func (r progressReport) print(w io.Writer) {
 	for _, p := range r.Pools {
 		fmt.Fprintln(w, printable(p.line()))
-		if p.Patched {
+		if p.Patched && len(p.Counts) == 0 {
+			fmt.Fprintf(w, "%s: empty\n", p.Name)
+		} else if p.Patched {
 			fmt.Fprintf(w, "%s: patched\n", p.Name)
 		} else if p.unpatched != "" {
 			fmt.Fprintf(w, "%s: not patched: %s\n", p.Name, printable(p.unpatched))

@@ -1,13 +1,17 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
@@ -37,17 +41,18 @@ func (c *chosen) steer(cmd *cobra.Command, did string, edit func(*api.KilnPool) 
 	if err != nil {
 		return err
 	}
+	return c.write(cmd, did, edited)
+}
+
+func (c *chosen) write(cmd *cobra.Command, did string, edited []*api.KilnPool) (err error) {
 	result := steered{Pools: []steeredPool{}}
 	for i, next := range edited {
 		old := c.pools[i]
-		done := steeredPool{Name: next.Name, Paused: rollout.Paused(next), Components: next.Spec.Components, repinned: !equality.Semantic.DeepEqual(old.Spec, next.Spec)}
-		if done.Changed = done.repinned || !equality.Semantic.DeepEqual(old.Annotations, next.Annotations); done.Changed {
-			// In a patch, an empty map would take the annotations of others along.
-			from, to := old.DeepCopy(), next.DeepCopy()
-			annotate(from, "", "")
-			annotate(to, "", "")
-			if err = c.kube.Patch(cmd.Context(), to, client.MergeFrom(from)); err != nil {
-				err = explain("changing pool "+next.Name, err)
+		done := steeredPool{Name: next.Name, Paused: rollout.Paused(next), Components: next.Spec.Components}
+		done.repinned = !equality.Semantic.DeepEqual(old.Spec, next.Spec)
+		done.Changed = done.repinned || !equality.Semantic.DeepEqual(old.Annotations, next.Annotations)
+		if done.Changed {
+			if err = c.patch(cmd.Context(), old, next); err != nil {
 				break
 			}
 		}
@@ -61,6 +66,35 @@ func (c *chosen) steer(cmd *cobra.Command, did string, edit func(*api.KilnPool) 
 	}
 	if failed := command.Print(cmd, result, func(w io.Writer) { result.print(w, did) }); err == nil {
 		return failed
+	}
+	return err
+}
+
+// patch refuses a change that rests on the pool's pins if someone has changed the spec since it was read.
+func (c *chosen) patch(ctx context.Context, old, next *api.KilnPool) error {
+	// In a patch, an empty map would take the annotations of others along.
+	from, to := old.DeepCopy(), next.DeepCopy()
+	annotate(from, "", "")
+	annotate(to, "", "")
+	restsOnPins := !equality.Semantic.DeepEqual(old.Spec, next.Spec) || slices.ContainsFunc([]string{rollout.NowKey, rollout.RecycleKey},
+		func(key string) bool { return old.Annotations[key] != next.Annotations[key] })
+	// The controller writes the status all through a rollout, which is a conflict too.
+	err := retry.RetryOnConflict(wait.Backoff{Steps: 20, Duration: 50 * time.Millisecond, Jitter: 1}, func() error {
+		if !restsOnPins {
+			return c.kube.Patch(ctx, to, client.MergeFrom(from))
+		}
+		var live api.KilnPool
+		if err := c.kube.Get(ctx, client.ObjectKeyFromObject(old), &live); err != nil {
+			return err
+		} else if live.UID != old.UID || live.Generation != old.Generation {
+			return exit.Refuse("someone else has changed pool %[1]s meanwhile, so it was left as they have it; "+
+				"see `nodekiln rollout plan %[1]s`, and run this again", old.Name)
+		}
+		from.ResourceVersion, to.ResourceVersion = live.ResourceVersion, live.ResourceVersion
+		return c.kube.Patch(ctx, to, client.MergeFromWithOptions(from, client.MergeFromWithOptimisticLock{}))
+	})
+	if err != nil && exit.Code(err) != exit.BadInput {
+		return explain("changing pool "+next.Name, err)
 	}
 	return err
 }
@@ -109,78 +143,28 @@ func resumeCommand() *cobra.Command {
 
 func retryCommand() *cobra.Command {
 	return annotating("retry", "Try failed and blocked nodes again", "retrying", func(pool *api.KilnPool) {
-		annotate(pool, rollout.RetryKey, time.Now().UTC().Format(time.RFC3339Nano))
+		annotate(pool, rollout.RetryKey, stamp())
 	})
 }
 
-const nowUsage = "ignore the pool's maintenance windows, for these pins"
-
-func recycleCommand() *cobra.Command {
-	var now bool
-	cmd := annotating("recycle", "Evict the pods that still run on an old shim, within the pool's budgets", "recycling", func(pool *api.KilnPool) {
-		annotate(pool, rollout.RecycleKey, rollout.Revision(rollout.PinsOf(pool)))
-		if now {
-			hurry(pool)
-		}
-	})
-	cmd.Flags().BoolVar(&now, "now", false, nowUsage)
-	return cmd
-}
-
-func rebootCommand() *cobra.Command {
-	var every, now, cancel bool
-	cmd := poolCommand("reboot", "Drain and reboot the nodes whose distro has staged an update", func(cmd *cobra.Command, c *chosen) error {
-		if cancel && (every || now) {
-			return exit.Refuse("--cancel takes no --every-node or --now; drop those")
-		}
-		words := []string{time.Now().UTC().Format(time.RFC3339Nano)}
-		if every {
-			words = append(words, rollout.RebootAll)
-		}
-		if now {
-			words = append(words, rollout.RebootNow)
-		}
-		return c.steer(cmd, map[bool]string{false: "rebooting", true: "no more nodes are rebooted"}[cancel], func(pool *api.KilnPool) error {
-			if annotate(pool, rollout.RebootKey, strings.Join(words, ",")); cancel {
-				delete(pool.Annotations, rollout.RebootKey)
+func promoteCommand() *cobra.Command {
+	return poolCommand("promote", "Let the other nodes follow the canaries, once those have soaked", func(cmd *cobra.Command, c *chosen) error {
+		return c.steer(cmd, "promoted", func(pool *api.KilnPool) error {
+			var refusal error
+			switch status := pool.Status.Rollout; {
+			case rollout.Rules(pool).Promote != api.PromoteManual:
+				refusal = exit.Refuse("it goes on from its canaries by itself; set rollout.promote to Manual to have it wait")
+			case status == nil || status.Observed != rollout.Observed(pool):
+				return exit.Refuse("the controller has not answered its latest change; see `nodekiln rollout status %s`, and run this again", pool.Name)
+			case status.Trial == nil:
+				refusal = exit.Refuse("nothing is on trial; see `nodekiln rollout status %s`", pool.Name)
+			default:
+				annotate(pool, rollout.PromoteKey, status.Trial.ID)
 			}
-			return nil
-		})
-	})
-	cmd.Example = "  nodekiln rollout reboot workers\n  nodekiln rollout reboot workers --every-node --now"
-	cmd.Flags().BoolVar(&every, "every-node", false, "also reboot the nodes that have no update staged")
-	cmd.Flags().BoolVar(&now, "now", false, "ignore the pool's maintenance windows, for these reboots")
-	cmd.Flags().BoolVar(&cancel, "cancel", false, "withdraw the request; a reboot that has begun goes on")
-	return cmd
-}
-
-func hurry(pool *api.KilnPool) {
-	annotate(pool, rollout.NowKey, rollout.Revision(rollout.PinsOf(pool)))
-}
-
-func undoCommand() *cobra.Command {
-	return poolCommand("undo", "Put the previous pins back, and pause all others", func(cmd *cobra.Command, c *chosen) error {
-		s, err := takeSurvey(cmd.Context(), &c.conn, c.kube)
-		if err != nil {
-			return err
-		}
-		return c.steer(cmd, "going back, and paused for any other pin until `nodekiln rollout resume`", func(pool *api.KilnPool) error {
-			previous, found := rollout.Previous(pool)
-			if !found && len(c.pools) == 1 {
-				return exit.Refuse("it has no earlier pins; name the ones that you want with `nodekiln rollout start`")
-			} else if !found {
+			if len(c.pools) > 1 {
 				return nil
 			}
-			pool.Spec.Components = previous
-			annotate(pool, rollout.PausedKey, rollout.UndoPrefix+rollout.Revision(previous))
-			hurry(pool)
-			if err := checkPool(pool); err != nil {
-				return err
-			}
-			if refusal := firstRefusal(s.plan(pool)); refusal != "" {
-				fmt.Fprintf(cmd.ErrOrStderr(), "warning: pool %s: %s\n", pool.Name, refusal)
-			}
-			return nil
+			return refusal
 		})
 	})
 }
@@ -202,9 +186,11 @@ func startCommand() *cobra.Command {
 			if err := flags.apply(cmd, pool, s); err != nil {
 				return err
 			}
-			if refusal := firstRefusal(s.plan(pool)); refusal != "" {
+			plan := s.plan(pool)
+			if refusal := firstRefusal(plan); refusal != "" {
 				return exit.Refuse("%s", refusal)
 			}
+			warnOfKept(cmd, pool.Name, plan)
 			if now {
 				hurry(pool)
 			}
@@ -215,6 +201,14 @@ func startCommand() *cobra.Command {
 	flags.add(cmd)
 	cmd.Flags().BoolVar(&now, "now", false, nowUsage)
 	return cmd
+}
+
+func warnOfKept(cmd *cobra.Command, pool string, plan rollout.Plan) {
+	kept := slices.DeleteFunc(slices.Clone(plan.Nodes), func(node rollout.Standing) bool { return node.Keeps == nil })
+	if len(kept) > 0 {
+		fmt.Fprintf(cmd.ErrOrStderr(), "warning: pool %s: %d nodes are not downgraded, such as %s: %s\n",
+			pool, len(kept), kept[0].Name, printable(rollout.DescribeKept(kept[0].Keeps)))
+	}
 }
 
 func firstRefusal(plan rollout.Plan) string {

@@ -14,8 +14,10 @@ import (
 // survey is a cluster's nodes as the controller's planner would get them.
 type survey struct {
 	// nodes holds them by pool.
-	nodes  map[string][]rollout.Node
-	server string
+	nodes map[string][]rollout.Node
+	// unmanaged holds, by pool, the Nodes that have its label and no KilnNode in it.
+	unmanaged map[string][]*corev1.Node
+	server    string
 }
 
 func takeSurvey(ctx context.Context, conn *connection, kube client.Client) (survey, error) {
@@ -34,15 +36,28 @@ func takeSurvey(ctx context.Context, conn *connection, kube client.Client) (surv
 		byName[nodes.Items[i].Name] = &nodes.Items[i]
 	}
 	server, err := conn.serverVersion()
-	s := survey{nodes: map[string][]rollout.Node{}, server: server}
+	s := survey{nodes: map[string][]rollout.Node{}, unmanaged: map[string][]*corev1.Node{}, server: server}
+	poolOf := map[string]string{}
 	for i := range records.Items {
 		record := &records.Items[i]
-		s.nodes[record.Spec.Pool] = append(s.nodes[record.Spec.Pool], rollout.Node{Record: record, Node: byName[record.Name]})
+		// The report of a node that is being released no longer stands.
+		if !record.Spec.Released {
+			poolOf[record.Name] = record.Spec.Pool
+			s.nodes[record.Spec.Pool] = append(s.nodes[record.Spec.Pool], rollout.Node{Record: record, Node: byName[record.Name]})
+		}
+	}
+	for i := range nodes.Items {
+		node := &nodes.Items[i]
+		if pool := node.Labels[api.PoolLabel]; pool != "" && pool != poolOf[node.Name] {
+			s.unmanaged[pool] = append(s.unmanaged[pool], node)
+		}
 	}
 	return s, err
 }
 
 // plan says where the nodes of a valid pool stand.
 func (s survey) plan(pool *api.KilnPool) rollout.Plan {
-	return rollout.Make(rollout.Input{Pool: pool, Nodes: s.nodes[pool.Name], Server: s.server, Now: time.Now(), Look: true})
+	return rollout.Make(rollout.Input{
+		Pool: pool, Nodes: s.nodes[pool.Name], Unmanaged: s.unmanaged[pool.Name], Server: s.server, Now: time.Now(), Look: true,
+	})
 }

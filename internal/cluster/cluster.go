@@ -29,8 +29,31 @@ func Starting(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == api.StartingTaint })
 }
 
+// Leaving reports whether a Node is being deleted, or an autoscaler has begun to remove it.
+func Leaving(node *corev1.Node) bool {
+	return node.DeletionTimestamp != nil || slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+		return t.Key == "ToBeDeletedByClusterAutoscaler" || t.Key == "karpenter.sh/disrupted"
+	})
+}
+
+// ControlPlaneLabel is the role of the nodes that run the API server and etcd.
+const ControlPlaneLabel = "node-role.kubernetes.io/control-plane"
+
+// ControlPlane reports whether a Node has that role.
+func ControlPlane(node *corev1.Node) bool {
+	_, has := node.Labels[ControlPlaneLabel]
+	return has
+}
+
 // Controller names its DaemonSet, service account and Lease, and Namespace is where those are by default.
 const (
 	Controller = "nodekiln-controller"
 	Namespace  = "nodekiln-system"
 )
+
+// PodReady reports whether a pod is Ready, and is not being deleted.
+func PodReady(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}

@@ -1,6 +1,6 @@
 package cluster
 
-// The annotations of a Node that nodekiln writes.
+// The annotations of a Node that nodekiln reads and writes.
 const (
 	// ScaleDownKey keeps the cluster autoscaler from removing a Node.
 	ScaleDownKey = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
@@ -10,7 +10,16 @@ const (
 	CordonMark    = "nodekiln.dev/cordoned"
 	ScaleDownMark = "nodekiln.dev/scale-down-disabled"
 
+	// KeepCordonKey is set by an administrator, who then takes over our cordon. It is removed when that happens.
+	KeepCordonKey = "nodekiln.dev/keep-cordon"
+
 	// ManagedKey is "false" once no controller looks after a Node, and "true" once one does again.
 	// Unlike an order, it still reaches an agent that was off at the time.
 	ManagedKey = "nodekiln.dev/managed"
 )
+
+// KeepsCordon reports whether a Node's annotations ask for our cordon to stay.
+func KeepsCordon(annotations map[string]string) bool {
+	value, set := annotations[KeepCordonKey]
+	return set && value != "false"
+}

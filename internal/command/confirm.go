@@ -16,6 +16,14 @@ func WithConfirmation(cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
+// RequireYes is Confirm, but with no terminal it goes on only with --yes.
+func RequireYes(cmd *cobra.Command, warning, remedy string) error {
+	if cmd.Flag("yes").Value.String() != "true" && !term.IsTerminal(int(os.Stdin.Fd())) {
+		return exit.Refuse("%s There is no terminal to ask on; pass --yes, or %s", warning, remedy)
+	}
+	return Confirm(cmd, warning, remedy)
+}
+
 // Confirm asks on a terminal, and nowhere else. Without a yes, its error ends with the remedy.
 func Confirm(cmd *cobra.Command, warning, remedy string) error {
 	if cmd.Flag("yes").Value.String() == "true" || !term.IsTerminal(int(os.Stdin.Fd())) {

@@ -69,6 +69,12 @@ var number = regexp.MustCompile(`\d+\.\d+\.\d+`)
 // Number returns the first version number in a text, without any suffix such as a distro's.
 func Number(text string) string { return number.FindString(text) }
 
+// SameMinor reports whether two versions are patches of one minor release.
+func SameMinor(a, b string) bool {
+	x, y := parse(a), parse(b)
+	return x != nil && y != nil && sameLine(x, y)
+}
+
 // Same compares the Number of two texts.
 func Same(a, b string) bool {
 	return strings.TrimPrefix(a, "v") == strings.TrimPrefix(b, "v") || Number(a) == Number(b)

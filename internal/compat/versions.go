@@ -113,9 +113,7 @@ func Takes(name api.ComponentName, from, to string) Step {
 	if name != api.Containerd && name != api.Kubelet {
 		return Switch
 	}
-	a, errFrom := version.ParseGeneric(from)
-	b, errTo := version.ParseGeneric(to)
-	if errFrom == nil && errTo == nil && sameLine(a, b) {
+	if SameMinor(from, to) {
 		return Restart
 	}
 	return Drain

@@ -91,7 +91,8 @@ func release(ctx context.Context, kube client.Client, record *api.KilnNode) erro
 // letGo lifts what only a controller would lift later, and tells the agent that there is none.
 func letGo(node *corev1.Node, owned api.Owned) {
 	if _, marked := node.Annotations[cluster.CordonMark]; marked && owned.Cordon {
-		node.Spec.Unschedulable = false
+		node.Spec.Unschedulable = node.Spec.Unschedulable && cluster.KeepsCordon(node.Annotations)
+		delete(node.Annotations, cluster.KeepCordonKey)
 	}
 	if _, marked := node.Annotations[cluster.ScaleDownMark]; marked && owned.ScaleDown {
 		delete(node.Annotations, cluster.ScaleDownKey)

@@ -147,17 +147,38 @@ func (u *Uninstaller) freeNodes(ctx context.Context) error {
 		u.result.Nodes = append(u.result.Nodes, u.describe(s))
 		if !u.DryRun {
 			group.Go(func() error {
-				return editNode(ctx, u.Kube, s.Name, func(node *corev1.Node) { letGo(node, s.record.Spec.Owned) })
+				return editNode(ctx, u.Kube, s.Name, s.free)
 			})
 		}
 	}
 	return group.Wait()
 }
 
+// unfit is true for a node that must get no pods: it is broken, in a switch, or not Ready after one.
+func (s Step) unfit() bool {
+	u := s.record.Spec.Update
+	return s.record.Status.Broken != "" || s.atWork() || u != nil && u.Begun && !cluster.Ready(s.node)
+}
+
+// free lets a node go. One that is unfit keeps its cordon, or gets one in place of its startup taint.
+func (s Step) free(node *corev1.Node) {
+	closed := node.Spec.Unschedulable || cluster.Starting(node)
+	letGo(node, s.record.Spec.Owned)
+	if s.record.Status.Broken != "" || closed && s.unfit() {
+		node.Spec.Unschedulable = true
+	}
+}
+
 func (u *Uninstaller) describe(s Step) Step {
 	after, report := s.node.DeepCopy(), s.record.Status
-	if letGo(after, s.record.Spec.Owned); after.Spec.Unschedulable != s.node.Spec.Unschedulable {
+	s.free(after)
+	switch was, is := s.node.Spec.Unschedulable, after.Spec.Unschedulable; {
+	case was && !is:
 		s.Changes = append(s.Changes, "is uncordoned")
+	case is && !was:
+		s.Changes = append(s.Changes, "is cordoned")
+	case is && s.unfit():
+		s.Changes = append(s.Changes, "stays cordoned")
 	}
 	if !equality.Semantic.DeepEqual(after.Spec.Taints, s.node.Spec.Taints) {
 		s.Changes = append(s.Changes, "loses the taint "+api.StartingTaint)
@@ -167,7 +188,9 @@ func (u *Uninstaller) describe(s Step) Step {
 	}
 	switch {
 	case report.Broken != "":
-		u.warn(s.Name + " starts no container since its rollback failed; cordon it, and replace it")
+		u.warn(s.Name + " starts no container since its rollback failed; replace it")
+	case after.Spec.Unschedulable && s.unfit():
+		u.warn(s.Name + " has not finished its update; uncordon it once it is Ready and `nodekiln-agent status` there shows no switch")
 	case !cluster.Ready(s.node):
 		u.warn(s.Name + " is not Ready; run `nodekiln-agent doctor` on it")
 	}

@@ -14,6 +14,9 @@ const (
 	Failed   = 1
 	BadInput = 2
 	Found    = 3
+	// Paused and Halted end a wait for a rollout that needs someone to act.
+	Paused = 4
+	Halted = 5
 )
 
 type coded struct {
@@ -28,6 +31,9 @@ func Refuse(format string, args ...any) error { return coded{fmt.Errorf(format, 
 
 // Report makes the error of a check that ran well and found a fault or a difference.
 func Report(format string, args ...any) error { return coded{fmt.Errorf(format, args...), Found} }
+
+// With gives an error its exit code.
+func With(code int, err error) error { return coded{err, code} }
 
 // Code returns the exit code for err.
 func Code(err error) int {

@@ -21,10 +21,12 @@ const (
 	ReplaceAgent = "ReplaceAgent"
 	// Leave heeds cluster.ManagedKey.
 	Leave = "Leave"
+	// CheckPlugins reports the CNI plugins that someone else has replaced.
+	CheckPlugins = "CheckPlugins"
 )
 
 // Capabilities lists all that this release's agent has.
-var Capabilities = []string{Stage, Switch, Reboot, ReplaceAgent, Leave}
+var Capabilities = []string{Stage, Switch, Reboot, ReplaceAgent, Leave, CheckPlugins}
 
 // The phases of an order. Those from Trying to RollingBack are the steps of a switch.
 const (

@@ -7,20 +7,37 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/cluster"
 )
 
 // keepSlots drops a slot once its KilnNode has changed since the grant and shows no update. The write
 // that begins an update has a precondition, so from then on not even a controller with stale knowledge can begin it.
 func (p *planner) keepSlots() {
 	p.Status.Slots = slices.DeleteFunc(p.Status.Slots, func(slot api.Slot) bool {
-		i, found := slices.BinarySearchFunc(p.members, slot.Node, func(m *member, name string) int { return cmp.Compare(m.Name, name) })
-		if !found || p.members[i].Record.UID != slot.UID {
-			return true
+		if m := p.member(slot.Node); m != nil && m.Record.UID == slot.UID {
+			m.granted = m.Record.Generation <= slot.Generation
+			if m.granted || m.spec.Update != nil {
+				return false
+			}
 		}
-		m := p.members[i]
-		m.granted = m.Record.Generation <= slot.Generation
-		return !m.granted && m.spec.Update == nil
+		// An update that ends by itself clears Begun first.
+		if slot.Begun != "" {
+			p.vanished(slot.Node)
+			p.setProven(slot.Begun, false)
+		}
+		return true
 	})
+}
+
+// markSlots notes which nodes are in the middle of a change, for when one of them vanishes.
+func (p *planner) markSlots() {
+	for i := range p.Status.Slots {
+		slot := &p.Status.Slots[i]
+		slot.Begun = ""
+		if u := p.member(slot.Node).spec.Update; u != nil && u.Begun && u.WasReady && p.current(u) {
+			slot.Begun = OperationOf(u)
+		}
+	}
 }
 
 // The order in which nodes get a slot.
@@ -34,24 +51,28 @@ const (
 )
 
 func (p *planner) rank(m *member) int {
-	staged := m.State == Staged || m.State == Blocked
-	if p.stopped() || !staged && (p.trial || !p.recycles(m) && !m.mayReboot()) {
+	op := m.next()
+	if op == "" || p.stopped() || cluster.Leaving(m.Node.Node) {
 		return rankNone
 	}
-	healthy := m.ailment(true) == ""
-	// An unhealthy node proves nothing as a canary. A silent one may be dead, or what an undo is meant to mend.
-	if !healthy && (p.trial || !staged || m.silent() && !undoing(p.Pool)) {
+	healthy := m.unhealthyReason(true) == ""
+	switch {
+	case healthy && op != p.onTrial && !p.proven(op):
 		return rankNone
+	case healthy:
+	case op != api.OperationSwitch || p.unapproved, op == p.onTrial && !Down(m.Node.Node):
+		return rankNone // it would prove nothing as a canary, and only a pin can mend it
+	case m.silent() && !m.answeredWhileSilent() && !undoing(p.Pool):
+		return rankNone // it may be dead, and would switch at its return, whatever else is under way then
 	}
 	switch d := m.deferral(p.id); {
-	case d != nil && p.Now.Before(d.Until.Time):
-		p.wake(d.Until.Time)
+	case d != nil && p.before(d.Until.Time):
 		return rankNone
 	case d != nil:
 		return rankDeferred
-	case !staged && m.reboots:
+	case op == api.OperationReboot:
 		return rankReboot
-	case !staged:
+	case op == api.OperationRecycle:
 		return rankRecycle
 	case !healthy:
 		return rankUnhealthy
@@ -59,73 +80,62 @@ func (p *planner) rank(m *member) int {
 	return rankHealthy
 }
 
-// load is what the nodes in slots take up.
-type load struct {
-	used  int
-	zones map[string]bool
-	// canaries counts, by group, the nodes that have the pins or are on their way.
-	canaries map[string]int
-}
-
-func (l *load) add(m *member) {
-	l.used++
-	l.zones[m.zone()] = true
+// answeredWhileSilent is true for a staged node whose agent has outlived its kubelet.
+func (m *member) answeredWhileSilent() bool {
+	o := m.Record.Spec.Order
+	return o != nil && o.Given.After(m.readiness().LastTransitionTime.Time)
 }
 
 func (p *planner) grant() {
-	l := load{zones: map[string]bool{}, canaries: map[string]int{}}
+	l := p.measure()
 	var free []*member
 	for _, m := range p.members {
-		p.resume(m)
-		u := m.spec.Update
-		if p.tried(m) || m.granted || u != nil && u.Order == p.id && (u.Step == Draining || u.Step == Switching) {
-			l.canaries[p.group(m)]++
-		}
 		switch {
-		case u != nil:
-			l.add(m)
-		case m.Record.Spec.Update != nil:
-			l.add(m) // its slot is free once that is stored
-		case p.tried(m) && m.ailment(true) != "":
-			l.used++ // the pins may be what ails it
-		default:
+		case m.inUpdate():
+			p.resume(l, m)
+		case Down(m.Node.Node):
+			if p.rank(m) != rankNone {
+				p.start(l, m) // a repair waits for no other node
+			}
+		case m.next() != p.onTrial || l.canaries[p.group(m)] < p.policy.canary:
 			free = append(free, m)
 		}
 	}
-	reboots := p.countReboots()
-	wanted := func(m *member) bool {
-		if m.mayReboot() {
-			return reboots.allow(p.group(m), p.policy.canary)
-		}
-		return !p.trial || l.canaries[p.group(m)] < p.policy.canary
+	for _, m := range p.queue(free) {
+		p.start(l, m)
 	}
-	queue := p.queue(slices.DeleteFunc(free, func(m *member) bool { return !wanted(m) }))
-	if len(queue) == 0 {
+}
+
+// start gives a node a slot, if there is room for it.
+func (p *planner) start(l *load, m *member) {
+	op := m.next()
+	if !p.fits(l, m, op) || !p.windowOpen(m, op) {
 		return
 	}
-	for _, m := range queue {
-		if l.used < p.policy.budget && wanted(m) && (len(l.zones) == 0 || len(l.zones) == 1 && l.zones[m.zone()]) && p.windowOpen(m) {
-			l.add(m)
-			l.canaries[p.group(m)]++
-			reboots.begun[p.group(m)]++
-			p.Status.Slots, p.Status.Zone = append(p.Status.Slots, api.Slot{Node: m.Name, UID: m.Record.UID, Generation: m.Record.Generation}), m.zone()
-			p.begin(m)
-			m.held = Standing{State: Updating, Message: m.spec.Update.Step}
-		}
+	p.Status.Slots = append(p.Status.Slots, api.Slot{Node: m.Name, UID: m.Record.UID, Generation: m.Record.Generation})
+	p.begin(l, m)
+	l.take(m)
+	if !m.inRepair() {
+		p.Status.Zone = m.zone()
 	}
 }
 
 // resume begins an update in a slot that the node already has.
-func (p *planner) resume(m *member) {
+func (p *planner) resume(l *load, m *member) {
 	switch u := m.spec.Update; {
-	case u == nil && m.granted && p.rank(m) != rankNone:
-		p.begin(m)
+	case u == nil && m.granted && p.rank(m) != rankNone && p.fits(l, m, m.next()):
+		p.begin(l, m)
+		if m.inRepair() && m.spec.Update.Cordon {
+			l.repairDrains++
+		}
 	case u == nil && m.granted:
 		// Only a write can give the slot back.
 		m.spec.Update = &api.Update{Order: p.id, Node: m.Node.Node.UID, Step: Settling, Since: metav1.NewTime(p.Now)}
-	case u != nil && u.Step == Checking && u.Order != p.id && m.State == Staged && !p.stopped():
+	case u != nil && u.Step == Checking && u.Order != p.id && m.State == Staged && !p.stopped() && m.unhealthyReason(u.WasReady) != "":
 		// An earlier pin left it unhealthy, and this one may be the cure.
-		p.begin(m)
+		if u.WasReady || p.rank(m) != rankNone && p.fits(l, m, api.OperationSwitch) {
+			p.begin(l, m)
+		}
 	}
 }
 
@@ -133,7 +143,9 @@ func (p *planner) resume(m *member) {
 func (p *planner) queue(free []*member) (queue []*member) {
 	best := rankNone - 1
 	// Pods that are moved too early would land on nodes that have yet to be patched.
-	early := slices.ContainsFunc(p.members, func(m *member) bool { return m.due && m.State != Blocked && m.stall == "" })
+	early := slices.ContainsFunc(p.members, func(m *member) bool {
+		return m.due && m.State != Blocked && m.stall == "" && !cluster.Leaving(m.Node.Node)
+	})
 	for _, m := range free {
 		rank := p.rank(m)
 		if rank > best || early && !m.due {
@@ -158,17 +170,12 @@ func (p *planner) queue(free []*member) (queue []*member) {
 	return queue
 }
 
-func (p *planner) windowOpen(m *member) bool {
-	// The hurry of a patch must not carry over to a later reboot.
-	hurried := p.Pool.Annotations[NowKey] == p.Status.Revision
-	if m.mayReboot() {
-		hurried = p.rebootAsks(RebootNow)
-	}
+func (p *planner) windowOpen(m *member, op api.Operation) bool {
 	if p.opening.IsZero() {
 		p.opening = opens(p.policy.windows, p.Now)
 	}
 	start := p.opening
-	if start.Equal(p.Now) || hurried {
+	if start.Equal(p.Now) || p.hurried(m, op) {
 		return true
 	}
 	p.waitsFor = start

@@ -1,18 +1,13 @@
 package rollout
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"maps"
-	"slices"
-	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"
-	"github.com/nodekiln/nodekiln/internal/compat"
 	"github.com/nodekiln/nodekiln/internal/order"
 )
 
@@ -21,11 +16,11 @@ type Node struct {
 	Record *api.KilnNode
 	// Node is nil before it registers, and after it is deleted.
 	Node *corev1.Node
-	// Pods is set for a node in a slot, once they have been looked at for its present step.
+	// Pods is set for a node in a slot or a soak, once they have been looked at for its present step.
 	Pods *Pods
 }
 
-// Pods is what a node's slot waits for.
+// Pods is what a node's slot or soak waits for.
 type Pods struct {
 	// Left counts the pods that have yet to go. While it settles, it counts workloads that are not ready again.
 	Left int
@@ -35,95 +30,16 @@ type Pods struct {
 	Obstacle string
 	// Hopeless is true if no wait would move it.
 	Hopeless bool
-}
+	// EndsBy is when the last grace period runs out, among the pods that are ending.
+	EndsBy time.Time
 
-// Change is one component that differs from what is wanted.
-type Change struct {
-	Component api.ComponentName `json:"component"`
-	From      string            `json:"from"`
-	To        string            `json:"to"`
-}
-
-func (c Change) String() string { return fmt.Sprintf("%s %s to %s", c.Component, c.From, c.To) }
-
-// sets returns what a node has installed, and what its image had. An old agent reports only what runs.
-func sets(report *api.KilnNodeStatus) (installed, baked map[api.ComponentName]api.Release) {
-	if report.Installed == nil {
-		return report.Running, report.Running
-	}
-	return report.Installed, report.Baked
-}
-
-// Wanted returns the set that a node should run under these pins.
-func Wanted(report *api.KilnNodeStatus, pins Pins) map[api.ComponentName]api.Release {
-	_, baked := sets(report)
-	return order.Wanted(baked, within(report, pins), report.Image.Arch)
-}
-
-// within leaves out a pin that the node's agent would refuse the whole order for.
-func within(report *api.KilnNodeStatus, pins Pins) Pins {
-	if _, pinned := pins[api.Agent]; !pinned || can(report, order.ReplaceAgent) {
-		return pins
-	}
-	pins = maps.Clone(pins)
-	delete(pins, api.Agent)
-	return pins
-}
-
-// lacksAgent reports whether a node runs another agent than the pinned one, whether or not it can change that.
-func lacksAgent(report *api.KilnNodeStatus, pins Pins) bool {
-	pin, pinned := pins[api.Agent]
-	return pinned && report.Running[api.Agent].SHA256 != pin.SHA256[report.Image.Arch]
-}
-
-// Stale returns how a node's boot image differs from the pins.
-func Stale(report *api.KilnNodeStatus, pins Pins) []Change {
-	_, baked := sets(report)
-	return differences(baked, Wanted(report, pins))
-}
-
-func changes(report *api.KilnNodeStatus, pins Pins) []Change {
-	installed, _ := sets(report)
-	return differences(installed, Wanted(report, pins))
-}
-
-func differences(from, to map[api.ComponentName]api.Release) (found []Change) {
-	for _, name := range order.Runtime {
-		// The same file under another version is a change too, which the agent then refuses.
-		if from[name].SHA256 != to[name].SHA256 || !compat.Same(from[name].Version, to[name].Version) {
-			found = append(found, Change{name, from[name].Version, to[name].Version})
-		}
-	}
-	// An image records no version for its agent, so only the file counts.
-	if a, b := from[api.Agent], to[api.Agent]; a.SHA256 != b.SHA256 {
-		found = append(found, Change{api.Agent, cmp.Or(a.Version, fmt.Sprintf("%.12s", a.SHA256)), cmp.Or(b.Version, fmt.Sprintf("%.12s", b.SHA256))})
-	}
-	return found
-}
-
-// MayStart reports whether a new node, with these labels, has the set that its startup taint waits for.
-func MayStart(pool *api.KilnPool, report *api.KilnNodeStatus, labels map[string]string) bool {
-	if !capable(report) || skips(labels) {
-		return true
-	}
-	return !busy(report) && report.Broken == "" && (changes(report, Approved(pool)) == nil || changes(report, PinsOf(pool)) == nil)
-}
-
-func capable(report *api.KilnNodeStatus) bool {
-	return can(report, order.Stage) && can(report, order.Switch)
-}
-
-func can(report *api.KilnNodeStatus, capability string) bool {
-	return slices.Contains(report.Capabilities, capability)
-}
-
-func skips(labels map[string]string) bool {
-	value, set := labels[SkipLabel]
-	return set && value != "false"
-}
-
-func busy(report *api.KilnNodeStatus) bool {
-	return report.Progress != nil && order.InSwitch(report.Progress.Phase)
+	// Ready lists the pods that must still be Ready after a change.
+	Ready []types.UID
+	// Harm says what is wrong with a watched pod, if anything is.
+	Harm string
+	// Disturbed is when a watched pod last restarted or changed its readiness, and DisturbedPod names it.
+	Disturbed    time.Time
+	DisturbedPod string
 }
 
 // progress returns what the agent says of one order, which may be nothing.
@@ -147,21 +63,16 @@ func (n Node) silent() bool { return n.readiness().Status == corev1.ConditionUnk
 
 func (n Node) zone() string { return n.Node.Labels[corev1.LabelTopologyZone] }
 
-// group is the kind of machine that one canary speaks for. One that keeps its agent says nothing of a pinned one.
-func (p *planner) group(m *member) string {
-	report := &m.Record.Status
-	kind := report.Image.Distro + "/" + string(report.Image.Arch)
-	if _, pinned := p.pins[api.Agent]; pinned && !can(report, order.ReplaceAgent) {
-		return kind + " (old agent)"
-	}
-	return kind
+// Down reports whether a Node counts against a budget: it should take pods, and does not.
+func Down(node *corev1.Node) bool {
+	return !cluster.Ready(node) && !cluster.Starting(node) && !cluster.Leaving(node) && !skips(node.Labels)
 }
 
-// ailment says why a node is not healthy, or is empty.
-func (n Node) ailment(mustBeReady bool) string {
+// unhealthyReason is empty for a healthy node.
+func (n Node) unhealthyReason(mustBeReady bool) string {
 	report := &n.Record.Status
 	installed, _ := sets(report)
-	switch {
+	switch contradiction := n.Contradiction(); {
 	case report.Broken != "":
 		return "its rollback failed: " + report.Broken
 	case n.silent():
@@ -172,80 +83,10 @@ func (n Node) ailment(mustBeReady bool) string {
 		return "its containerd does not answer; see `journalctl -u containerd` there"
 	case can(report, order.ReplaceAgent) && report.Running[api.Agent].SHA256 != installed[api.Agent].SHA256:
 		return "its new agent has not reported; see `journalctl -u nodekiln-agent` there"
-	case !compat.Same(n.Node.Status.NodeInfo.KubeletVersion, installed[api.Kubelet].Version):
-		return "its kubelet has not reported the new version; see `journalctl -u kubelet` there"
+	case contradiction != "":
+		return contradiction
 	case mustBeReady && !cluster.Ready(n.Node):
 		return "it is not Ready; see `kubectl describe node`"
 	}
 	return ""
-}
-
-// takes returns the most that any of the changes takes.
-func takes(list []Change, drain string) compat.Step {
-	step := compat.Switch
-	for _, c := range list {
-		if next := compat.Takes(c.Component, c.From, c.To); step != compat.Drain && next != compat.Switch {
-			step = next
-		}
-	}
-	if drain == "Always" {
-		return compat.Drain
-	} else if drain == "Never" && step == compat.Drain {
-		return compat.Restart
-	}
-	return step
-}
-
-// refusal returns an error if the node must not be brought to the pins. One that has run no workload may skip releases.
-func (p *planner) refusal(m *member, pins Pins, fresh bool) error {
-	report := &m.Record.Status
-	key := verdictKey{arch: report.Image.Arch, fresh: fresh}
-	installed, baked := sets(report)
-	for i, name := range order.Components {
-		key.installed[i], key.baked[i] = installed[name], baked[name]
-	}
-	verdict, known := p.verdicts[key]
-	if !known {
-		verdict = p.judge(report, pins, fresh)
-		p.verdicts[key] = verdict
-	}
-	return verdict
-}
-
-// verdictKey is all that a refusal depends on in one pass. Thousands of nodes share a few.
-type verdictKey struct {
-	installed, baked [5]api.Release
-	arch             api.Arch
-	fresh            bool
-}
-
-func (p *planner) judge(report *api.KilnNodeStatus, pins Pins, fresh bool) error {
-	wanted := Wanted(report, pins)
-	for _, c := range changes(report, pins) {
-		var err error
-		if wanted[c.Component].SHA256 == "" {
-			return fmt.Errorf("the pin of %s has no sha256 for %s; add it", c.Component, report.Image.Arch)
-		} else if c.Component == api.Kubelet {
-			err = compat.Skew(c.To, p.Server)
-		}
-		if err == nil && !fresh {
-			err = compat.Jump(c.Component, c.From, c.To, p.policy.drain != "Never")
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if found := compat.Conflicts(func(name api.ComponentName) string { return wanted[name].Version }); found != nil {
-		return errors.New(found[0].Cause + "; " + found[0].Remedy)
-	}
-	return nil
-}
-
-// Describe lists changes in words.
-func Describe(list []Change) string {
-	words := make([]string, len(list))
-	for i, c := range list {
-		words[i] = c.String()
-	}
-	return strings.Join(words, ", ")
 }

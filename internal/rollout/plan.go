@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -19,12 +20,19 @@ type Input struct {
 	// Pool is nil if it is gone or invalid. Its nodes then only finish what they have begun.
 	Pool  *api.KilnPool
 	Nodes []Node
+	// Unmanaged holds the Nodes that have the pool's label, and no KilnNode in it.
+	Unmanaged []*corev1.Node
+	// ControlPlane describes the control-plane nodes outside this pool.
+	ControlPlane ControlPlane
 	// Server is the API server's version.
 	Server string
 	Now    time.Time
 	// Look gives out no slot, so that Nodes shows what is, and not what comes next.
 	Look bool
 }
+
+// ControlPlane names one node that is in an update, and one that is down. Either may be empty.
+type ControlPlane struct{ Updating, Down string }
 
 // Plan is what to write and do. Status must be stored first, and nothing else done if that fails.
 type Plan struct {
@@ -34,7 +42,7 @@ type Plan struct {
 	Specs map[string]api.KilnNodeSpec
 	// Evict names the nodes whose pods may be evicted now.
 	Evict []string
-	// Nodes says where each registered node stands, in order of name.
+	// Nodes says where each node stands, in order of name. Of the absent ones, it holds those that keep Patched false.
 	Nodes []Standing
 	// Budget is maxUnavailable as a number.
 	Budget int
@@ -49,14 +57,24 @@ type planner struct {
 	policy   policy
 	pins     Pins
 	members  []*member
+	absent   []Node
 	verdicts map[verdictKey]error
+	kept     map[setsKey][]Change
 	// id is that of an order for the pins in this attempt.
 	id             string
 	paused, halted bool
 	// barren names a group in which every node has failed or is refused, so that the trial cannot end.
 	barren string
-	// trial is true until the pins are approved.
-	trial bool
+	// unapproved is true until the pins have passed their first trial.
+	unapproved bool
+	// onTrial is the operation that only canaries may begin, if there is one.
+	onTrial api.Operation
+	// awaitsPromotion is true once that trial has passed its soak, in a pool that is promoted by hand.
+	awaitsPromotion bool
+	// unconfirmed is true if a reboot with no drain was asked for, and not confirmed.
+	unconfirmed bool
+	// heldBy names the nodes that are down, if they keep another from its drain or reboot.
+	heldBy []string
 	// opening is when the next window opens, once that was asked. waitsFor is the same, if a node waits for it.
 	opening, waitsFor time.Time
 }
@@ -67,6 +85,10 @@ type member struct {
 	Standing
 
 	spec api.KilnNodeSpec
+	// pins are the pool's, less those that would take the node below its image.
+	pins Pins
+	// doubt says why it is not known to run the pins, even with nothing to change.
+	doubt string
 	// granted is a slot that the pool's status has given, and that the KilnNode does not show yet.
 	granted bool
 	// held is how the node is shown while it has a slot.
@@ -77,7 +99,7 @@ const maxFailedNames = 256
 
 // Make plans one pass.
 func Make(in Input) Plan {
-	p := &planner{Input: in, Plan: Plan{Specs: map[string]api.KilnNodeSpec{}}, verdicts: map[verdictKey]error{}}
+	p := &planner{Input: in, Plan: Plan{Specs: map[string]api.KilnNodeSpec{}}, verdicts: map[verdictKey]error{}, kept: map[setsKey][]Change{}}
 	p.Now = in.Now.Truncate(time.Second) // as the API server stores it
 	p.gather()
 	p.readPool()
@@ -85,8 +107,11 @@ func Make(in Input) Plan {
 		p.classify(m)
 	}
 	p.countFailures()
+	p.readRequests()
 	p.readReboot()
 	p.keepSlots()
+	p.countVanished()
+	p.chooseTrial()
 	for _, m := range p.members {
 		p.advance(m)
 	}
@@ -97,7 +122,9 @@ func Make(in Input) Plan {
 	if !p.Look {
 		p.grant()
 	}
+	p.markSlots()
 	for _, m := range p.members {
+		p.dateOrder(m)
 		p.write(m.Record, m.spec)
 	}
 	p.summarize()
@@ -114,27 +141,45 @@ func (p *planner) gather() {
 		if n.Node == nil || spec.Update != nil && spec.Update.Node != n.Node.UID {
 			Release(&spec)
 		}
-		if n.Node == nil {
-			p.write(n.Record, spec)
-		} else {
+		if n.Node != nil {
+			spec.AbsentSince = nil
 			p.members = append(p.members, &member{Node: n, spec: spec, Standing: Standing{Name: n.Record.Name}})
+			continue
 		}
+		// One that has not reported is still joining, and counts from its admission.
+		if spec.AbsentSince == nil && n.Record.Status.Set != "" {
+			spec.AbsentSince = new(metav1.NewTime(p.Now))
+		}
+		p.write(n.Record, spec)
+		p.absent = append(p.absent, n)
 	}
 	slices.SortFunc(p.members, func(a, b *member) int { return cmp.Compare(a.Name, b.Name) })
 }
 
 // Release takes all that a rollout has written out of a spec.
 func Release(spec *api.KilnNodeSpec) {
-	spec.Order, spec.Update, spec.Deferred, spec.Switched, spec.Rebooted, spec.Canary = nil, nil, nil, "", "", false
+	spec.Order, spec.Update, spec.Deferred, spec.Watched = nil, nil, nil, nil
+	spec.Switched, spec.Rebooted, spec.Recycled, spec.Canary = "", "", "", false
 }
 
+// write compares pointers first, which settles it for most of a large pool.
 func (p *planner) write(record *api.KilnNode, spec api.KilnNodeSpec) {
-	if spec.Order != record.Spec.Order || spec.Update != record.Spec.Update || spec.Deferred != record.Spec.Deferred ||
-		spec.Switched != record.Spec.Switched || spec.Rebooted != record.Spec.Rebooted || spec.Canary != record.Spec.Canary {
-		if !equality.Semantic.DeepEqual(spec, record.Spec) {
-			p.Specs[record.Name] = spec
-		}
+	was := &record.Spec
+	untouched := spec.Order == was.Order && spec.Update == was.Update && spec.Deferred == was.Deferred && spec.Watched == was.Watched &&
+		spec.AbsentSince == was.AbsentSince && spec.Canary == was.Canary &&
+		spec.Switched == was.Switched && spec.Rebooted == was.Rebooted && spec.Recycled == was.Recycled
+	if !untouched && !equality.Semantic.DeepEqual(spec, record.Spec) {
+		p.Specs[record.Name] = spec
 	}
+}
+
+// member returns nil for a name that is not registered in the pool.
+func (p *planner) member(name string) *member {
+	i, found := slices.BinarySearchFunc(p.members, name, func(m *member, name string) int { return cmp.Compare(m.Name, name) })
+	if !found {
+		return nil
+	}
+	return p.members[i]
 }
 
 func (p *planner) readPool() {
@@ -150,7 +195,10 @@ func (p *planner) readPool() {
 	}
 	s.Revision, s.Observed = Revision(p.pins), Observed(p.Pool)
 	if next := trigger(p.Pool); next != s.Trigger {
-		s.Trigger, s.Attempt, s.Failed = next, s.Attempt+1, nil
+		s.Trigger, s.Attempt, s.Failed, s.Vanished, s.Trial = next, s.Attempt+1, nil, nil, nil
+		for i := range s.Slots {
+			s.Slots[i].Begun = ""
+		}
 		if s.Reboot != nil {
 			s.Reboot.Lost = nil
 		}
@@ -160,7 +208,8 @@ func (p *planner) readPool() {
 		// These pins have passed a soak before, and the undone ones must pass another.
 		s.Approved, s.Previous = *s.Previous, nil
 	}
-	if p.trial = Revision(s.Approved.Components) != s.Revision; !p.trial {
+	p.unapproved = Revision(s.Approved.Components) != s.Revision
+	if !p.unapproved {
 		s.Approved.Components = p.pins // a new mirror or signature needs no trial
 	}
 }
@@ -184,7 +233,10 @@ func (p *planner) countFailures() {
 
 // instruct gives its order to a node that is not in a drain or a switch.
 func (p *planner) instruct(m *member) {
-	m.spec.Canary = p.trial && p.tried(m)
+	m.spec.Canary = p.isCanary(m, p.onTrial)
+	if m.spec.Update == nil && !m.spec.Canary {
+		m.spec.Watched = nil
+	}
 	if d := m.spec.Deferred; d != nil && (d.Order != p.id || m.State == Current && !m.reboots) {
 		m.spec.Deferred = nil
 	}
@@ -195,7 +247,7 @@ func (p *planner) instruct(m *member) {
 	case m.goal != nil:
 		// Nothing runs on a new node yet, so it needs no slot.
 		m.spec.Order = p.order(m, order.Switch, true)
-		m.spec.Order.ID, m.spec.Order.Components = p.idOf(*m.goal), within(&m.Record.Status, *m.goal)
+		m.spec.Order.ID, m.spec.Order.Components = p.idOf(*m.goal), within(&m.Record.Status, PinsFor(p.Pool, &m.Record.Status, *m.goal))
 	case m.State == Failed:
 		// The agent reports the failure for as long as it sees the id.
 		m.spec.Order = p.order(m, order.Stage, false)
@@ -207,7 +259,25 @@ func (p *planner) instruct(m *member) {
 }
 
 func (p *planner) order(m *member, action string, drained bool) *api.Order {
-	return &api.Order{ID: p.id, Action: action, Components: within(&m.Record.Status, p.pins), Drained: drained, RetryFor: metav1.Duration{Duration: p.policy.retryFor}}
+	return &api.Order{
+		ID: p.id, Action: action, Components: within(&m.Record.Status, m.pins), RetryFor: metav1.Duration{Duration: p.policy.retryFor},
+		Drained: drained, Canary: action == order.Switch && m.spec.Canary,
+	}
+}
+
+// dateOrder notes when an order was first given, so that an agent's silence shows with no heartbeat.
+func (p *planner) dateOrder(m *member) {
+	if m.spec.Order == nil || !m.spec.Order.Given.IsZero() {
+		return
+	}
+	dated := *m.spec.Order
+	dated.Given = metav1.NewTime(p.Now)
+	if was := m.Record.Spec.Order; was != nil && was.ID == dated.ID && !was.Given.IsZero() {
+		dated.Given = was.Given
+	} else {
+		p.wake(p.Now.Add(answerPatience))
+	}
+	m.spec.Order = &dated
 }
 
 // wake asks for another pass at a time.
@@ -215,4 +285,13 @@ func (p *planner) wake(at time.Time) {
 	if d := max(at.Sub(p.Now), time.Second); p.Recheck == 0 || d < p.Recheck {
 		p.Recheck = d
 	}
+}
+
+// before reports whether a time is still to come, and if so asks for a pass then.
+func (p *planner) before(deadline time.Time) bool {
+	if !p.Now.Before(deadline) {
+		return false
+	}
+	p.wake(deadline)
+	return true
 }

@@ -64,10 +64,8 @@ func TestEachGroupHasItsCanaryAndZonesGoInTurn(t *testing.T) {
 func TestSoakStartsAgainWhenACanaryStumbles(t *testing.T) {
 	w, a, _ := three(t, api.Rollout{}, "2.3.7")
 	w.reach(PhaseSoaking)
-	for range 3 {
-		w.run(20)
-		a.report(func(s *api.KilnNodeStatus) { s.Restarts++ })
-	}
+	w.run(20)
+	a.report(func(s *api.KilnNodeStatus) { s.Restarts++ })
 	a.setReady(corev1.ConditionFalse, w.now)
 	w.run(60)
 	w.says(api.ConditionStalled, "NodeUnhealthy", "n00001: it is not Ready")
@@ -160,6 +158,8 @@ func (w *world) undo() {
 	previous, ok := Previous(w.pool)
 	if !ok {
 		w.t.Fatalf("there is nothing to undo")
+	} else if !undoing(w.pool) {
+		w.annotate(UndoneKey, Undone(PinsOf(w.pool), previous))
 	}
 	w.edit(func(p *api.KilnPool) { p.Spec.Components = previous })
 	w.annotate(PausedKey, UndoPrefix+Revision(previous))
@@ -279,7 +279,7 @@ func TestRefusals(t *testing.T) {
 		{api.Containerd, "2.3.7", "2.3.6", "Never", ""},
 		{api.Runc, "1.4.0", "0.1.1", "", "cgroup v2"},
 	} {
-		w := newWorld(t, 0, api.Rollout{Drain: c.drain})
+		w := newWorld(t, 0, api.Rollout{Drain: c.drain, AllowDowngrade: true})
 		w.add("", api.AMD64).report(func(s *api.KilnNodeStatus) { s.Installed = order.Wanted(s.Baked, Pins{c.name: pin(c.from)}, api.AMD64) })
 		w.edit(func(p *api.KilnPool) { p.Spec.Components = Pins{c.name: pin(c.to)} })
 		w.tick()

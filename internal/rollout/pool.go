@@ -23,13 +23,19 @@ const (
 	UndoPrefix = "undo-to-"
 	// RetryKey starts a new attempt whenever its value changes.
 	RetryKey = "nodekiln.dev/retry"
-	// NowKey and RecycleKey hold the revision that they are meant for, so they do not outlast it.
+	// NowKey and RecycleKey hold the revision that they are meant for. Any text after a comma makes a new request of it.
 	NowKey     = "nodekiln.dev/now"
 	RecycleKey = "nodekiln.dev/recycle"
-	// RebootKey asks for reboots whenever its value changes. Among its words, between commas, may be RebootAll and RebootNow.
+	// RebootKey asks for reboots whenever its value changes. The three words below may stand in it, between commas.
 	RebootKey = "nodekiln.dev/reboot"
 	RebootAll = "all"
 	RebootNow = "now"
+	// RebootUndrained confirms that a pool with `drain: Never` reboots its nodes under their pods.
+	RebootUndrained = "undrained"
+	// PromoteKey holds the id of the trial that may go on from its canaries.
+	PromoteKey = "nodekiln.dev/promote"
+	// UndoneKey lists the versions that the latest undo has left, as NAME=VERSION between commas.
+	UndoneKey = "nodekiln.dev/undone"
 
 	SkipLabel = "nodekiln.dev/skip-rollout"
 )
@@ -70,13 +76,20 @@ func Observed(pool *api.KilnPool) string {
 	return digest(fmt.Sprint(pool.Generation), a[PausedKey], a[RetryKey], a[NowKey], a[RecycleKey])
 }
 
-// Answered reports whether the status is for the pool as it is. A request to reboot is no part of Observed, which older CLIs work out too.
+// Answered reports whether the status is for the pool as it is. A reboot and a promotion are no part of Observed, which older CLIs work out too.
 func Answered(pool *api.KilnPool) bool {
 	s, asked := pool.Status.Rollout, pool.Annotations[RebootKey]
 	if s == nil || s.Observed != Observed(pool) {
 		return false
 	}
+	if s.Phase == PhaseAwaitingPromotion && promoted(pool, s.Trial) {
+		return false
+	}
 	return asked == "" && s.Reboot == nil || s.Reboot != nil && s.Reboot.Request == digest(asked)
+}
+
+func promoted(pool *api.KilnPool, trial *api.Trial) bool {
+	return trial != nil && pool.Annotations[PromoteKey] == trial.ID
 }
 
 // Paused reports whether the annotation holds back the pool's pins.
@@ -128,6 +141,7 @@ type policy struct {
 	soak, drainTimeout, retryFor time.Duration
 	rebootTimeout                time.Duration
 	drain                        string
+	promote                      api.Promotion
 	windows                      []api.Window
 }
 
@@ -141,6 +155,9 @@ func policyOf(rules *api.Rollout, nodes int) policy {
 	return policy{
 		canary: int(*cmp.Or(r.Canary, new(int32(1)))), budget: max(1, budget), maxFailures: max(1, int(*cmp.Or(r.MaxFailures, new(int32(1))))),
 		soak: duration(r.Soak, 5*time.Minute), drainTimeout: duration(r.DrainTimeout, 10*time.Minute), retryFor: duration(r.RetryFor, 12*time.Hour),
-		rebootTimeout: duration(r.RebootTimeout, 15*time.Minute), drain: r.Drain, windows: r.Windows,
+		rebootTimeout: duration(r.RebootTimeout, 15*time.Minute), drain: r.Drain, promote: r.Promote, windows: r.Windows,
 	}
 }
+
+// Rules returns a pool's spec.rollout, which may be empty.
+func Rules(pool *api.KilnPool) api.Rollout { return *cmp.Or(pool.Spec.Rollout, &api.Rollout{}) }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/order"
 )
 
@@ -22,7 +23,11 @@ func dump[T any](value T) string {
 }
 
 func (w *world) addAny() *machine {
-	return w.add(fmt.Sprint("zone-", w.random.IntN(3)), []api.Arch{api.AMD64, api.AMD64, api.ARM64}[w.random.IntN(3)])
+	m := w.add(fmt.Sprint("zone-", w.random.IntN(3)), []api.Arch{api.AMD64, api.AMD64, api.ARM64}[w.random.IntN(3)]).modern()
+	if w.made <= 6 && w.made%2 == 0 {
+		m.label(cluster.ControlPlaneLabel)
+	}
+	return m
 }
 
 // upset has one machine fail, vanish, come back or appear.
@@ -32,7 +37,7 @@ func (w *world) upset() {
 	if i := slices.IndexFunc(w.machines, func(m *machine) bool { return m.record.Spec.Update != nil }); i >= 0 && w.random.IntN(2) == 0 {
 		m = w.machines[i]
 	}
-	switch n := w.random.IntN(9); {
+	switch n := w.random.IntN(16); {
 	case n == 0 || m.node == nil:
 		w.addAny().taint()
 	case n == 1:
@@ -45,6 +50,16 @@ func (w *world) upset() {
 		m.held = true
 	case n == 5:
 		m.workloadIsUnready = true
+	case n == 6:
+		m.setReady(corev1.ConditionFalse, w.now)
+	case n == 7:
+		m.harms = true
+	case n == 8:
+		m.report(func(s *api.KilnNodeStatus) { s.Restarts++ })
+	case n == 9:
+		m.label(SkipLabel)
+	case n == 10:
+		m.report(func(s *api.KilnNodeStatus) { s.OldShims = &api.OldShims{Count: 1} })
 	default:
 		for _, m := range w.machines {
 			w.heal(m)
@@ -53,8 +68,12 @@ func (w *world) upset() {
 }
 
 func (w *world) heal(m *machine) {
-	if m.ends, m.held, m.workloadIsUnready = "", false, false; m.node != nil && m.silent {
+	m.ends, m.held, m.workloadIsUnready, m.harms = "", false, false, false
+	if m.node != nil && !cluster.Ready(m.node) {
 		m.setReady(corev1.ConditionTrue, w.now)
+	}
+	if m.node != nil && skips(m.node.Labels) {
+		m.editNode(func(n *corev1.Node) { delete(n.Labels, SkipLabel) })
 	}
 	if m.record.Status.Broken != "" {
 		m.report(func(s *api.KilnNodeStatus) { s.Broken = "" })
@@ -62,13 +81,22 @@ func (w *world) heal(m *machine) {
 }
 
 func (w *world) steer() {
-	switch w.random.IntN(5) {
+	switch w.random.IntN(10) {
 	case 0:
 		w.want([]string{"2.3.6", "2.3.7", "2.4.0"}[w.random.IntN(3)])
 	case 1:
 		w.annotate(PausedKey, "true")
 	case 2:
 		w.annotate(RetryKey, w.now.String())
+	case 3:
+		w.annotate(RebootKey, w.now.String()+","+RebootAll+","+RebootUndrained)
+	case 4:
+		w.request(RecycleKey)
+	case 5:
+		w.edit(func(p *api.KilnPool) { p.Spec.Rollout.Drain = []string{"Auto", "Always"}[w.random.IntN(2)] })
+	case 6:
+		budgets := []intstr.IntOrString{intstr.FromString("20%"), intstr.FromString("35%"), intstr.FromInt32(1 + int32(w.made/5))}
+		w.edit(func(p *api.KilnPool) { p.Spec.Rollout.MaxUnavailable = &budgets[w.random.IntN(3)] })
 	default:
 		w.annotate(PausedKey, "false")
 	}
@@ -92,7 +120,7 @@ func storm(t *testing.T, seed uint64, nodes, ticks int, budget intstr.IntOrStrin
 				w.upset()
 			}
 		}
-		if w.random.IntN(25) == 0 {
+		if w.random.IntN(12) == 0 {
 			w.steer()
 		}
 		in := w.view()
@@ -119,7 +147,12 @@ func storm(t *testing.T, seed uint64, nodes, ticks int, budget intstr.IntOrStrin
 	}
 	w.annotate(PausedKey, "false")
 	w.annotate(RetryKey, "calm")
+	w.tick()
+	w.now = w.now.Add(absentFor)
 	w.until("patched", func() bool {
+		if s := w.pool.Status.Rollout; s.Phase == PhaseComplete && s.Nodes[string(OldShims)] > 0 {
+			w.request(RecycleKey)
+		}
 		return w.plan.Status.Phase == PhaseComplete && meta.IsStatusConditionTrue(w.plan.Conditions, api.ConditionPatched)
 	})
 	w.run(4)
@@ -137,7 +170,7 @@ func storm(t *testing.T, seed uint64, nodes, ticks int, budget intstr.IntOrStrin
 
 func TestSmallPoolsKeepTheInvariantsAndFinish(t *testing.T) {
 	begun := 0
-	for seed := range uint64(120) {
+	for seed := range uint64(200) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			begun += storm(t, seed, 3+int(seed%17), 120, intstr.FromInt32(1+int32(seed%3)))
 		})

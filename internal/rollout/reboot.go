@@ -3,7 +3,6 @@ package rollout
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -11,8 +10,11 @@ import (
 	"github.com/nodekiln/nodekiln/internal/order"
 )
 
+const unconfirmedReboot = "the pool has `drain: Never`, so a reboot would end its pods where they run; " +
+	"confirm that with `nodekiln rollout reboot`, or withdraw it with `--cancel`"
+
 func (p *planner) rebootAsks(word string) bool {
-	return slices.Contains(strings.Split(strings.ReplaceAll(p.Pool.Annotations[RebootKey], " ", ""), ","), word)
+	return slices.Contains(words(p.Pool.Annotations[RebootKey]), word)
 }
 
 // readReboot finds the nodes that the pool's request has yet to reboot, and halts for one that is not back.
@@ -29,14 +31,23 @@ func (p *planner) readReboot() {
 		if p.overdue(m, m.spec.Update) && !slices.Contains(r.Lost, m.Name) && len(r.Lost) < maxFailedNames {
 			r.Lost = append(r.Lost, m.Name)
 		}
+		if p.downSinceReboot(m) {
+			m.set(m.State, "NodeUnhealthy", "it has gone down since its reboot; mend it, or delete its Node")
+		}
 		report := &m.Record.Status
-		asked := report.RebootPending || all && !m.spec.Identity.Admitted.After(r.Since.Time)
+		asked := report.RebootPending && m.coveredSince(r.Since) || all && !m.spec.Identity.Admitted.After(r.Since.Time)
 		if r.Done || !asked || m.spec.Rebooted == r.Request || m.State == Starting || skips(m.Node.Node.Labels) {
 			continue
 		}
-		if m.reboots = can(report, order.Reboot); !m.reboots {
+		switch {
+		case !can(report, order.Reboot):
 			m.Message = cmp.Or(m.Message, "its agent cannot reboot it; do that by hand")
-		} else if m.mayReboot() {
+		case p.policy.drain == "Never" && !p.rebootAsks(RebootUndrained):
+			p.unconfirmed = true
+		default:
+			m.reboots = true
+		}
+		if m.mayReboot() {
 			p.explainReboot(m)
 		}
 	}
@@ -46,7 +57,7 @@ func (p *planner) readReboot() {
 func (p *planner) explainReboot(m *member) {
 	if d := m.deferral(p.id); d != nil {
 		m.set(m.State, "DrainBlocked", d.Message)
-	} else if why := m.ailment(true); why != "" {
+	} else if why := m.unhealthyReason(true); why != "" {
 		m.set(m.State, "NodeUnhealthy", "it is not rebooted while "+why)
 	} else {
 		m.set(m.State, "", "it waits for its reboot")
@@ -56,8 +67,9 @@ func (p *planner) explainReboot(m *member) {
 // mayReboot lets a node get its pins first.
 func (m *member) mayReboot() bool { return m.reboots && (m.State == Current || m.State == OldShims) }
 
-func (m *member) beginReboot(u *api.Update) {
-	u.Step, m.spec.Order = Rebooting, &api.Order{ID: rebootID(u), Action: order.Reboot}
+// downSinceReboot keeps a request open for a node that came back, and then died.
+func (p *planner) downSinceReboot(m *member) bool {
+	return p.finished(m, api.OperationReboot) && !p.Status.Reboot.Done && m.spec.Update == nil && Down(m.Node.Node)
 }
 
 func rebootID(u *api.Update) string { return "reboot-" + digest(u.Reboot, u.Order) }
@@ -78,37 +90,8 @@ func (p *planner) awaitsReturn(m *member, u *api.Update) bool {
 
 func (p *planner) overdue(m *member, u *api.Update) bool {
 	// What has come back while no controller ran is not late.
-	if !p.awaitsReturn(m, u) || u.Step == Rebooting && m.progress(rebootID(u)).Phase == order.Done || u.Step == Checking && m.ailment(u.WasReady) == "" {
+	if !p.awaitsReturn(m, u) || u.Step == Rebooting && m.progress(rebootID(u)).Phase == order.Done || u.Step == Checking && m.unhealthyReason(u.WasReady) == "" {
 		return false
 	}
-	deadline := u.Since.Add(p.policy.rebootTimeout)
-	if p.Now.Before(deadline) {
-		p.wake(deadline)
-	}
-	return !p.Now.Before(deadline)
-}
-
-// rebootCount holds, by group, the nodes that the request has begun with, and those that are back.
-type rebootCount struct{ begun, back map[string]int }
-
-func (p *planner) countReboots() rebootCount {
-	c := rebootCount{map[string]int{}, map[string]int{}}
-	if p.Status.Reboot == nil {
-		return c
-	}
-	for _, m := range p.members {
-		u, done := m.spec.Update, m.spec.Rebooted == p.Status.Reboot.Request
-		if done || m.granted || u != nil && u.Reboot != "" && u.Order == p.id {
-			c.begun[p.group(m)]++
-		}
-		if done && u == nil {
-			c.back[p.group(m)]++
-		}
-	}
-	return c
-}
-
-// allow lets the canaries go first, so that a kernel that does not boot takes down no more than those.
-func (c rebootCount) allow(group string, canaries int) bool {
-	return c.begun[group] < canaries || c.back[group] >= canaries
+	return !p.before(u.Since.Add(p.policy.rebootTimeout))
 }

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,55 +10,111 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/cluster"
 )
 
 // The phases of a pool.
 const (
-	PhaseStaging   = "Staging"
-	PhaseCanary    = "Canary"
-	PhaseSoaking   = "Soaking"
-	PhaseWaves     = "Waves"
-	PhaseRecycling = "Recycling"
-	PhaseRebooting = "Rebooting"
-	PhaseWaiting   = "Waiting"
-	PhasePaused    = "Paused"
-	PhaseHalted    = "Halted"
-	PhaseComplete  = "Complete"
+	PhaseStaging           = "Staging"
+	PhaseCanary            = "Canary"
+	PhaseSoaking           = "Soaking"
+	PhaseAwaitingPromotion = "AwaitingPromotion"
+	PhaseWaves             = "Waves"
+	PhaseRecycling         = "Recycling"
+	PhaseRebooting         = "Rebooting"
+	PhaseWaiting           = "Waiting"
+	PhasePaused            = "Paused"
+	PhaseHalted            = "Halted"
+	PhaseComplete          = "Complete"
 )
 
 // Phases lists them all.
-var Phases = []string{PhaseStaging, PhaseCanary, PhaseSoaking, PhaseWaves, PhaseRecycling, PhaseRebooting, PhaseWaiting, PhasePaused, PhaseHalted, PhaseComplete}
+var Phases = []string{
+	PhaseStaging, PhaseCanary, PhaseSoaking, PhaseAwaitingPromotion, PhaseWaves, PhaseRecycling, PhaseRebooting,
+	PhaseWaiting, PhasePaused, PhaseHalted, PhaseComplete,
+}
 
 // AtRest reports whether a phase lasts until someone acts.
 func AtRest(phase string) bool {
-	return phase == PhasePaused || phase == PhaseHalted || phase == PhaseComplete
+	return phase == PhasePaused || phase == PhaseAwaitingPromotion || phase == PhaseHalted || phase == PhaseComplete
 }
 
 // Stalls lists the reasons of a true Stalled condition, the gravest first.
-var Stalls = []string{"NodeFailed", "Refused", "NodeUnhealthy", "NodeSilent", "WorkloadsNotReady", "DrainBlocked", "RecycleBlocked", "Retrying"}
+var Stalls = []string{
+	"NodeFailed", "Refused", "NodesDown", "NodeUnhealthy", "PodsNotReady", "NodeSilent", "AgentSilent",
+	"WorkloadsNotReady", "DrainBlocked", "RecycleBlocked", "Retrying",
+}
+
+// work counts the nodes that each operation is not finished with, and those that have failed or are refused.
+type work struct{ switches, reboots, recycles, failed int }
+
+func (p *planner) workLeft() (left work) {
+	for _, m := range p.members {
+		var busyWith api.Operation
+		if m.spec.Update != nil {
+			busyWith = OperationOf(m.spec.Update)
+		} else if m.spec.Canary {
+			busyWith = p.onTrial
+		}
+		if m.due || busyWith == api.OperationSwitch {
+			left.switches++
+		}
+		if m.reboots || busyWith == api.OperationReboot || p.downSinceReboot(m) {
+			left.reboots++
+		}
+		if m.recycles || busyWith == api.OperationRecycle {
+			left.recycles++
+		}
+		if m.State == Failed || m.State == Refused {
+			left.failed++
+		}
+	}
+	return left
+}
 
 func (p *planner) summarize() {
-	p.Status.Nodes = map[string]int32{}
-	recycling, updating, rebooting := false, false, 0
+	s, left, outsiders := &p.Status, p.workLeft(), p.outsiders()
+	rebootsGoOn := slices.ContainsFunc(p.members, (*member).mayReboot)
+	s.Nodes, s.Switching = map[string]int32{}, 0
 	for _, m := range p.members {
-		u := m.spec.Update
-		recycling = recycling || p.recycles(m)
-		updating = updating || m.due || u != nil && u.Reboot == "" && !p.recycles(m)
-		if m.reboots || u != nil && u.Reboot != "" {
-			rebooting++
+		if u := m.spec.Update; u != nil && (u.Step == Switching || u.Step == Rebooting) && m.held.stall == "" {
+			s.Switching++
 		}
-		if m.held.State != "" && m.State != Failed {
-			m.set(m.held.State, m.held.stall, m.held.Message)
-		}
-		p.Status.Nodes[string(m.State)]++
+		p.show(m)
 		p.Plan.Nodes = append(p.Plan.Nodes, m.Standing)
 	}
-	if r := p.Status.Reboot; r != nil && rebooting == 0 && r.Lost == nil {
-		r.Done = true
+	p.Plan.Nodes = append(p.Plan.Nodes, outsiders...)
+	if outsiders != nil {
+		slices.SortStableFunc(p.Plan.Nodes, func(a, b Standing) int { return cmp.Compare(a.Name, b.Name) })
 	}
-	phase, message := p.phase(updating, recycling, rebooting)
-	p.Status.Phase = phase
-	p.Conditions = []metav1.Condition{condition(api.ConditionProgressing, !AtRest(phase), phase, message), p.stalled(message), p.patched()}
+	for _, node := range p.Plan.Nodes {
+		s.Nodes[string(node.State)]++
+	}
+	p.closeRequests(left)
+	phase, message := p.phase(left, rebootsGoOn)
+	s.Phase = phase
+	if phase == PhaseComplete {
+		s.Vanished = nil
+	}
+	p.Conditions = []metav1.Condition{condition(api.ConditionProgressing, !AtRest(phase), phase, message), p.stalled(message), p.patched(outsiders)}
+}
+
+// show settles how a node is shown, once no decision depends on its state any more.
+func (p *planner) show(m *member) {
+	m.doubt = p.doubt(m.Node, m.Keeps)
+	switch {
+	case m.held.State != "" && m.State != Failed:
+		m.set(m.held.State, m.held.stall, m.held.Message)
+	case m.doubt != "" && (m.State == Current || m.State == OldShims):
+		m.State = Unverified
+		if m.stall == "" {
+			m.Message = m.doubt
+		}
+	case m.Record.Status.Set == "" && m.State == Starting && !cluster.Starting(m.Node.Node):
+		m.State = Unverified // it takes pods, with no agent to speak for it
+	case m.Keeps != nil:
+		m.Message = cmp.Or(m.Message, DescribeKept(m.Keeps))
+	}
 }
 
 func (p *planner) count(states ...State) (n int) {
@@ -67,75 +124,77 @@ func (p *planner) count(states ...State) (n int) {
 	return n
 }
 
-func (p *planner) phase(updating, recycling bool, rebooting int) (phase, message string) {
+// phase takes whether any node may yet be rebooted, which failed pins do not hold up.
+func (p *planner) phase(left work, rebootsGoOn bool) (phase, message string) {
 	s := &p.Status
-	done := fmt.Sprintf("%d of %d nodes run the pins", p.count(Current, OldShims), len(p.members))
-	lost := p.count(Failed, Refused)
+	done := fmt.Sprintf("%d of %d nodes run the pins", p.count(Current, OldShims), len(p.Plan.Nodes))
+	if len(p.Plan.Nodes) == 0 {
+		done = "the pool has no nodes"
+	}
+	idle := left.switches == 0 && left.recycles == 0
 	switch {
 	case s.Reboot != nil && s.Reboot.Lost != nil:
-		return PhaseHalted, fmt.Sprintf("not back from a reboot in time: %s. Mend or delete those, and run `nodekiln rollout retry`", some(s.Reboot.Lost, ", "))
-	case !p.trial && !updating && !recycling && rebooting == 0 && lost == 0:
+		return PhaseHalted, "not back from a reboot in time: " + some(s.Reboot.Lost, ", ") + ". Mend or delete those, and run `nodekiln rollout retry`"
+	case s.Trial != nil && s.Trial.Failure != "":
+		return PhaseHalted, s.Trial.Failure + ". Mend the cause, and run `nodekiln rollout retry`; or `undo` a pin"
+	case p.tooManyVanished():
+		return PhaseHalted, "deleted or released in the middle of a change: " + some(s.Vanished, ", ") + ". If it did not kill them, run `nodekiln rollout retry`"
+	case p.unconfirmed && !p.unapproved && idle && left.reboots == 0:
+		return PhaseHalted, unconfirmedReboot
+	case !p.unapproved && idle && left.reboots == 0 && left.failed == 0:
 		return PhaseComplete, done
 	case p.halted:
 		return PhaseHalted, fmt.Sprintf("%s; failed: %s. Change the pin, or run `nodekiln rollout retry` or `undo`", done, some(s.Failed, ", "))
 	case p.paused:
 		return PhasePaused, done + "; `nodekiln rollout resume` goes on"
+	case p.awaitsPromotion:
+		return PhaseAwaitingPromotion, done + "; `nodekiln rollout promote` lets the others follow the canaries"
 	case s.SoakedSince != nil:
 		return PhaseSoaking, "the canaries must stay healthy until " + s.SoakedSince.Add(p.policy.soak).UTC().Format(time.RFC3339)
-	case !updating && !recycling && lost > 0 && !slices.ContainsFunc(p.members, (*member).mayReboot):
-		return PhaseHalted, fmt.Sprintf("%s, and %d failed or were refused", done, lost)
+	case idle && left.failed > 0 && !rebootsGoOn:
+		return PhaseHalted, fmt.Sprintf("%s, and %d failed or were refused", done, left.failed)
 	case p.barren != "":
 		return PhaseHalted, fmt.Sprintf("%s; no %s node can be a canary. Change the pin, run `nodekiln rollout retry`, or label those nodes %s", done, p.barren, SkipLabel)
 	case !p.waitsFor.IsZero() && p.count(Updating) == 0:
 		return PhaseWaiting, done + "; the next window opens at " + p.waitsFor.UTC().Format(time.RFC3339)
-	case p.trial && p.count(Pending, Retrying) > 0 && p.count(Staged, Updating, Blocked, Current, OldShims) == 0:
+	case p.unapproved && p.count(Pending, Retrying) > 0 && p.count(Staged, Updating, Blocked, Current, OldShims, Unverified) == 0:
 		return PhaseStaging, "the nodes are fetching and checking the pins"
-	case p.trial:
+	case p.onTrial == api.OperationSwitch:
 		return PhaseCanary, done + "; each distro and architecture needs its Ready canaries"
-	case updating:
+	case left.switches > 0:
 		return PhaseWaves, done
-	case rebooting > 0:
-		return PhaseRebooting, fmt.Sprintf("nodes left to reboot: %d", rebooting)
+	case left.reboots > 0:
+		return PhaseRebooting, fmt.Sprintf("nodes left to reboot: %d", left.reboots)
 	}
-	return PhaseRecycling, fmt.Sprintf("nodes with pods on an old shim: %d", p.count(OldShims, Updating))
+	return PhaseRecycling, fmt.Sprintf("nodes left to recycle: %d", left.recycles)
 }
 
 func (p *planner) stalled(progress string) metav1.Condition {
-	for _, reason := range Stalls {
-		var lines []string
-		for _, m := range p.members {
-			if m.stall == reason {
-				lines = append(lines, m.Name+": "+m.Message)
-			}
+	lines := map[string][]string{}
+	if trial := p.Status.Trial; trial != nil && trial.Failure != "" {
+		lines["NodeFailed"] = []string{trial.Failure}
+	}
+	if p.unconfirmed {
+		lines["Refused"] = []string{unconfirmedReboot}
+	}
+	if p.heldBy != nil {
+		lines["NodesDown"] = []string{fmt.Sprintf("no node is drained or rebooted while these fill maxUnavailable by being down: %s. "+
+			"Mend or delete them, or label them %s", some(slices.Sorted(slices.Values(p.heldBy)), ", "), SkipLabel)}
+	}
+	for _, m := range p.members {
+		if m.stall != "" {
+			lines[m.stall] = append(lines[m.stall], m.Name+": "+m.Message)
 		}
-		if lines != nil {
-			return condition(api.ConditionStalled, true, reason, some(lines, " | "))
+	}
+	for _, reason := range Stalls {
+		if lines[reason] != nil {
+			return condition(api.ConditionStalled, true, reason, some(lines[reason], " | "))
 		}
 	}
 	if p.Status.Phase == PhaseHalted {
 		return condition(api.ConditionStalled, true, "NodeFailed", progress)
 	}
 	return condition(api.ConditionStalled, false, "NothingInTheWay", "no node is held up")
-}
-
-func (p *planner) patched() metav1.Condition {
-	var behind, old []string
-	for _, m := range p.members {
-		report := &m.Record.Status
-		// Only a containerd that answers can say which pods it has.
-		if m.Changes != nil || lacksAgent(report, p.pins) || busy(report) || report.Broken != "" || report.Running[api.Containerd].SHA256 == "" {
-			behind = append(behind, m.Name)
-		} else if report.OldShims != nil {
-			old = append(old, m.Name)
-		}
-	}
-	switch {
-	case behind != nil:
-		return condition(api.ConditionPatched, false, "NodesBehind", "not known to run the pins: "+some(behind, ", "))
-	case old != nil:
-		return condition(api.ConditionPatched, false, "OldShims", "pods still run on an old shim on "+some(old, ", ")+"; `nodekiln rollout recycle` evicts them")
-	}
-	return condition(api.ConditionPatched, true, "AllCurrent", "every node and pod runs the pins")
 }
 
 func condition(kind string, holds bool, reason, message string) metav1.Condition {

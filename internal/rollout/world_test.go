@@ -2,7 +2,6 @@ package rollout
 
 import (
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -35,6 +34,10 @@ type world struct {
 	begun []string
 	// twoAtOnce is set once a controller has acted on a view that is older than another's.
 	twoAtOnce bool
+	// mayLeavePods is set once the pool has had `drain: Never`.
+	mayLeavePods bool
+	unmanaged    []*corev1.Node
+	elsewhere    ControlPlane
 }
 
 type machine struct {
@@ -45,6 +48,13 @@ type machine struct {
 	// ends is how its switch ends, if not in Done. With any value, it does not come back from a reboot.
 	ends                            string
 	silent, held, workloadIsUnready bool
+	// harms has a change leave one of its pods unready, which podCrashed says when it last did.
+	harms      bool
+	podCrashed time.Time
+	// endsBy is when its pods end, if they take their time over it.
+	endsBy time.Time
+	// deaf has its agent answer nothing.
+	deaf bool
 }
 
 func pin(version string) api.Component {
@@ -125,7 +135,7 @@ func (w *world) act(m *machine) {
 		m.report(func(s *api.KilnNodeStatus) { s.Progress = &api.Progress{Order: id, Phase: phase, Message: "as told"} })
 	}
 	switch {
-	case m.silent:
+	case m.silent, m.deaf:
 	case was != nil && was.Phase == order.Switching:
 		if m.ends != "" {
 			m.report(func(s *api.KilnNodeStatus) {
@@ -137,13 +147,16 @@ func (w *world) act(m *machine) {
 			return
 		}
 		m.report(func(s *api.KilnNodeStatus) { s.Running, s.Broken = s.Installed, "" })
-		m.editNode(func(n *corev1.Node) { n.Status.NodeInfo.KubeletVersion = m.record.Status.Running[api.Kubelet].Version })
+		m.editNode(func(n *corev1.Node) {
+			n.Status.NodeInfo.KubeletVersion = m.record.Status.Running[api.Kubelet].Version
+			n.Status.NodeInfo.ContainerRuntimeVersion = "containerd://" + m.runs()
+		})
 		enter(was.Order, order.Done)
 	case o == nil && was != nil:
 		m.report(func(s *api.KilnNodeStatus) { s.Progress = nil })
 	case o == nil:
 	case o.Action == order.Reboot && (was == nil || was.Order != o.ID):
-		if m.record.Spec.Update == nil || m.pods > 0 && w.pool.Spec.Rollout.Drain != "Never" {
+		if m.record.Spec.Update == nil || m.pods > 0 && !w.mayLeavePods {
 			w.t.Fatalf("%s reboots with %d pods, in the slot %+v", m.record.Name, m.pods, m.record.Spec.Update)
 		}
 		m.boots++
@@ -151,7 +164,7 @@ func (w *world) act(m *machine) {
 	case was != nil && was.Phase == order.Rebooting && m.ends != "":
 		m.setReady(corev1.ConditionUnknown, w.now)
 	case was != nil && was.Phase == order.Rebooting:
-		m.report(func(s *api.KilnNodeStatus) { s.RebootPending = false })
+		m.report(func(s *api.KilnNodeStatus) { s.RebootPending, s.OldShims = false, nil })
 		enter(was.Order, order.Done)
 	case o.Components[api.Agent].Version != "" && !can(&m.record.Status, order.ReplaceAgent):
 		w.t.Fatalf("%s is ordered an agent that it would refuse", m.record.Name)
@@ -175,34 +188,53 @@ func (w *world) mark(m *machine) {
 		m.setSpec(spec)
 		m.editNode(func(n *corev1.Node) { n.Spec.Unschedulable = cordon })
 	}
-	if w.pool != nil && cluster.Starting(m.node) && MayStart(w.pool, &m.record.Status, m.node.Labels) {
+	if w.pool != nil && cluster.Starting(m.node) && m.record.Status.Set != "" && MayStart(w.pool, &m.record.Status, m.node.Labels) {
 		m.editNode(func(n *corev1.Node) { n.Spec.Taints = nil })
 	}
 }
 
 func (w *world) view() Input {
-	in := Input{Pool: w.pool, Server: "v1.34.3", Now: w.now}
+	in := Input{Pool: w.pool, Server: "v1.34.3", Now: w.now, Unmanaged: w.unmanaged, ControlPlane: w.elsewhere}
 	for _, m := range w.machines {
-		n := Node{Record: m.record, Node: m.node}
-		workloads := []api.Workload{{Kind: "Deployment", Name: m.record.Name, Ready: 1}}
-		switch u := m.record.Spec.Update; {
-		case u == nil || m.node == nil:
-		case u.Step == Settling && m.workloadIsUnready:
-			n.Pods = &Pods{Left: 1, Obstacle: "the Deployment is not ready"}
-		case u.Step == Draining && !m.node.Spec.Unschedulable:
-		case u.Step == Settling, m.pods == 0:
-			n.Pods = &Pods{}
-		default:
-			n.Pods = &Pods{Left: m.pods, Workloads: workloads, Obstacle: map[bool]string{true: "a budget holds it"}[m.held]}
-		}
-		in.Nodes = append(in.Nodes, n)
+		in.Nodes = append(in.Nodes, Node{Record: m.record, Node: m.node, Pods: m.look()})
 	}
 	return in
+}
+
+// look is what the controller sees of a machine's pods, which it asks for only at some steps.
+func (m *machine) look() *Pods {
+	pods, spec := &Pods{Ready: []types.UID{"of-a-daemonset"}}, m.record.Spec
+	if spec.Watched != nil {
+		pods.Disturbed, pods.DisturbedPod = m.podCrashed, "default/web"
+		if m.harms {
+			pods.Harm = "pod default/web is not Ready"
+		}
+	}
+	switch u := spec.Update; {
+	case m.node == nil, u == nil && spec.Watched == nil:
+		return nil
+	case u == nil, u.Step == Preparing:
+	case u.Step == Settling && m.workloadIsUnready && u.Workloads != nil:
+		pods.Left, pods.Obstacle = 1, "the Deployment is not ready"
+	case u.Step == Settling:
+	case u.Step == Recycling && m.record.Status.OldShims != nil:
+		pods.Left = 1
+	case u.Step == Recycling:
+	case u.Step != Draining || !m.node.Spec.Unschedulable:
+		return nil
+	case m.pods > 0:
+		pods.Left, pods.Workloads, pods.EndsBy = m.pods, []api.Workload{{Kind: "Deployment", Name: m.record.Name, Ready: 1}}, m.endsBy
+		if m.held {
+			pods.Obstacle = "a budget holds it"
+		}
+	}
+	return pods
 }
 
 // control is one pass of a controller that dies after some writes. It returns how many it made.
 func (w *world) control(in Input, writes int) (made int) {
 	plan := Make(in)
+	w.mayLeavePods = w.mayLeavePods || in.Pool != nil && Rules(in.Pool).Drain == "Never"
 	if in.Pool != nil && dump(in.Pool.Status.Rollout) != dump(&plan.Status) {
 		if in.Pool != w.pool || writes == 0 {
 			return 0
@@ -227,16 +259,20 @@ func (w *world) control(in Input, writes int) (made int) {
 		}
 	}
 	if started != nil {
-		w.checkSlots(plan)
+		w.checkSlots(in, plan, started)
 	}
 	for _, m := range w.machines {
-		if _, evict := slices.BinarySearch(plan.Evict, m.record.Name); evict && !m.held && made < writes {
-			if u := m.record.Spec.Update; !w.twoAtOnce && (u == nil || len(u.Workloads) == 0) {
-				w.t.Fatalf("%s loses pods before their workloads are noted", m.record.Name)
+		if _, evict := slices.BinarySearch(plan.Evict, m.record.Name); evict && !m.held && !w.now.Before(m.endsBy) && made < writes {
+			u := m.record.Spec.Update
+			if !w.twoAtOnce && (u == nil || m.pods > 0 && len(u.Workloads) == 0 || m.node != nil && !m.node.Spec.Unschedulable) {
+				w.t.Fatalf("%s loses pods before it is cordoned, or their workloads are noted", m.record.Name)
 			}
-			if m.pods = max(0, m.pods-1); m.pods == 0 {
+			if u != nil && u.Step == Recycling && m.pods > 0 && !w.twoAtOnce {
+				w.t.Fatalf("%s loses its DaemonSets' pods under %d others", m.record.Name, m.pods)
+			} else if u != nil && u.Step == Recycling {
 				m.report(func(s *api.KilnNodeStatus) { s.OldShims = nil })
 			}
+			m.pods = max(0, m.pods-1)
 		}
 	}
 	return made
@@ -248,12 +284,12 @@ func (w *world) checkWrite(in Input, m *machine, spec api.KilnNodeSpec) {
 		return
 	}
 	if spec.Update == nil {
-		if given := Revision(o.Components); given != Revision(w.plan.Status.Approved.Components) && given != Revision(Approved(in.Pool)) {
+		if given := Revision(o.Components); given != Revision(w.plan.Status.Approved.Components) && given != Revision(Approved(in.Pool)) && len(o.Components) > 0 {
 			w.t.Fatalf("the new node %s gets pins that are on trial", m.record.Name)
 		}
 		return
 	}
-	if minor := o.Components[api.Containerd].Version; minor != "" && minor[:3] != m.runs()[:3] && (m.pods > 0 || !m.node.Spec.Unschedulable) && in.Pool.Spec.Rollout.Drain != "Never" {
+	if minor := o.Components[api.Containerd].Version; minor != "" && minor[:3] != m.runs()[:3] && (m.pods > 0 || !m.node.Spec.Unschedulable) && !w.mayLeavePods {
 		w.t.Fatalf("%s goes to %s with %d pods", m.record.Name, minor, m.pods)
 	}
 	if Paused(in.Pool) || len(w.plan.Status.Failed) >= policyOf(in.Pool.Spec.Rollout, 0).maxFailures {
@@ -261,30 +297,70 @@ func (w *world) checkWrite(in Input, m *machine, spec api.KilnNodeSpec) {
 	}
 }
 
-func (w *world) checkSlots(plan Plan) {
-	zones, groups, held := map[string]bool{}, map[string]int{}, 0
-	for _, m := range w.machines {
-		u := m.record.Spec.Update
-		if m.node == nil {
-			continue
-		} else if u != nil {
-			held, zones[m.node.Labels[corev1.LabelTopologyZone]] = held+1, true
-		}
-		onItsWay := u != nil && u.Order == fmt.Sprint(plan.Status.Revision, "-", plan.Status.Attempt) && (u.Step == Draining || u.Step == Switching)
-		if onItsWay || m.record.Spec.Switched == plan.Status.Revision && changes(&m.record.Status, PinsOf(w.pool)) == nil {
-			groups[fmt.Sprint(m.record.Status.Image.Arch, len(within(&m.record.Status, PinsOf(w.pool))))]++
+// checkSlots judges the nodes that have just begun by the pool and the Nodes that the controller saw, and by the slots as they are.
+func (w *world) checkSlots(in Input, plan Plan, started []*machine) {
+	seen, registered := map[string]*corev1.Node{}, 0
+	for _, n := range in.Nodes {
+		if seen[n.Record.Name] = n.Node; n.Node != nil {
+			registered++
 		}
 	}
-	policy := policyOf(w.pool.Spec.Rollout, w.made) // a percentage is of the most nodes that there have been
-	if held > policy.budget || len(zones) > 1 {
-		w.t.Fatalf("%d nodes hold a slot of %d, in zones %v", held, policy.budget, zones)
+	zones, canaries, held, down, controlPlane := map[string]bool{}, map[string]int{}, 0, 0, 0
+	for _, m := range w.machines {
+		node, u := seen[m.record.Name], m.record.Spec.Update
+		if node == nil || m.node == nil || m.record.Spec.Released {
+			continue
+		}
+		_, skipped := node.Labels[SkipLabel]
+		isDown := !cluster.Ready(node) && len(node.Spec.Taints) == 0 && node.DeletionTimestamp == nil && !skipped
+		switch {
+		case u != nil && (u.WasReady || !isDown):
+			held++
+			if u.WasReady {
+				zones[node.Labels[corev1.LabelTopologyZone]] = true
+			}
+		case isDown:
+			down++
+		}
+		if u != nil && cluster.ControlPlane(node) {
+			controlPlane++
+		}
+		if w.triesPins(m, plan) {
+			canaries[w.kind(m)]++
+		}
+	}
+	policy := policyOf(in.Pool.Spec.Rollout, registered)
+	for _, m := range started {
+		u, node := m.record.Spec.Update, seen[m.record.Name]
+		switch {
+		case cluster.ControlPlane(node) && controlPlane > 1:
+			w.t.Fatalf("%s is one of %d control-plane nodes in an update", m.record.Name, controlPlane)
+		case !u.WasReady:
+		case held > policy.budget || len(zones) > 1:
+			w.t.Fatalf("%d nodes hold a slot of %d, in zones %v", held, policy.budget, zones)
+		case u.Cordon && held+down > policy.budget && !w.twoAtOnce:
+			w.t.Fatalf("%s is taken out with %d nodes in an update, %d down, and a budget of %d", m.record.Name, held, down, policy.budget)
+		}
 	}
 	// A pin that is tried a second time may be on more nodes already.
 	if trial := Revision(plan.Status.Approved.Components) != plan.Status.Revision; trial && plan.Status.Attempt <= 2 && !w.twoAtOnce {
-		if most := slices.Max(append(slices.Collect(maps.Values(groups)), 0)); most > policy.canary {
-			w.t.Fatalf("%v have a pin on trial, with %d canaries", groups, policy.canary)
+		if slices.ContainsFunc(started, func(m *machine) bool { return canaries[w.kind(m)] > policy.canary }) {
+			w.t.Fatalf("%v have a pin on trial, with %d canaries", canaries, policy.canary)
 		}
 	}
+}
+
+func (w *world) kind(m *machine) string {
+	return fmt.Sprint(m.record.Status.Image.Arch, len(within(&m.record.Status, PinsOf(w.pool))))
+}
+
+func (w *world) triesPins(m *machine, plan Plan) bool {
+	if u := m.record.Spec.Update; u != nil && u.Order == fmt.Sprint(plan.Status.Revision, "-", plan.Status.Attempt) {
+		if u.Step == Preparing || u.Step == Draining || u.Step == Switching {
+			return true
+		}
+	}
+	return m.record.Spec.Switched == plan.Status.Revision && changes(&m.record.Status, PinsOf(w.pool)) == nil && !skips(m.node.Labels)
 }
 
 // tick lets everyone move once, and ten seconds pass.
@@ -323,4 +399,13 @@ func (w *world) until(what string, done func() bool) {
 func (w *world) reach(phase string) {
 	w.t.Helper()
 	w.until(phase, func() bool { return w.plan.Status.Phase == phase })
+}
+
+func (m *machine) label(key string) {
+	m.editNode(func(n *corev1.Node) { n.Labels[key] = "true" })
+}
+
+// request asks anew for a recycle, or for the windows to be ignored.
+func (w *world) request(key string) {
+	w.annotate(key, fmt.Sprint(Revision(PinsOf(w.pool)), ",", w.now.Unix()))
 }

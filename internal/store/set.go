@@ -61,10 +61,13 @@ func (set Set) encode() []byte {
 // ID depends on the set's content alone.
 func (set Set) ID() string { return fetch.Sum(set.encode())[:16] }
 
+// SetDir returns the folder of a set, as a node sees it.
+func SetDir(id string) string { return path.Join(Dir, "sets", id) }
+
 // Add writes a set whose components are unpacked, and returns its id.
 func (s Store) Add(set Set) (string, error) {
 	id, text := set.ID(), set.encode()
-	err := s.publish(path.Join(Dir, "sets", id), func(dir string) error {
+	err := s.publish(SetDir(id), func(dir string) error {
 		errs := []error{writeFile(filepath.Join(dir, setFile), bytes.NewReader(text), 0o600)}
 		for name, content := range set.Config {
 			errs = append(errs, writeFile(filepath.Join(dir, name), strings.NewReader(content), 0o600))

@@ -8,11 +8,13 @@ import (
 	"path"
 	"slices"
 
+	"github.com/nodekiln/nodekiln/agent/internal/canary"
 	"github.com/nodekiln/nodekiln/agent/internal/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/host"
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/report"
 	"github.com/nodekiln/nodekiln/agent/internal/runtime"
 	"github.com/nodekiln/nodekiln/agent/internal/systemd"
 	"github.com/nodekiln/nodekiln/api"
@@ -54,6 +56,9 @@ func Release(ctx context.Context, m *machine.Machine) (warnings []string, err er
 			warnings = append(warnings, fmt.Sprintf("%s goes back from %s to %s; upgrade %s", name, running, own, program))
 		}
 	}
+	if err := runtime.CheckRestart(ctx); err != nil {
+		return nil, err
+	}
 	if err := giveBack(ctx, m, image); err != nil {
 		return warnings, err
 	}
@@ -73,6 +78,11 @@ func giveBack(ctx context.Context, m *machine.Machine, image store.Image) error 
 		return err
 	}
 	defer unlock()
+	config, _, errConfig := spec.LoadNodeConfig(m.Path(spec.NodeConfigPath))
+	if j, err := journal.Open(m); err == nil && errConfig == nil {
+		report.Withdraw(ctx, m, config.Cluster.Server, j.Member)
+	}
+	_ = canary.Remove(m) // there is one only if the daemon was killed
 	reload := func() error { return m.Quiet().Do("", func() error { return systemd.Queue(ctx, nil, nil) }) }
 	// The drop-ins go first: while containerd requires the guard, it would stop with it.
 	for _, file := range dropIns {
@@ -109,7 +119,7 @@ func removeIfEmpty(m *machine.Machine, dir string) {
 
 func restartOwn(ctx context.Context, m *machine.Machine, image store.Image) error {
 	services := systemd.Services{Machine: m}
-	if err := services.Restart(ctx, runtime.Unit); err != nil {
+	if err := runtime.Restart(ctx, services); err != nil {
 		return err
 	}
 	if err := runtime.Preload(ctx, m, image, nil); err != nil {

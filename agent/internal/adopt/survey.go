@@ -141,11 +141,10 @@ func checkDaemon(ctx context.Context) error {
 	if err != nil {
 		return exit.Refuse("the agent needs containerd's CRI at %s: %w", runtime.Endpoint, err)
 	}
-	unseen, err := daemon.Unseen(ctx)
-	if unseen != nil {
-		return exit.Refuse("containerd finds no process in its cgroups, and so would drop pod %s at its restart; delete that pod first", strings.Join(unseen, ", "))
+	if err := runtime.CheckRestart(ctx); err != nil {
+		return exit.Refuse("%w", err)
 	}
-	return err
+	return nil
 }
 
 func (s *survey) readPlugins(ctx context.Context) {

@@ -4,7 +4,6 @@ package journal
 import (
 	"encoding/json"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
@@ -114,11 +113,11 @@ func Open(m *machine.Machine) (*Journal, error) {
 	}
 	j := &stored
 	j.Version, j.Damaged, j.machine = version, damaged, m
-	boot, err := m.ReadFile("/proc/sys/kernel/random/boot_id")
+	id, err := m.BootID()
 	if err != nil {
-		return nil, fmt.Errorf("reading the boot's id: %w", err)
+		return nil, err
 	}
-	if id := strings.TrimSpace(string(boot)); j.Boot != id || j.Steps == nil {
+	if j.Boot != id || j.Steps == nil {
 		j.Boot, j.Steps = id, map[string]Step{}
 	}
 	if j.Units == nil {

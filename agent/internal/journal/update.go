@@ -21,8 +21,16 @@ type Update struct {
 	// Boot is the kernel's id of the boot that a switch last ran in, and Boots counts them.
 	Boot  string `json:"boot,omitempty"`
 	Boots int    `json:"boots,omitempty"`
+	// Worked is what a canary found to work before its switch.
+	Worked Worked `json:"worked,omitzero"`
 	// Broken outlasts its order, until a container starts again.
 	Broken string `json:"broken,omitempty"`
+}
+
+// Worked says whether a pod on the pod network started, and whether exec did.
+type Worked struct {
+	Pod  bool `json:"pod,omitempty"`
+	Exec bool `json:"exec,omitempty"`
 }
 
 // ReadUpdate returns an empty Update on a node that has had no order.

@@ -76,6 +76,16 @@ func Get[T any](ctx context.Context, c Client, path string) (*T, error) {
 	return decode[T](c.rest.Get().AbsPath(path).Do(ctx))
 }
 
+// Count returns how many objects of a collection match a field selector. It asks for a table, which is far smaller than they are.
+func Count(ctx context.Context, c Client, collection, selector string) (int, error) {
+	request := c.rest.Get().AbsPath(collection).Param("fieldSelector", selector).Param("includeObject", "None")
+	table, err := decode[struct{ Rows []struct{} }](request.SetHeader("Accept", "application/json;g=meta.k8s.io;v=v1;as=Table").Do(ctx))
+	if err != nil {
+		return 0, err
+	}
+	return len(table.Rows), nil
+}
+
 // Create posts an object, and returns it as the server stored it.
 func Create[T any](ctx context.Context, c Client, path string, object *T) (*T, error) {
 	body, err := json.Marshal(object)

@@ -88,7 +88,7 @@ func Start(ctx context.Context, services systemd.Services, n Node) error {
 	err = errors.Join(
 		m.Quiet().Do("", func() error { return os.MkdirAll(m.Path(staticPods), 0o755) }),
 		m.WriteFile("/etc/kubernetes/kubelet.conf", access, 0o600),
-		m.WriteFile("/var/lib/kubelet/config.yaml", config, 0o600),
+		m.WriteFile(configFile, config, 0o600),
 		m.WriteFile("/var/lib/kubelet/instance-config.yaml", []byte("containerRuntimeEndpoint: "+runtime.Endpoint+"\n"), 0o600),
 		m.WriteFile("/var/lib/kubelet/kubeadm-flags.env", fmt.Appendf(nil, "KUBELET_KUBEADM_ARGS=%q\n", flags), 0o600),
 	)

@@ -62,21 +62,27 @@ type digest struct {
 	sum string
 }
 
-// IsProgram reports whether a file is executable and has that SHA-256. It reads a file again only once that has changed.
+// IsProgram reports whether a file is executable and has that SHA-256.
 func (m *Machine) IsProgram(name, sum string) bool {
+	info, err := os.Lstat(m.Path(name))
+	return err == nil && info.Mode() == 0o755 && m.Digest(name) == sum
+}
+
+// Digest returns a file's SHA-256, or nothing if it cannot be read. It reads a file again only once that has changed.
+func (m *Machine) Digest(name string) string {
 	var info syscall.Stat_t
-	if syscall.Lstat(m.Path(name), &info) != nil || info.Mode != syscall.S_IFREG|0o755 {
-		return false
+	if syscall.Stat(m.Path(name), &info) != nil || info.Mode&syscall.S_IFMT != syscall.S_IFREG {
+		return ""
 	}
 	if now := (stamp{info.Ino, info.Size, info.Ctim}); m.digests[name].stamp != now {
 		found, err := fetch.Digest(m.Path(name))
 		if err != nil {
-			return false
+			return ""
 		}
 		if m.digests == nil {
 			m.digests = map[string]digest{}
 		}
 		m.digests[name] = digest{now, found}
 	}
-	return m.digests[name].sum == sum
+	return m.digests[name].sum
 }

@@ -70,6 +70,15 @@ func (m *Machine) ReadFile(name string) ([]byte, error) {
 	return content, err
 }
 
+// BootID returns the kernel's name for this boot.
+func (m *Machine) BootID() (string, error) {
+	id, err := m.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return "", fmt.Errorf("reading the boot's id: %w", err)
+	}
+	return string(bytes.TrimSpace(id)), nil
+}
+
 func (m *Machine) pretend(name string, content []byte) {
 	if m.unwritten == nil {
 		m.unwritten = map[string][]byte{}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -33,6 +34,7 @@ import (
 const (
 	maxUplinks = 64
 	maxPods    = 256
+	maxPlugins = 32
 )
 
 // Observe reads the node's state. While CRI does not answer, containerd is not listed as running.
@@ -46,18 +48,19 @@ func Observe(ctx context.Context, m *machine.Machine, config *api.NodeConfig, in
 	node, errKubelet := systemd.Inspect(ctx, kubelet.Unit)
 	agent, errAgent := systemd.Inspect(ctx, systemd.AgentUnit)
 	repairs, errRepairs := journal.ReadRepairs(m)
+	boot, errBoot := m.BootID()
 	daemon, errDaemon := runtime.Connect()
 	if errDaemon == nil {
 		defer daemon.Close()
 	}
-	if err := errors.Join(errSet, errBaked, errImage, errGuard, errContainerd, errKubelet, errAgent, errRepairs, errDaemon); err != nil {
+	if err := errors.Join(errSet, errBaked, errImage, errGuard, errContainerd, errKubelet, errAgent, errRepairs, errBoot, errDaemon); err != nil {
 		return api.KilnNodeStatus{}, err
 	}
 	filter.Uplinks = filter.Uplinks[:min(len(filter.Uplinks), maxUplinks)]
 	status := api.KilnNodeStatus{
 		Labels: cloud.Labels(instance, config.Labels), Taints: config.Taints, Image: image.BootImage, Guard: filter.GuardStatus,
 		Set: id, Running: maps.Clone(set.Components), Installed: set.Components, Baked: baked.Components,
-		Repairs: repairs, MTU: host.MTU(), Kernel: host.Kernel(m), RebootPending: host.RebootPending(m, image.BootImage),
+		Repairs: repairs, MTU: host.MTU(), Kernel: host.Kernel(m), BootID: boot, RebootPending: host.RebootPending(m, image.BootImage),
 		Restarts: int32(containerd.Restarts + node.Restarts + agent.Restarts), Broken: update.Broken, Capabilities: order.Capabilities,
 	}
 	status.Running[api.Agent] = api.Release{Version: version.Version, SHA256: cmp.Or(machine.OwnAgent(), set.Components[api.Agent].SHA256)}
@@ -77,7 +80,8 @@ func Observe(ctx context.Context, m *machine.Machine, config *api.NodeConfig, in
 	} else if !compat.Same(answer, set.Components[api.Containerd].Version) {
 		status.Running[api.Containerd] = api.Release{Version: answer}
 	}
-	status.OldShims = oldShims(old)
+	foreign := runtime.ForeignPlugins(m, set, image)
+	status.OldShims, status.ForeignPlugins = oldShims(old), foreign[:min(len(foreign), maxPlugins)]
 	return status, nil
 }
 
@@ -130,4 +134,13 @@ func Send(ctx context.Context, m *machine.Machine, client kube.Client, name stri
 		}
 		return nil
 	})
+}
+
+// Withdraw erases the report of a node that is about to stop reporting, if the API server can be reached. The daemon must have ended.
+func Withdraw(ctx context.Context, m *machine.Machine, server string, member *journal.Member) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	if client, err := kube.AsNode(server); err == nil && member.Managed() {
+		_ = Send(ctx, m.Quiet(), client, member.Name, api.KilnNodeStatus{}, Equal) // the controller still compares it with the Node
+	}
 }

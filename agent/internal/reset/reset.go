@@ -10,11 +10,13 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/nodekiln/nodekiln/agent/internal/canary"
 	"github.com/nodekiln/nodekiln/agent/internal/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/host"
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/report"
 	"github.com/nodekiln/nodekiln/agent/internal/runtime"
 	"github.com/nodekiln/nodekiln/agent/internal/systemd"
 	"github.com/nodekiln/nodekiln/agent/internal/trial"
@@ -50,7 +52,11 @@ func Run(ctx context.Context, m *machine.Machine) (*journal.Member, error) {
 	if err != nil {
 		return nil, err
 	}
+	if config, _, err := spec.LoadNodeConfig(m.Path(Retired)); err == nil {
+		report.Withdraw(ctx, m, config.Cluster.Server, j.Member)
+	}
 	for _, step := range []func() error{
+		func() error { return canary.Remove(m) },
 		func() error { return stop(ctx, m, kubelet.Unit) },
 		func() error { return removePods(ctx, m) },
 		// The guard's unit takes containerd along, and must run again before that does.

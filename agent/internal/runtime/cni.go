@@ -54,6 +54,22 @@ func needsCopy(m *machine.Machine, plugin, installed, wanted string) (bool, erro
 	return ours != nil && bytes.Equal(present, ours), errors.Join(errPresent, errOurs)
 }
 
+// ForeignPlugins names the plugins of a set for which containerd would run someone else's file.
+func ForeignPlugins(m *machine.Machine, set store.Set, image store.Image) (foreign []string) {
+	dir := cniDir
+	if image.Adopted != nil {
+		dir = image.Adopted.PluginDir
+	}
+	plugins, _ := os.ReadDir(m.Path(set.Dir(api.CNI))) // an adopted node may have none
+	for _, plugin := range plugins {
+		// One that is missing does no harm, and is about to be put back.
+		if used := m.Digest(path.Join(dir, plugin.Name())); used != "" && used != m.Digest(path.Join(set.Dir(api.CNI), plugin.Name())) {
+			foreign = append(foreign, fmt.Sprintf("%.63s", plugin.Name()))
+		}
+	}
+	return foreign
+}
+
 // removePlugins removes our own copies, and no other file.
 func removePlugins(m *machine.Machine, digest string) (err error) {
 	plugins, _ := os.ReadDir(m.Path(store.ComponentDir(api.CNI, digest))) // none, if none were installed

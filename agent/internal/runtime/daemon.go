@@ -25,8 +25,10 @@ type Daemon struct {
 }
 
 // Connect dials at the first call, so it succeeds while containerd is down.
-func Connect() (*Daemon, error) {
-	conn, err := grpc.NewClient(Endpoint, grpc.WithTransportCredentials(insecure.NewCredentials()))
+func Connect() (*Daemon, error) { return connect(Endpoint) }
+
+func connect(endpoint string) (*Daemon, error) {
+	conn, err := grpc.NewClient(endpoint, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
 		return nil, fmt.Errorf("connecting to containerd: %w", err)
 	}
@@ -65,7 +67,7 @@ func poll(ctx context.Context, try func(context.Context) error) error {
 func (d *Daemon) Healthy(ctx context.Context) error {
 	_, err := d.Version(ctx)
 	if err == nil {
-		_, err = d.sandboxes(ctx)
+		_, err = d.Sandboxes(ctx)
 	}
 	return err
 }

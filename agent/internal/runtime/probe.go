@@ -18,7 +18,25 @@ const probeLabel = "nodekiln.dev/probe"
 var ErrContainer = errors.New("starting a container")
 
 // Probe starts a container with resource limits, through CRI, the shim and runc, and stops it.
-func (d *Daemon) Probe(ctx context.Context, image string) error {
+func (d *Daemon) Probe(ctx context.Context, image string) error { return d.probe(ctx, image, false) }
+
+// ProbeExec is Probe, with an exec in that container.
+func (d *Daemon) ProbeExec(ctx context.Context, image string) error { return d.probe(ctx, image, true) }
+
+// Exec runs a second process in a container of the sandbox image. That holds one program, which prints its version for -v.
+func (d *Daemon) Exec(ctx context.Context, container string) error {
+	ctx, cancel := context.WithTimeout(ctx, criTimeout)
+	defer cancel()
+	answer, err := d.CRI.ExecSync(ctx, &cri.ExecSyncRequest{ContainerId: container, Cmd: []string{"/proc/1/exe", "-v"}, Timeout: 15})
+	if err != nil {
+		return fmt.Errorf("exec in a container: %w", err)
+	} else if code := answer.GetExitCode(); code != 0 {
+		return fmt.Errorf("exec in a container ended with code %d", code)
+	}
+	return nil
+}
+
+func (d *Daemon) probe(ctx context.Context, image string, exec bool) error {
 	defer d.stopProbes(ctx)
 	bounded, cancel := context.WithTimeout(ctx, criTimeout)
 	defer cancel()
@@ -34,7 +52,7 @@ func (d *Daemon) Probe(ctx context.Context, image string) error {
 	if err != nil {
 		return fmt.Errorf("starting a sandbox: %w", err)
 	}
-	err = d.startContainer(bounded, &cri.CreateContainerRequest{PodSandboxId: sandbox.GetPodSandboxId(), SandboxConfig: config, Config: &cri.ContainerConfig{
+	container, err := d.startContainer(bounded, &cri.CreateContainerRequest{PodSandboxId: sandbox.GetPodSandboxId(), SandboxConfig: config, Config: &cri.ContainerConfig{
 		Metadata: &cri.ContainerMetadata{Name: "probe"},
 		Image:    &cri.ImageSpec{Image: image},
 		LogPath:  "probe.log",
@@ -43,6 +61,9 @@ func (d *Daemon) Probe(ctx context.Context, image string) error {
 			SecurityContext: &cri.LinuxContainerSecurityContext{NamespaceOptions: hostNetwork},
 		},
 	}})
+	if err == nil && exec {
+		err = d.Exec(bounded, container)
+	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrContainer, err)
 	}
@@ -54,7 +75,7 @@ func (d *Daemon) Probe(ctx context.Context, image string) error {
 func (d *Daemon) stopProbes(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, criTimeout)
 	defer cancel()
-	all, _ := d.sandboxes(ctx)
+	all, _ := d.Sandboxes(ctx)
 	for _, sandbox := range all {
 		if sandbox.GetLabels()[probeLabel] != "" && sandbox.GetState() == cri.PodSandboxState_SANDBOX_READY {
 			_, _ = d.CRI.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: sandbox.GetId()})
@@ -62,17 +83,18 @@ func (d *Daemon) stopProbes(ctx context.Context) {
 	}
 }
 
-func (d *Daemon) startContainer(ctx context.Context, request *cri.CreateContainerRequest) error {
+func (d *Daemon) startContainer(ctx context.Context, request *cri.CreateContainerRequest) (id string, err error) {
 	created, err := d.CRI.CreateContainer(ctx, request)
 	if err != nil {
-		return err
+		return "", err
 	}
-	if _, err := d.CRI.StartContainer(ctx, &cri.StartContainerRequest{ContainerId: created.GetContainerId()}); err != nil {
-		return err
+	id = created.GetContainerId()
+	if _, err := d.CRI.StartContainer(ctx, &cri.StartContainerRequest{ContainerId: id}); err != nil {
+		return "", err
 	}
-	answer, err := d.CRI.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: created.GetContainerId()})
+	answer, err := d.CRI.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: id})
 	if status := answer.GetStatus(); err == nil && status.GetState() != cri.ContainerState_CONTAINER_RUNNING {
-		return fmt.Errorf("it ended at once, with code %d", status.GetExitCode())
+		return "", fmt.Errorf("it ended at once, with code %d", status.GetExitCode())
 	}
-	return err
+	return id, err
 }

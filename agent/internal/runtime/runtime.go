@@ -59,11 +59,18 @@ func Start(ctx context.Context, services systemd.Services, set store.Set, image 
 	if _, err := os.Lstat(m.Path(crictlFile)); err != nil && image.Adopted == nil {
 		_ = m.WriteFile(crictlFile, []byte(crictlConfig), 0o644) // a node runs without it, as it must with a full disk
 	}
+	services.Around = func(ctx context.Context, restart func() error) error {
+		if err := CheckRestart(ctx); err != nil {
+			return err
+		}
+		return holdPods(ctx, restart)
+	}
 	return launch(ctx, services, set, image)
 }
 
-// Run starts a set that is current already, and preloads.
+// Run starts a set that is current already, and preloads. It is for a switch, which has called CheckRestart while it could still refuse.
 func Run(ctx context.Context, services systemd.Services, set store.Set, image store.Image, config *api.NodeConfig) error {
+	services.Around = holdPods
 	if err := launch(ctx, services, set, image); err != nil {
 		return err
 	}

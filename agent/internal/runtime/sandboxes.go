@@ -9,7 +9,8 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-func (d *Daemon) sandboxes(ctx context.Context) ([]*cri.PodSandbox, error) {
+// Sandboxes lists all, whatever their state.
+func (d *Daemon) Sandboxes(ctx context.Context) ([]*cri.PodSandbox, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	list, err := d.CRI.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{})
@@ -19,9 +20,26 @@ func (d *Daemon) sandboxes(ctx context.Context) ([]*cri.PodSandbox, error) {
 	return list.GetItems(), nil
 }
 
+// Static reports whether a sandbox is that of anything but a pod from the API server.
+func Static(sandbox *cri.PodSandbox) bool {
+	return sandbox.GetAnnotations()["kubernetes.io/config.source"] != "api"
+}
+
+// Containers lists those in one state, in a sandbox or, if that is empty, in all.
+func (d *Daemon) Containers(ctx context.Context, sandbox string, state cri.ContainerState) ([]*cri.Container, error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	filter := &cri.ContainerFilter{PodSandboxId: sandbox, State: &cri.ContainerStateValue{State: state}}
+	list, err := d.CRI.ListContainers(ctx, &cri.ListContainersRequest{Filter: filter})
+	if err != nil {
+		return nil, fmt.Errorf("listing containers: %w", err)
+	}
+	return list.GetContainers(), nil
+}
+
 // RemoveSandboxes stops and removes those that are chosen, with their containers. The kubelet must be stopped.
 func (d *Daemon) RemoveSandboxes(ctx context.Context, chosen func(*cri.PodSandbox) bool) error {
-	all, err := d.sandboxes(ctx)
+	all, err := d.Sandboxes(ctx)
 	if err != nil {
 		return err
 	}
@@ -37,10 +55,20 @@ func (d *Daemon) RemoveSandboxes(ctx context.Context, chosen func(*cri.PodSandbo
 }
 
 func (d *Daemon) onHostNetwork(ctx context.Context, id string) bool {
+	return d.sandboxStatus(ctx, id).GetLinux().GetNamespaces().GetOptions().GetNetwork() == cri.NamespaceMode_NODE
+}
+
+// PodAddress is empty for a sandbox on the host's network.
+func (d *Daemon) PodAddress(ctx context.Context, id string) string {
+	return d.sandboxStatus(ctx, id).GetNetwork().GetIp()
+}
+
+// sandboxStatus is nil if containerd does not tell.
+func (d *Daemon) sandboxStatus(ctx context.Context, id string) *cri.PodSandboxStatus {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	answer, _ := d.CRI.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: id}) // it only decides the order
-	return answer.GetStatus().GetLinux().GetNamespaces().GetOptions().GetNetwork() == cri.NamespaceMode_NODE
+	answer, _ := d.CRI.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: id})
+	return answer.GetStatus()
 }
 
 // stopGrace is the time that Kubernetes gives a pod by default.

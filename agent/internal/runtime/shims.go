@@ -11,10 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/containerd/containerd/api/services/containers/v1"
-	"github.com/containerd/containerd/api/services/tasks/v1"
-	"github.com/containerd/containerd/api/types/task"
-	"github.com/containerd/containerd/v2/pkg/namespaces"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekiln/nodekiln/api"
@@ -92,16 +88,14 @@ func (d *Daemon) OnOtherShims(ctx context.Context, s store.Store, digest string)
 		default:
 			pod.Version, pod.Runc = baked.Components[api.Containerd].Version, baked.Components[api.Runc].Version
 		}
-		line, _ := os.ReadFile(dir + "/cmdline") // it has just ended
-		args := strings.Split(string(line), "\x00")
-		if i := slices.Index(args, "-id"); i >= 0 && i+1 < len(args) {
-			shims[args[i+1]] = pod
+		if id := sandboxOf(dir); id != "" {
+			shims[id] = pod
 		}
 	}
 	if len(shims) == 0 {
 		return nil, nil
 	}
-	sandboxes, err := d.sandboxes(ctx)
+	sandboxes, err := d.Sandboxes(ctx)
 	var pods []ShimmedPod
 	for _, sandbox := range sandboxes {
 		if pod, ok := shims[sandbox.GetId()]; ok && sandbox.GetState() == cri.PodSandboxState_SANDBOX_READY {
@@ -110,6 +104,32 @@ func (d *Daemon) OnOtherShims(ctx context.Context, s store.Store, digest string)
 		}
 	}
 	return pods, err
+}
+
+// sandboxOf returns the id that the shim in a folder of /proc was started for. It is empty if that has just ended.
+func sandboxOf(dir string) string {
+	line, _ := os.ReadFile(dir + "/cmdline")
+	args := strings.Split(string(line), "\x00")
+	if i := slices.Index(args, "-id"); i >= 0 && i+1 < len(args) {
+		return args[i+1]
+	}
+	return ""
+}
+
+// OnShimsOf returns the ids of the sandboxes that are seen to run on the shim of the containerd with this digest.
+func OnShimsOf(digest string) (map[string]bool, error) {
+	running, err := programs()
+	return onShimsOf(running, digest), err
+}
+
+func onShimsOf(running map[string]string, digest string) map[string]bool {
+	ids := map[string]bool{}
+	for dir, program := range running {
+		if id := sandboxOf(dir); id != "" && isShim(program) && path.Dir(program) == store.ComponentDir(api.Containerd, digest) {
+			ids[id] = true
+		}
+	}
+	return ids
 }
 
 // fromBefore reports whether a shim outside the store is runc's, started by a containerd that was not ours.
@@ -122,23 +142,4 @@ func fromBefore(dir, program string) bool {
 func HasShims() bool {
 	running, _ := programs() // without /proc there is nothing to go by
 	return slices.ContainsFunc(slices.Collect(maps.Values(running)), func(program string) bool { return inStore(program) && isShim(program) })
-}
-
-// Unseen names the pods that have a running container in whose cgroup runc finds no process. A containerd that starts takes those for leaked, and drops them.
-func (d *Daemon) Unseen(ctx context.Context) (pods []string, err error) {
-	ctx = namespaces.WithNamespace(ctx, "k8s.io")
-	service := tasks.NewTasksClient(d.ClientConn)
-	list, err := service.List(ctx, &tasks.ListTasksRequest{})
-	if err != nil {
-		return nil, fmt.Errorf("listing containerd's tasks: %w", err)
-	}
-	for _, t := range list.GetTasks() {
-		// An error is a container that has just ended.
-		if found, err := service.ListPids(ctx, &tasks.ListPidsRequest{ContainerID: t.GetID()}); err == nil && len(found.GetProcesses()) == 0 && t.GetStatus() == task.Status_RUNNING {
-			record, _ := containers.NewContainersClient(d.ClientConn).Get(ctx, &containers.GetContainerRequest{ID: t.GetID()})
-			labels := record.GetContainer().GetLabels()
-			pods = append(pods, labels["io.kubernetes.pod.namespace"]+"/"+labels["io.kubernetes.pod.name"])
-		}
-	}
-	return slices.Compact(slices.Sorted(slices.Values(pods))), nil
 }

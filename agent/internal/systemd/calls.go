@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
-	godbus "github.com/godbus/dbus/v5"
 )
 
 // AgentUnit is the daemon's service.
@@ -76,28 +75,6 @@ func Describe(ctx context.Context, unit string) (d Definition, err error) {
 		return err
 	})
 	return d, err
-}
-
-// Launch runs a command as a service of its own, which outlasts the caller's and is started again if it fails.
-func Launch(ctx context.Context, unit, description string, command ...string) error {
-	return call(ctx, "starting "+unit, func(ctx context.Context, conn *dbus.Conn) error {
-		return await(ctx, func(ctx context.Context, unit, mode string, done chan<- string) (int, error) {
-			return conn.StartTransientUnitContext(ctx, unit, mode, []dbus.Property{
-				dbus.PropDescription(description), dbus.PropExecStart(command, true),
-				{Name: "Restart", Value: godbus.MakeVariant("on-failure")},
-				{Name: "RestartUSec", Value: godbus.MakeVariant(uint64(5_000_000))},
-				{Name: "CollectMode", Value: godbus.MakeVariant("inactive-or-failed")},
-			}, done)
-		}, unit)
-	})
-}
-
-// Reboot does as `systemctl reboot` does, and returns at once.
-func Reboot(ctx context.Context) error {
-	return call(ctx, "asking systemd to reboot", func(ctx context.Context, conn *dbus.Conn) error {
-		_, err := conn.StartUnitContext(ctx, "reboot.target", "replace-irreversibly", nil)
-		return err
-	})
 }
 
 // Queue has systemd read new unit files, and then stop and start units. It waits for none of them.

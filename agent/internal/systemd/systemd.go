@@ -27,6 +27,8 @@ type Services struct {
 	Journal *journal.Journal
 	// Patient leaves a service alone that systemd is starting or stopping.
 	Patient bool
+	// Around, if set, is handed the restart of a service that runs, and must call it unless it returns an error.
+	Around func(ctx context.Context, restart func() error) error
 }
 
 // reads lists, by the start of their paths, the files that a service reads only when it starts.
@@ -122,7 +124,11 @@ func (s Services) runJob(ctx context.Context, unit string, restart bool) error {
 			}
 		}
 		// A restart also starts, and does not wait out the delay of a failing unit.
-		return await(ctx, conn.RestartUnitContext, unit)
+		job := func() error { return await(ctx, conn.RestartUnitContext, unit) }
+		if active && s.Around != nil {
+			return s.Around(ctx, job)
+		}
+		return job()
 	})
 }
 

@@ -64,7 +64,11 @@ func (n *node) prove(ctx context.Context, set store.Set, newKubelet bool) error 
 	} else if pinned := set.Components[api.Containerd].Version; !compat.Same(answer, pinned) {
 		return fmt.Errorf("CRI says it is containerd %s, not %s", answer, pinned)
 	}
-	if err := n.probe(ctx, daemon, set); err != nil {
+	image, err := runtime.Sandbox(ctx, set, n.plan.Image)
+	if err != nil {
+		return err
+	}
+	if err := n.probe(ctx, func() error { return daemon.Probe(ctx, image) }); err != nil {
 		return err
 	}
 	before := len(n.services.Machine.Changes)
@@ -75,13 +79,9 @@ func (n *node) prove(ctx context.Context, set store.Set, newKubelet bool) error 
 }
 
 // probe fails a set only on a try that no kubelet can have disturbed.
-func (n *node) probe(ctx context.Context, daemon *runtime.Daemon, set store.Set) error {
-	image, err := runtime.Sandbox(ctx, set, n.plan.Image)
-	if err != nil {
-		return err
-	}
+func (n *node) probe(ctx context.Context, try func() error) (err error) {
 	for range 4 {
-		if err = daemon.Probe(ctx, image); !errors.Is(err, runtime.ErrContainer) {
+		if err = try(); !errors.Is(err, runtime.ErrContainer) {
 			return err
 		}
 	}
@@ -91,7 +91,7 @@ func (n *node) probe(ctx context.Context, daemon *runtime.Daemon, set store.Set)
 	if err := systemd.Stop(ctx, kubelet.Unit); err != nil {
 		return err
 	}
-	return daemon.Probe(ctx, image)
+	return try()
 }
 
 // mend clears Broken once the current set starts a container again.

@@ -3,12 +3,18 @@ package update
 import (
 	"context"
 	"errors"
+	"log/slog"
+	"time"
 
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/runtime"
+	"github.com/nodekiln/nodekiln/agent/internal/shutdown"
 	"github.com/nodekiln/nodekiln/agent/internal/systemd"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/order"
+	"github.com/nodekiln/nodekiln/internal/retry"
 )
 
 // rebootMark holds the order's id, and is gone once the machine has booted.
@@ -31,7 +37,7 @@ func (u *Updater) reboot(ctx context.Context, o *api.Order) error {
 		if mark, err := u.machine.ReadFile(rebootMark); err != nil {
 			return err
 		} else if string(mark) == o.ID {
-			return systemd.Reboot(ctx)
+			return n.goDown(ctx)
 		}
 		set, _, err := u.store.Current()
 		if err == nil {
@@ -46,4 +52,39 @@ func (u *Updater) reboot(ctx context.Context, o *api.Order) error {
 		_ = u.enter(order.Rebooting, brief(err)) // it only explains the wait
 	}
 	return err
+}
+
+// shutdownPatience is how long logind may delay a reboot before it is asked again.
+const shutdownPatience = 10 * time.Minute
+
+// goDown ends the pods that are left, and reboots. It keeps the lock until then, so that no repair starts the kubelet again.
+func (n *node) goDown(ctx context.Context) error {
+	if err := systemd.CheckInhibitors(ctx); err != nil {
+		return err
+	}
+	// A kubelet that is set up for it hears of the reboot from logind, and ends the pods as its owner has chosen.
+	if settings, _ := kubelet.ReadSettings(n.services.Machine); !settings.EndsPodsAtShutdown() {
+		if err := n.endPods(ctx); err != nil {
+			slog.Warn("ending the pods before the reboot: " + err.Error())
+		}
+	}
+	if err := systemd.Reboot(ctx); err != nil {
+		return err
+	}
+	if err := retry.Sleep(ctx, shutdownPatience); err != nil {
+		return err
+	}
+	return errors.New("the machine has not gone down; see `systemd-inhibit --list`")
+}
+
+func (n *node) endPods(ctx context.Context) error {
+	if err := systemd.Stop(ctx, kubelet.Unit); err != nil {
+		return err
+	}
+	daemon, err := runtime.Connect()
+	if err != nil {
+		return err
+	}
+	defer daemon.Close()
+	return shutdown.EndPods(ctx, daemon, n.config.Cluster.Server)
 }

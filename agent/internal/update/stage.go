@@ -91,6 +91,11 @@ func (u *Updater) stage(ctx context.Context, o *api.Order) error {
 	if err != nil {
 		return err
 	}
+	if set.Components[api.Containerd] != s.current.Components[api.Containerd] {
+		if err := runtime.Rehearse(ctx, u.machine, id, s.image); err != nil {
+			return err
+		}
+	}
 	return u.store.Link(store.Staged, id)
 }
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"maps"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -24,7 +24,7 @@ import (
 const maxBoots = 2
 
 // begin notes the way back, and then that a switch is under way.
-func (u *Updater) begin(ctx context.Context, n *node, o *api.Order) error {
+func (u *Updater) begin(ctx context.Context, n *node, o *api.Order, worked journal.Worked) error {
 	_, baked, errBaked := u.store.Baked()
 	from, current, errCurrent := u.store.Current()
 	to, _, errStaged := u.store.Linked(store.Staged)
@@ -36,11 +36,18 @@ func (u *Updater) begin(ctx context.Context, n *node, o *api.Order) error {
 			return exit.Refuse("%s %s to %s goes back a minor release with pods running; let the pool drain", name, was, next)
 		}
 	}
+	// What a drain has left on the node comes back by itself.
+	if !o.Drained && !maps.Equal(from.Config, to.Config) {
+		if err := runtime.CheckRestart(ctx); err != nil {
+			return err
+		}
+	}
 	if err := errors.Join(u.store.Link(store.Baked, baked), u.store.Link(store.Previous, current)); err != nil {
 		return err
 	}
 	state := u.State()
 	state.Phase, state.Message, state.Drained, state.Boot, state.Boots = firstStep(from, to), "", o.Drained, n.services.Journal.Boot, 1
+	state.Worked = worked
 	if from.Components[api.Agent].SHA256 != to.Components[api.Agent].SHA256 {
 		if err := trial.Clear(ctx, u.machine); err != nil {
 			return err
@@ -139,6 +146,9 @@ func (c change) forward(ctx context.Context) error {
 	if err := c.prove(ctx, c.to, crossesMinor(c.from, c.to) || c.from.Components[api.Kubelet] != c.to.Components[api.Kubelet]); err != nil {
 		return err
 	}
+	if err := c.testAgain(ctx); err != nil {
+		return err
+	}
 	state = c.State()
 	state.Phase, state.Broken = order.Done, ""
 	return c.commit(state)
@@ -174,16 +184,20 @@ func (c change) back(ctx context.Context) error {
 	return c.run(ctx, c.from)
 }
 
-// dropNewShims does what it can. A containerd that does not answer has most likely started no pod.
+// dropNewShims removes only the pods that it sees on the new shim, which the old containerd could not take back.
+// A containerd that does not answer has most likely started none.
 func (c change) dropNewShims(ctx context.Context) {
-	_ = systemd.Stop(ctx, kubelet.Unit)
-	daemon, err := runtime.Connect()
-	if err != nil {
+	// A kubelet that runs on would start more, and can crash containerd by stopping a sandbox that is being removed.
+	if systemd.Stop(ctx, kubelet.Unit) != nil {
+		return
+	}
+	onNew, errShims := runtime.OnShimsOf(c.to.Components[api.Containerd].SHA256)
+	daemon, errDaemon := runtime.Connect()
+	if errDaemon != nil {
 		return
 	}
 	defer daemon.Close()
-	old, _ := daemon.OnOtherShims(ctx, c.store, c.to.Components[api.Containerd].SHA256)
-	_ = daemon.RemoveSandboxes(ctx, func(sandbox *cri.PodSandbox) bool {
-		return !slices.ContainsFunc(old, func(pod runtime.ShimmedPod) bool { return pod.Sandbox == sandbox.GetId() })
-	})
+	if errShims == nil {
+		_ = daemon.RemoveSandboxes(ctx, func(sandbox *cri.PodSandbox) bool { return onNew[sandbox.GetId()] })
+	}
 }

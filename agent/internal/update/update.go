@@ -2,6 +2,7 @@
 package update
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/nodekiln/nodekiln/agent/internal/canary"
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/api"
@@ -82,6 +84,9 @@ func signal(c chan<- struct{}) {
 
 // Run serves until ctx ends.
 func (u *Updater) Run(ctx context.Context) {
+	if err := canary.Remove(u.machine); err != nil {
+		slog.Warn("removing a test pod that was left: " + err.Error())
+	}
 	for delay := firstRetry; ctx.Err() == nil; {
 		pause, err := idle, u.step(ctx)
 		for _, change := range u.machine.Flush() {
@@ -161,15 +166,7 @@ func (u *Updater) obey(ctx, staging context.Context, o *api.Order) error {
 	}
 	err := u.stage(staging, o)
 	if err == nil && o.Action == order.Switch {
-		err = u.locked(func(n *node) error {
-			if err := staging.Err(); err != nil {
-				return err
-			}
-			if err := u.begin(ctx, n, o); err != nil {
-				return err
-			}
-			return u.finish(ctx, n)
-		})
+		err = u.switchSets(ctx, staging, o)
 	} else if err == nil {
 		err = u.enter(order.Staged, "")
 	}
@@ -180,6 +177,28 @@ func (u *Updater) obey(ctx, staging context.Context, o *api.Order) error {
 		return staging.Err()
 	}
 	return u.stumble(o, err)
+}
+
+// switchSets can be called off by staging until the journal knows of the switch.
+func (u *Updater) switchSets(ctx, staging context.Context, o *api.Order) error {
+	worked, err := u.baseline(staging, o)
+	if err != nil {
+		return err
+	}
+	// It waits for the lock, since another try would repeat the rehearsal and the baseline.
+	unlock, err := u.machine.AwaitLock(staging)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	n, err := u.open()
+	if err := cmp.Or(err, staging.Err()); err != nil {
+		return err
+	}
+	if err := u.begin(ctx, n, o, worked); err != nil {
+		return err
+	}
+	return u.finish(ctx, n)
 }
 
 // stumble records an error that has left the node as it was. It returns nil unless that is worth a retry.

@@ -24,6 +24,7 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/controller/internal/identity"
 	"github.com/nodekiln/nodekiln/controller/internal/pools"
+	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/proof"
 	"github.com/nodekiln/nodekiln/internal/rollout"
 )
@@ -97,6 +98,9 @@ func (r *reconciler) Reconcile(ctx context.Context, csr *certificatesv1.Certific
 	if err := r.bind(ctx, c, h.record); err != nil {
 		return ctrl.Result{}, fmt.Errorf("binding %s to pool %s: %w", c.node, name, err)
 	}
+	if err := r.taintAgain(ctx, h); err != nil {
+		return ctrl.Result{}, fmt.Errorf("giving %s its startup taint again: %w", c.node, err)
+	}
 	return ctrl.Result{}, r.decide(ctx, csr, name, certificatesv1.CertificateApproved, reason, "admitted "+c.node+" to pool "+name)
 }
 
@@ -138,6 +142,16 @@ func (r *reconciler) bind(ctx context.Context, c claim, record *api.KilnNode) er
 	record.Spec.Identity, record.Spec.Adopted, record.Spec.Released = admitted, false, false
 	rollout.Release(&record.Spec)
 	return r.client.Update(ctx, record)
+}
+
+// taintAgain keeps pods off a reinstalled machine until it has its pins. A kubelet sets taints only on a Node that it creates.
+func (r *reconciler) taintAgain(ctx context.Context, h holder) error {
+	if h.node == nil || h.record.Status.Set != "" || cluster.Starting(h.node) {
+		return nil
+	}
+	tainted := h.node.DeepCopy()
+	tainted.Spec.Taints = append(tainted.Spec.Taints, corev1.Taint{Key: api.StartingTaint, Effect: corev1.TaintEffectNoSchedule})
+	return client.IgnoreNotFound(r.client.Patch(ctx, tainted, client.MergeFromWithOptions(h.node, client.MergeFromWithOptimisticLock{})))
 }
 
 func (r *reconciler) deny(ctx context.Context, csr *certificatesv1.CertificateSigningRequest, pool string, refusal *identity.Refusal) (ctrl.Result, error) {

@@ -12,7 +12,7 @@ import (
 func Watched(annotations map[string]string) map[string]string {
 	// Never empty, or the patch that drops the last of these would drop the Node's whole map.
 	watched := map[string]string{"": ""}
-	for _, key := range []string{cluster.ScaleDownKey, cluster.CordonMark, cluster.ScaleDownMark} {
+	for _, key := range []string{cluster.ScaleDownKey, cluster.CordonMark, cluster.ScaleDownMark, cluster.KeepCordonKey} {
 		if value, ok := annotations[key]; ok {
 			watched[key] = value
 		}
@@ -26,6 +26,11 @@ func (p *plan) planHolds(node *corev1.Node) {
 	maps.Copy(p.annotations, node.Annotations)
 	update, owned := p.spec.Update, &p.spec.Owned
 	p.cordoned = p.hold(cluster.CordonMark, &owned.Cordon, update != nil && update.Cordon, node.Spec.Unschedulable)
+	if node.Spec.Unschedulable && !p.cordoned && cluster.KeepsCordon(p.annotations) {
+		// The annotation is spent, or it would keep the cordon of every later rollout too.
+		p.cordoned = true
+		delete(p.annotations, cluster.KeepCordonKey)
+	}
 
 	was := p.annotations[cluster.ScaleDownKey]
 	switch held := p.hold(cluster.ScaleDownMark, &owned.ScaleDown, update != nil || p.spec.Canary, was == "true"); {

@@ -24,7 +24,8 @@ import (
 	"github.com/nodekiln/nodekiln/internal/cluster"
 )
 
-const byPool = "pool"
+// ByLabel is the index of Nodes that Add makes, by their pool's label.
+const ByLabel = "pool"
 
 type reconciler struct {
 	client client.Client
@@ -46,7 +47,7 @@ func Add(ctx context.Context, manager ctrl.Manager) error {
 	}}
 	return errors.Join(
 		metrics.Registry.Register(r.nodes),
-		manager.GetFieldIndexer().IndexField(ctx, &corev1.Node{}, byPool, func(node client.Object) []string { return []string{poolOf(node)} }),
+		manager.GetFieldIndexer().IndexField(ctx, &corev1.Node{}, ByLabel, func(node client.Object) []string { return []string{poolOf(node)} }),
 		ctrl.NewControllerManagedBy(manager).Named("pools").For(&api.KilnPool{}).Watches(&corev1.Node{}, toPool, builder.WithPredicates(counted)).Complete(r),
 	)
 }
@@ -65,7 +66,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
 	var nodes corev1.NodeList
-	if err := r.client.List(ctx, &nodes, client.MatchingFields{byPool: pool.Name}, client.UnsafeDisableDeepCopy); err != nil {
+	if err := r.client.List(ctx, &nodes, client.MatchingFields{ByLabel: pool.Name}, client.UnsafeDisableDeepCopy); err != nil {
 		return ctrl.Result{}, fmt.Errorf("listing the pool's Nodes: %w", err)
 	}
 	status := *pool.Status.DeepCopy()

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/order"
 	"github.com/nodekiln/nodekiln/internal/rollout"
 )
@@ -35,8 +36,11 @@ func (r *reconciler) announceNode(n rollout.Node, spec api.KilnNodeSpec) {
 	}
 	was, is := cmp.Or(n.Record.Spec.Update, &api.Update{}), cmp.Or(spec.Update, &api.Update{})
 	progress := cmp.Or(n.Record.Status.Progress, &api.Progress{})
+	if is.Cordon && !was.Cordon {
+		say(corev1.EventTypeNormal, "Cordoned", "for order "+is.Order+"; to keep the cordon afterwards, annotate the Node "+cluster.KeepCordonKey+"=true")
+	}
 	switch {
-	case was.Step == is.Step, is.Step == "", is.Step == rollout.Settling:
+	case was.Step == is.Step, is.Step == "", is.Step == rollout.Preparing, is.Step == rollout.Settling:
 	case is.Step != rollout.Checking:
 		say(corev1.EventTypeNormal, is.Step, "for order "+is.Order)
 	case was.Step == rollout.Switching && order.Lost(progress.Phase):

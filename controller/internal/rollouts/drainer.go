@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -17,7 +18,7 @@ import (
 	"github.com/nodekiln/nodekiln/internal/rollout"
 )
 
-// drainer looks at pods with no cache: only those of the few nodes in a slot matter.
+// drainer looks at pods with no cache: only those of the few nodes in a slot or a soak matter.
 type drainer struct {
 	client client.Client
 	live   client.Reader
@@ -28,41 +29,63 @@ type drainer struct {
 }
 
 type look struct {
-	// step is the one that it was taken for.
-	step, key string
-	at        time.Time
-	pods      []evict.Pod
+	// key names the step that it was taken for.
+	key string
+	at  time.Time
+	// evictable are the pods that may be evicted on the strength of it.
+	evictable []evict.Pod
 	result    *rollout.Pods
 	acted     bool
 	// refusal is the API server's answer to the latest eviction.
 	refusal string
 }
 
+// waitsOnPods returns a name for the step that a node is in, if the planner needs its pods for that.
+func waitsOnPods(n rollout.Node, now time.Time) (key string, waits bool) {
+	u := n.Record.Spec.Update
+	switch {
+	case n.Node == nil:
+		return "", false
+	case u == nil:
+		return "soak", n.Record.Spec.Watched != nil
+	case u.Step == rollout.Draining:
+		waits = n.Node.Spec.Unschedulable // only after the cordon does an empty node stay empty
+	case u.Step == rollout.Settling:
+		waits = !now.Before(u.Until.Time)
+	default:
+		waits = u.Step == rollout.Preparing || u.Step == rollout.Recycling
+	}
+	return fmt.Sprint(u.Order, u.Step, u.Since.Unix()), waits
+}
+
 // look fills in Pods for each node that waits on some.
-func (d *drainer) look(ctx context.Context, pool string, nodes []rollout.Node) map[string]*look {
+func (d *drainer) look(ctx context.Context, pool string, in rollout.Input) map[string]*look {
 	d.mutex.Lock()
 	earlier := d.looks[pool]
 	d.mutex.Unlock()
-	looks := map[string]*look{}
+	looks, surveyor := map[string]*look{}, &evict.Surveyor{Reader: d.live}
+	var rules api.Rollout
+	if in.Pool != nil {
+		rules = rollout.Rules(in.Pool)
+	}
 	var group errgroup.Group
 	group.SetLimit(writers)
-	for i, n := range nodes {
-		u := n.Record.Spec.Update
-		// Only after the cordon does an empty node stay empty.
-		if u == nil || n.Node == nil || u.Step == rollout.Draining && !n.Node.Spec.Unschedulable {
+	for i, n := range in.Nodes {
+		key, waits := waitsOnPods(n, in.Now)
+		if !waits {
 			continue
 		}
 		l := earlier[n.Record.Name]
-		if key := fmt.Sprint(u.Order, u.Step, u.Since.Unix()); l == nil || l.key != key {
-			l = &look{step: u.Step, key: key}
+		if l == nil || l.key != key {
+			l = &look{key: key}
 		}
 		looks[n.Record.Name] = l
 		group.Go(func() (err error) {
 			if time.Since(l.at) >= rollout.PodsInterval {
 				l.at, l.acted = time.Now(), false
-				l.result, err = d.survey(ctx, n.Record, l)
+				l.result, err = l.survey(ctx, surveyor, n.Record, rules.EmptyDir)
 			}
-			nodes[i].Pods = l.result
+			in.Nodes[i].Pods = l.result
 			return err
 		})
 	}
@@ -77,51 +100,79 @@ func (d *drainer) look(ctx context.Context, pool string, nodes []rollout.Node) m
 	return looks
 }
 
-func (d *drainer) survey(ctx context.Context, record *api.KilnNode, l *look) (result *rollout.Pods, err error) {
-	u, surveyor := record.Spec.Update, evict.Surveyor{Reader: d.live}
-	switch u.Step {
-	case rollout.Draining:
-		l.pods, err = surveyor.Pods(ctx, record.Name, evict.ForDrain(u.Since.Time))
-	case rollout.Recycling:
-		l.pods, err = surveyor.Pods(ctx, record.Name, evict.ByUID(cmp.Or(record.Status.OldShims, &api.OldShims{}).Pods))
-	case rollout.Settling:
-		unready, err := evict.Unready(ctx, d.live, u.Workloads)
-		if err != nil {
-			return nil, err
-		}
-		return &rollout.Pods{Left: len(unready), Obstacle: cmp.Or(unready...)}, nil
-	default:
-		return nil, nil
-	}
+func (l *look) survey(ctx context.Context, surveyor *evict.Surveyor, record *api.KilnNode, emptyDir api.EmptyDirPolicy) (*rollout.Pods, error) {
+	pods, err := surveyor.OnNode(ctx, record.Name)
 	if err != nil {
 		return nil, err
 	}
-	return summarize(l), nil
+	u, result := cmp.Or(record.Spec.Update, &api.Update{}), &rollout.Pods{Ready: soundPods(pods, l.at)}
+	// A canary's soak has no update that would tell, and the harm of a switch shows before its slot is freed.
+	judgeWatched(result, pods, record.Spec.Watched, u.Step == "" || u.Reboot != "")
+
+	if u.Step == rollout.Draining || u.Step == rollout.Recycling {
+		choice, whole := choose(record, pods)
+		leaving, err := surveyor.Judge(ctx, pods, choice, emptyDir)
+		if err != nil {
+			return nil, err
+		}
+		summarize(result, leaving, whole, l.refusal)
+		if l.evictable = leaving; u.Step == rollout.Recycling {
+			l.evictable = evict.NodeServicesLast(leaving)
+		}
+	}
+	var awaited []api.Workload
+	switch {
+	case u.Step == rollout.Settling:
+		awaited = u.Workloads
+	case u.Step == rollout.Recycling && result.Left == 0:
+		// The cordon stays until the node has its network and its volumes' drivers back.
+		awaited = slices.DeleteFunc(slices.Clone(u.Workloads), func(w api.Workload) bool { return !evict.IsDaemonSet(w) })
+	default:
+		return result, nil
+	}
+	unready, err := surveyor.Unready(ctx, awaited, pods, l.at.Sub(u.Since.Time) > rollout.Patience)
+	if err != nil {
+		return nil, err
+	}
+	result.Left, result.Obstacle = len(unready), cmp.Or(unready...)
+	return result, nil
 }
 
-func summarize(l *look) *rollout.Pods {
-	result := &rollout.Pods{Left: len(l.pods)}
+// choose picks the pods that a step moves. whole is true if it gains nothing unless all of them go.
+func choose(record *api.KilnNode, pods []corev1.Pod) (choice evict.Choice, whole bool) {
+	u, old := record.Spec.Update, cmp.Or(record.Status.OldShims, &api.OldShims{}).Pods
+	switch {
+	case u.Step == rollout.Recycling:
+		return evict.ByUID(old), false
+	case u.Recycle != "":
+		return evict.ForRecycle(pods, old, u.Since.Time)
+	}
+	return evict.ForDrain(u.Since.Time), true
+}
+
+func summarize(result *rollout.Pods, leaving []evict.Pod, whole bool, refusal string) {
 	var fixed []string
 	var ending string
-	for _, pod := range l.pods {
+	for _, pod := range leaving {
 		switch {
 		case pod.Fixed:
 			fixed = append(fixed, pod.Obstacle)
 		case pod.DeletionTimestamp != nil:
 			ending = "pod " + pod.Namespace + "/" + pod.Name + " has not ended yet"
+			if pod.DeletionTimestamp.After(result.EndsBy) {
+				result.EndsBy = pod.DeletionTimestamp.Time
+			}
 		default:
-			result.Obstacle = cmp.Or(result.Obstacle, pod.Obstacle, l.refusal)
+			result.Obstacle = cmp.Or(result.Obstacle, pod.Obstacle, refusal)
 		}
 		if pod.Workload.Kind != "" && !slices.Contains(result.Workloads, pod.Workload) {
 			result.Workloads = append(result.Workloads, pod.Workload)
 		}
 	}
-	// One fixed pod defeats a drain. A recycling does what it can first.
-	result.Hopeless = len(fixed) > 0 && (l.step == rollout.Draining || len(fixed) == len(l.pods))
-	if result.Obstacle = cmp.Or(result.Obstacle, ending); result.Hopeless {
-		result.Obstacle = fixed[0]
+	result.Left, result.Obstacle = len(leaving), cmp.Or(result.Obstacle, ending)
+	if len(fixed) > 0 && (whole || len(fixed) == len(leaving)) {
+		result.Hopeless, result.Obstacle = true, fixed[0]
 	}
-	return result
 }
 
 // evict acts once on each look.
@@ -131,7 +182,7 @@ func (d *drainer) evict(ctx context.Context, looks map[string]*look, names []str
 	for _, name := range names {
 		if l := looks[name]; !l.acted {
 			group.Go(func() error {
-				l.acted, l.refusal = true, evict.Evict(ctx, d.client, l.pods, l.step == rollout.Draining)
+				l.acted, l.refusal = true, evict.Evict(ctx, d.client, l.evictable)
 				return nil
 			})
 		}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -23,6 +24,7 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/controller/internal/nodes"
+	"github.com/nodekiln/nodekiln/controller/internal/pools"
 	"github.com/nodekiln/nodekiln/internal/rollout"
 )
 
@@ -31,20 +33,24 @@ const writers = 16
 
 type reconciler struct {
 	client  client.Client
+	live    client.Reader
 	events  events.EventRecorder
 	gauges  gauges
 	drainer *drainer
 	server  *serverVersion
+	// controlPlane is held from a look at the other pools' slots until a slot for such a node is stored.
+	controlPlane sync.Mutex
 }
 
-// Add registers the reconciler. It needs the index of package nodes.
+// Add registers the reconciler. It needs the indexes of packages nodes and pools.
 func Add(manager ctrl.Manager) error {
 	versions, err := discovery.NewDiscoveryClientForConfigAndClient(manager.GetConfig(), manager.GetHTTPClient())
 	if err != nil {
 		return fmt.Errorf("making a client for the server's version: %w", err)
 	}
 	r := &reconciler{
-		client: manager.GetClient(), events: manager.GetEventRecorder("nodekiln-controller"), server: &serverVersion{source: versions},
+		client: manager.GetClient(), live: manager.GetAPIReader(),
+		events: manager.GetEventRecorder("nodekiln-controller"), server: &serverVersion{source: versions},
 		drainer: &drainer{client: manager.GetClient(), live: manager.GetAPIReader(), looks: map[string]map[string]*look{}},
 	}
 	if r.gauges, err = newGauges(); err != nil {
@@ -62,12 +68,8 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	looks := r.drainer.look(ctx, request.Name, in.Nodes)
-	plan := rollout.Make(in)
-	r.gauges.set(request.Name, in, plan)
-	if in.Pool != nil {
-		err = r.writeStatus(ctx, in.Pool, plan)
-	}
+	looks := r.drainer.look(ctx, request.Name, in)
+	plan, err := r.decide(ctx, request.Name, in)
 	if err == nil {
 		err = r.writeSpecs(ctx, in.Nodes, plan)
 		r.drainer.evict(ctx, looks, plan.Evict)
@@ -84,6 +86,24 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	return ctrl.Result{RequeueAfter: plan.Recheck}, nil
 }
 
+// decide plans a pass, and stores the pool's status.
+func (r *reconciler) decide(ctx context.Context, name string, in rollout.Input) (plan rollout.Plan, err error) {
+	plan = rollout.Make(in)
+	if startsControlPlane(in, plan) {
+		r.controlPlane.Lock()
+		defer r.controlPlane.Unlock()
+		if in.ControlPlane, err = r.otherControlPlane(ctx, name); err != nil {
+			return plan, err
+		}
+		plan = rollout.Make(in)
+	}
+	r.gauges.set(name, in, plan)
+	if in.Pool == nil {
+		return plan, nil
+	}
+	return plan, r.writeStatus(ctx, in.Pool, plan)
+}
+
 // observe shares its objects with the cache, so they must not be changed.
 func (r *reconciler) observe(ctx context.Context, name string) (rollout.Input, error) {
 	in := rollout.Input{Pool: &api.KilnPool{}, Now: time.Now()}
@@ -98,7 +118,9 @@ func (r *reconciler) observe(ctx context.Context, name string) (rollout.Input, e
 		return in, fmt.Errorf("listing the pool's KilnNodes: %w", err)
 	}
 	in.Nodes = make([]rollout.Node, len(records.Items))
+	recorded := make(map[string]bool, len(records.Items))
 	for i := range records.Items {
+		recorded[records.Items[i].Name] = !records.Items[i].Spec.Released
 		n := rollout.Node{Record: &records.Items[i], Node: &corev1.Node{}}
 		if err := r.client.Get(ctx, client.ObjectKey{Name: n.Record.Name}, n.Node, client.UnsafeDisableDeepCopy); apierrors.IsNotFound(err) {
 			n.Node = nil
@@ -106,6 +128,15 @@ func (r *reconciler) observe(ctx context.Context, name string) (rollout.Input, e
 			return in, fmt.Errorf("reading Node %s: %w", n.Record.Name, err)
 		}
 		in.Nodes[i] = n
+	}
+	var labelled corev1.NodeList
+	if err := r.client.List(ctx, &labelled, client.MatchingFields{pools.ByLabel: name}, client.UnsafeDisableDeepCopy); err != nil {
+		return in, fmt.Errorf("listing the pool's Nodes: %w", err)
+	}
+	for i := range labelled.Items {
+		if !recorded[labelled.Items[i].Name] {
+			in.Unmanaged = append(in.Unmanaged, &labelled.Items[i])
+		}
 	}
 	in.Server, err = r.server.get()
 	return in, err

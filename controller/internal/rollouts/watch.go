@@ -33,21 +33,12 @@ func (r *reconciler) gather(ctx context.Context, name string) time.Duration {
 
 type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
 
-// toPool queues a pool, or the pool of a KilnNode or of its Node, once changes have piled up.
+// toPool queues a pool, or the pool of a KilnNode or of a Node, once changes have piled up.
 func (r *reconciler) toPool() handler.Funcs {
 	add := func(ctx context.Context, object client.Object, q queue) {
-		if _, ok := object.(*api.KilnPool); ok {
-			q.AddAfter(ctrl.Request{NamespacedName: client.ObjectKeyFromObject(object)}, r.gather(ctx, object.GetName()))
-			return
+		for _, name := range r.poolsOf(ctx, object) {
+			q.AddAfter(ctrl.Request{NamespacedName: client.ObjectKey{Name: name}}, r.gather(ctx, name))
 		}
-		record, ok := object.(*api.KilnNode)
-		if !ok {
-			record = &api.KilnNode{}
-			if r.client.Get(ctx, client.ObjectKeyFromObject(object), record, client.UnsafeDisableDeepCopy) != nil {
-				return // the Node is not in a pool
-			}
-		}
-		q.AddAfter(ctrl.Request{NamespacedName: client.ObjectKey{Name: record.Spec.Pool}}, r.gather(ctx, record.Spec.Pool))
 	}
 	return handler.Funcs{
 		CreateFunc: func(ctx context.Context, e event.CreateEvent, q queue) { add(ctx, e.Object, q) },
@@ -56,15 +47,35 @@ func (r *reconciler) toPool() handler.Funcs {
 			if !heartbeat(e) {
 				add(ctx, e.ObjectNew, q)
 			}
+			if e.ObjectOld.GetLabels()[api.PoolLabel] != e.ObjectNew.GetLabels()[api.PoolLabel] {
+				add(ctx, e.ObjectOld, q)
+			}
 		},
 	}
+}
+
+func (r *reconciler) poolsOf(ctx context.Context, object client.Object) (names []string) {
+	switch o := object.(type) {
+	case *api.KilnPool:
+		return []string{o.Name}
+	case *api.KilnNode:
+		return []string{o.Spec.Pool}
+	}
+	if labelled := object.GetLabels()[api.PoolLabel]; labelled != "" {
+		names = append(names, labelled)
+	}
+	var record api.KilnNode
+	if r.client.Get(ctx, client.ObjectKeyFromObject(object), &record, client.UnsafeDisableDeepCopy) == nil {
+		names = append(names, record.Spec.Pool)
+	}
+	return slices.Compact(names)
 }
 
 // heartbeat reports whether a Node changed in nothing that the planner reads.
 func heartbeat(e event.UpdateEvent) bool {
 	a, okOld := e.ObjectOld.(*corev1.Node)
 	b, okNew := e.ObjectNew.(*corev1.Node)
-	return okOld && okNew && a.UID == b.UID && a.Status.NodeInfo.KubeletVersion == b.Status.NodeInfo.KubeletVersion &&
+	return okOld && okNew && a.UID == b.UID && a.Status.NodeInfo == b.Status.NodeInfo && a.DeletionTimestamp.Equal(b.DeletionTimestamp) &&
 		equality.Semantic.DeepEqual(a.Labels, b.Labels) && equality.Semantic.DeepEqual(a.Spec, b.Spec) &&
 		slices.EqualFunc(a.Status.Conditions, b.Status.Conditions, func(x, y corev1.NodeCondition) bool { return x.Type == y.Type && x.Status == y.Status })
 }

@@ -1,0 +1,41 @@
+package kubelet
+
+import (
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/nodekiln/nodekiln/agent/internal/machine"
+)
+
+const configFile = stateDir + "config.yaml"
+
+// Settings is what the agent needs to know of the kubelet's config, whoever wrote that.
+type Settings struct {
+	StaticPodPath                    string          `json:"staticPodPath"`
+	ShutdownGracePeriod              metav1.Duration `json:"shutdownGracePeriod"`
+	ShutdownGracePeriodByPodPriority []priorityGrace `json:"shutdownGracePeriodByPodPriority"`
+}
+
+type priorityGrace struct {
+	Seconds int64 `json:"shutdownGracePeriodSeconds"`
+}
+
+// ReadSettings returns empty ones on a node that has no such file.
+func ReadSettings(m *machine.Machine) (s Settings, err error) {
+	text, err := m.ReadFile(configFile)
+	if err == nil {
+		err = yaml.Unmarshal(text, &s)
+	}
+	if err != nil {
+		return s, fmt.Errorf("reading %s: %w", configFile, err)
+	}
+	return s, nil
+}
+
+// EndsPodsAtShutdown reports whether the kubelet's graceful node shutdown is on.
+func (s Settings) EndsPodsAtShutdown() bool {
+	return s.ShutdownGracePeriod.Duration > 0 || slices.ContainsFunc(s.ShutdownGracePeriodByPodPriority, func(g priorityGrace) bool { return g.Seconds > 0 })
+}

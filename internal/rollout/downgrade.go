@@ -1,0 +1,89 @@
+package rollout
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/compat"
+	"github.com/nodekiln/nodekiln/internal/order"
+)
+
+// PinsFor returns those of the pins that one node takes.
+func PinsFor(pool *api.KilnPool, report *api.KilnNodeStatus, pins Pins) Pins {
+	return except(pins, keeps(pool, report, pins))
+}
+
+// keeps lists the pins that would take a node below its image. Such a pin is most often one that was forgotten after a rebuild.
+func keeps(pool *api.KilnPool, report *api.KilnNodeStatus, pins Pins) (kept []Change) {
+	if Rules(pool).AllowDowngrade {
+		return nil
+	}
+	installed, baked := sets(report)
+	for _, name := range order.Components {
+		pin, pinned := pins[name]
+		image := baked[name].Version
+		if pinned && older(pin.Version, image) && older(pin.Version, installed[name].Version) && !undone(pool, name, image) {
+			kept = append(kept, Change{Component: name, From: image, To: pin.Version})
+		}
+	}
+	return kept
+}
+
+// keeps answers for the pool's own pins, once for all nodes that are alike.
+func (p *planner) keeps(report *api.KilnNodeStatus) []Change {
+	key := keyOf(report)
+	kept, known := p.kept[key]
+	if !known {
+		kept = keeps(p.Pool, report, p.pins)
+		p.kept[key] = kept
+	}
+	return kept
+}
+
+// older takes no distro's suffix for a release candidate.
+func older(a, b string) bool { return a != b && compat.Below(a, b) && !compat.Same(a, b) }
+
+// undone reports whether an undo has left that version, which then goes even from an image that has it.
+func undone(pool *api.KilnPool, name api.ComponentName, version string) bool {
+	list, named := pool.Annotations[UndoneKey]
+	if !named {
+		return undoing(pool)
+	}
+	return slices.ContainsFunc(words(list), func(word string) bool {
+		left, ok := strings.CutPrefix(word, string(name)+"=")
+		return ok && compat.Same(left, version)
+	})
+}
+
+// Undone returns the value of UndoneKey for an undo between two sets of pins.
+func Undone(from, to Pins) string {
+	var left []string
+	for _, name := range order.Components {
+		if pin, pinned := from[name]; pinned && pin.Version != to[name].Version {
+			left = append(left, string(name)+"="+pin.Version)
+		}
+	}
+	return strings.Join(left, ",")
+}
+
+func except(pins Pins, kept []Change) Pins {
+	if kept == nil {
+		return pins
+	}
+	pins = maps.Clone(pins)
+	for _, c := range kept {
+		delete(pins, c.Component)
+	}
+	return pins
+}
+
+// DescribeKept says which pins a node does not take, and what to do about it.
+func DescribeKept(kept []Change) string {
+	parts := make([]string, len(kept))
+	for i, c := range kept {
+		parts[i] = string(c.Component) + " " + c.From + " over the pin's " + c.To
+	}
+	return "it keeps its image's " + strings.Join(parts, ", ") + "; raise or remove the pin, or set rollout.allowDowngrade"
+}
