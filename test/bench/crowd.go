@@ -33,13 +33,7 @@ type crowd struct {
 	kube       client.WithWatch
 }
 
-var baked = map[api.ComponentName]api.Release{
-	api.Containerd: release("2.3.6"), api.Runc: release("1.4.0"), api.CNI: release("1.9.1"), api.Kubelet: release("1.34.3"), api.Agent: release("0.1.0"),
-}
-
-func release(version string) api.Release {
-	return api.Release{Version: version, SHA256: fetch.Sum([]byte(version))}
-}
+var baked = lab.Baked()
 
 func nodeName(i int) string {
 	return fmt.Sprintf("ip-10-0-%d-%d.eu-west-1.compute.internal", i/250, i%250)
@@ -126,6 +120,14 @@ func (c *crowd) report(ctx context.Context, name string, set map[api.ComponentNa
 	return c.Status().Patch(ctx, &api.KilnNode{ObjectMeta: metav1.ObjectMeta{Name: name}}, patch)
 }
 
+// reportRuntime writes a Node's status as its kubelet does after a patch of containerd.
+func (c *crowd) reportRuntime(ctx context.Context, name, version string) {
+	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"status": {"nodeInfo": {"containerRuntimeVersion": "containerd://%s"}}}`, version))
+	for c.Status().Patch(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, patch) != nil && ctx.Err() == nil {
+		time.Sleep(time.Second)
+	}
+}
+
 // follow hands over each later version of a kind's objects, until seen returns false or ctx ends. It is watching when it returns.
 func (c *crowd) follow(ctx context.Context, t lab.T, list client.ObjectList, seen func(client.Object) bool) (wait func()) {
 	lab.Must(t, c.kube.List(ctx, list, client.Limit(1)))
@@ -173,6 +175,7 @@ func (c *crowd) simulateAgents(t lab.T) {
 					o, set, phase := record.Spec.Order, maps.Clone(record.Status.Installed), order.Staged
 					if o.Action == order.Switch {
 						set, phase = order.Wanted(baked, o.Components, api.AMD64), order.Done
+						c.reportRuntime(ctx, record.Name, set[api.Containerd].Version)
 					}
 					for c.report(ctx, record.Name, set, &api.Progress{Order: o.ID, Phase: phase}) != nil && ctx.Err() == nil {
 						time.Sleep(time.Second)

@@ -86,7 +86,7 @@ func (c *crowd) rollOut(t lab.T) time.Duration {
 		pool, ok := object.(*api.KilnPool)
 		return !ok || pool.Status.Rollout.Phase != rollout.PhaseComplete || pool.Status.Rollout.Approved.Components == nil || int(pool.Status.Rollout.Nodes[string(rollout.Current)]) != c.size
 	})
-	before, next := c.controller.cpu(t), release("2.3.7")
+	before, next := c.controller.cpu(t), lab.Release("2.3.7")
 	took := timed(func() {
 		c.Kubectl("patch", "kilnpool", "web", "--type", "merge", "-p",
 			fmt.Sprintf(`{"spec": {"rollout": {"soak": "1s"}, "components": {"containerd": {"version": %q, "sha256": {"amd64": %q}}}}}`, next.Version, next.SHA256)).Out(t)

@@ -35,6 +35,7 @@ var validSpecs = []string{
 	pin("cni", "0.8.6", "url: 'file:///srv/{arch}'"), pin("cni", "0.8.10", "url: 'http://{arch}.example'"), pin("agent", "1.0.0-rc.1", ""),
 	"components: {runc: {version: 1.4.1, sha256: {arm64: 'SHA256:" + strings.Repeat("A", 64) + "'}}}",
 	"rollout: {canary: 0, soak: 0s, maxUnavailable: 100%, drainTimeout: 1s}", "rollout: {maxUnavailable: 3}",
+	"rollout: {promote: Manual, emptyDir: Delete, allowDowngrade: true}",
 	window("start: '2:00', duration: 1m, days: [Sat], timeZone: Europe/Berlin"),
 }
 
@@ -50,6 +51,7 @@ var invalidSpecs = []string{
 	"components: {runc: {version: 1.4.1}}", "components: {runc: {version: 1.4.1, sha256: {}}}", "components: {runc: {version: 1.4.1, sha256: {amd64: abc}}}",
 	"rollout: {canary: -1}", "rollout: {soak: soon}", "rollout: {soak: -1s}", "rollout: {drainTimeout: 0s}", "rollout: {drain: Sometimes}", "rollout: {maxUnavailable: 0}",
 	"rollout: {maxUnavailable: 0%}", "rollout: {maxUnavailable: half}", "rollout: {maxUnavailable: 9999999999}", "rollout: {canaries: 1}",
+	"rollout: {promote: manual}", "rollout: {emptyDir: Keep}",
 	window("start: '24:00', duration: 1h"), window("start: '22:00', duration: 1s"), window("start: '22:00', duration: 1h, days: [Monday]"),
 	window("start: '22:00', duration: 1h, timeZone: Europe/Atlantis"), window("start: '22:00', duration: 1h, timeZone: '+01:00'"),
 }

@@ -42,7 +42,8 @@ func (f fleet) planned(t *testing.T) {
 	}
 	before := spec()
 	lab.Contains(t, squeeze(f.Rollout("plan", f.Mirror.Offer(t, lab.Patched)...).Out(t)),
-		"web web-3 Pending containerd 2.3.6 to 2.3.7 restart", "3 of 3 nodes to update, 0 with a drain, 1 at a time")
+		"web web-3 Pending containerd 2.3.6 to 2.3.7 restart", "3 of 3 nodes to update, 0 with a drain, 1 at a time",
+		"exec, attach and port-forward streams are cut")
 	digest := "=" + strings.Repeat("a", 64)
 	lab.Refused(t, f.Rollout("start", "--kubelet", "1.35.0", "--sha256", "kubelet"+digest), 2, "newer than the API server")
 	lab.Refused(t, f.Rollout("plan", "--containerd", "2.5.0", "--sha256", "containerd"+digest), 3, "does not support going from 2.3.6 to 2.5.0")

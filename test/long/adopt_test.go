@@ -153,8 +153,11 @@ func (a *adoptee) patches(t *testing.T) {
 }
 
 func (a *adoptee) releases(t *testing.T) {
-	lab.Contains(t, a.Nodekiln("release", "old-1").Out(t), "leaves pool web", "nodekiln-agent release")
+	// Whoever forgets the step in the cluster must not go on seeing the patched versions.
+	lab.Contains(t, a.Nodekiln("release", "old-1", "--dry-run").Out(t), "leaves pool web", "nodekiln-agent release")
 	a.node.Sh("nodekiln-agent release").Out(t)
+	lab.Refused(t, a.Nodekiln("fleet", "--below", "runc=1.0.0"), 3, "runc=1.0.0: 1")
+	lab.Contains(t, a.Nodekiln("release", "old-1").Out(t), "leaves pool web")
 	a.undisturbed(t)
 	if left := a.node.Sh(programs + "; apt-mark showhold; nft list tables | grep nodekiln || true; find /etc /usr/local /var/lib /var/cache -name '*nodekiln*' -newer /root/config.toml").Out(t); left != "/usr/bin/containerd\n/usr/bin/kubelet" {
 		t.Errorf("the machine has:\n%s", left)

@@ -67,13 +67,21 @@ func TestFailoverAndAReplacedMachine(t *testing.T) {
 	first.PowerOff(t)
 	lab.Await(t, c, "web-1", "to fall silent", func(n *corev1.Node) bool { return lab.HasTaint(n, corev1.TaintNodeUnreachable) })
 
+	// A pin that no node can fetch, so the new machine keeps the startup taint that it must have got.
+	setPins := func(pins string) {
+		c.Kubectl("patch", "kilnpool", "web", "--type", "merge", "-p", `{"spec": {"rollout": {"canary": 0}, "components": `+pins+`}}`).Out(t)
+	}
+	setPins(`{"runc": {"version": "1.4.1", "url": "/missing", "sha256": {"amd64": "` + strings.Repeat("a", 64) + `"}}}`)
+	lab.Await(t, c, "web", "to approve that", func(pool *api.KilnPool) bool { return pool.Status.Rollout.Approved.Components != nil })
 	second := lab.NewContainer(t, lab.Example(t).Disk(), "web-1")
 	config.Labels = map[string]string{"machine": "second"}
 	second.Configure(t, config)
 	after := lab.Await(t, c, "web-1", "to be the new machine", func(n *corev1.Node) bool { return n.Labels["machine"] == "second" && cluster.Ready(n) })
-	if after.Labels[api.PoolLabel] != "web" || after.Status.NodeInfo.MachineID == before.Status.NodeInfo.MachineID {
+	if after.Labels[api.PoolLabel] != "web" || after.Status.NodeInfo.MachineID == before.Status.NodeInfo.MachineID || !cluster.Starting(after) {
 		t.Errorf("the Node is %+v", after)
 	}
+	setPins("null")
+	c.AwaitReady(t, "web-1")
 }
 
 func TestJoinResumesWithTheSameKeyOnceTheControllerIsThere(t *testing.T) {

@@ -42,7 +42,7 @@ func TestUninstallInTheMiddleOfARollout(t *testing.T) {
 		return n.Status.Progress != nil && n.Status.Progress.Phase == order.Switching
 	})
 	lab.Refused(t, c.Nodekiln("release", "web-2"), 2, "a rollout is at work on it")
-	lab.Contains(t, c.Nodekiln("uninstall", "--dry-run").Out(t), "nothing was changed", "removed DaemonSet", "web-1 is uncordoned")
+	lab.Contains(t, c.Nodekiln("uninstall", "--dry-run").Out(t), "nothing was changed", "removed DaemonSet", "web-1 is uncordoned", "web-2 stays cordoned")
 	c.Kubectl("get", "daemonset", "-n", "nodekiln-system", "nodekiln-controller").Out(t)
 	starting.Sh("systemctl stop kubelet").Out(t)
 	c.Kubectl("taint", "node", "web-4", api.StartingTaint+":NoSchedule").Out(t)

@@ -1,9 +1,13 @@
 // Workload is the program in the lab's pods. With no arguments it waits, as a sandbox's does.
 //
+//	workload -v                              prints a line, as the real sandbox program does
 //	workload advertise LINK PREFIX DISGUISE  acts as an IPv6 router for half an hour
 //	workload echo                            sends back what it gets on TCP port 7000
 //	workload dial ADDRESS                    checks that such an echo answers at HOST:PORT
 //	workload say TEXT                        prints the text
+//	workload count END                       prints numbered lines and then "end", once END has come: a duration, or a file
+//	workload linger DURATION FILE TEXT       once it is told to stop, takes that long, and then does as note does
+//	workload note FILE TEXT                  adds the text to the file, as a line
 //	workload hear                            prints how many advertisements arrive in two seconds
 //	workload ping ADDRESS                    waits a second for an echo that is larger than the MTU
 package main
@@ -33,6 +37,16 @@ func run(args []string) error {
 	case len(args) == 0:
 		<-ctx.Done()
 		return nil
+	case args[0] == "-v":
+		fmt.Println("workload")
+		return nil
+	case args[0] == "count" && len(args) == 2:
+		count(ctx, args[1])
+		return nil
+	case args[0] == "linger" && len(args) == 4:
+		return linger(ctx, args[1], args[2], args[3])
+	case args[0] == "note" && len(args) == 3:
+		return note(args[1], args[2])
 	case args[0] == "echo":
 		return echo(ctx)
 	case args[0] == "dial" && len(args) == 2:

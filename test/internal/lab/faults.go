@@ -7,15 +7,22 @@ import (
 	"testing"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/exit"
 )
 
 // cutOff runs as the fault shows, so the rollback has no API server.
 const cutOff = `nft "add table ip cut; add chain ip cut out { type filter hook output priority 0; }; add rule ip cut out ip daddr ` + Gateway + ` drop"`
 
-// BadContainerd returns a stand-in that says it is 2.3.8, and as a daemon runs the command.
+// BadContainerd returns a stand-in that says it is 2.3.8. It passes a rehearsal, and as the node's daemon runs the command.
 func BadContainerd(t T, command string) Part {
 	t.Helper()
-	program := WriteFile(t, Dir(t, "bad")+"/program", "#!/bin/sh\n[ $1 = --config ] || exec echo 2.3.8\n"+cutOff+"\n"+command+"\n")
+	return UnrehearsedContainerd(t, `[ "$3" = --root ] && exec /opt/nodekiln/current/containerd "$@"`+"\n"+cutOff+"\n"+command)
+}
+
+// UnrehearsedContainerd is the same, but runs the command in a rehearsal too.
+func UnrehearsedContainerd(t T, command string) Part {
+	t.Helper()
+	program := WriteFile(t, Dir(t, "bad")+"/program", "#!/bin/sh\n[ $1 = --config ] || exec echo 2.3.8\n"+command+"\n")
 	part := Patched.Altered(t, `mkdir bin; for name in containerd containerd-shim-runc-v2; do install `+program+` bin/$name; done; tar -czf "$0" bin`)
 	part.Version = "2.3.8"
 	return part
@@ -63,7 +70,7 @@ func (f *Fleet) SurvivesBadSet(t *testing.T, bad Part, cause string) {
 	node := f.AwaitRollback(t)
 	halted := f.Wait()
 	Contains(t, halted.Stdout, "web: Halted", "failed: "+node.Name, "RolledBack", cause)
-	if after := f.Each(t, state); halted.Code != 1 || after != before {
+	if after := f.Each(t, state); halted.Code != exit.Halted || after != before {
 		t.Errorf("exit code %d, and the nodes went from\n%s\nto\n%s", halted.Code, before, after)
 	}
 	// A second node would begin as soon as this slot is free.
