@@ -19,8 +19,8 @@ import (
 
 // Each node has steadyPods that print all the time, and a pod of each of jobsPerNode Jobs, which end and start all the time.
 const (
-	steadyPods  = 34
-	jobsPerNode = 6
+	steadyPods  = 36
+	jobsPerNode = 4
 )
 
 func podOn(node, restartPolicy, args string) string {
@@ -53,7 +53,7 @@ func (f fleet) busy(t *testing.T) {
 		f.AwaitPods(t, "deployment/"+node.Name)
 		for i := range jobsPerNode {
 			jobs = append(jobs, fmt.Sprintf(`{apiVersion: batch/v1, kind: Job, metadata: {name: %s-job%d}, spec: {completions: 1000,
-				template: {metadata: {labels: {busy: job}}, %s}}}`, node.Name, i, podOn(node.Name, "Never", fmt.Sprintf("count, %ds", 7+2*i))))
+				template: {metadata: {labels: {busy: job}}, %s}}}`, node.Name, i, podOn(node.Name, "Never", fmt.Sprintf("count, %ds", 9+3*i))))
 		}
 	}
 	f.ApplyYAML(t, "---\n"+strings.Join(jobs, "\n---\n")).Out(t)
@@ -114,7 +114,7 @@ const frozenPods = `grep -rlE --include freezer.state --include cgroup.freeze '^
 
 func (f fleet) thaws(t *testing.T) {
 	node := f.Nodes[0]
-	lab.WriteFile(t, node.Path("/etc/kubernetes/manifests/static.yaml"), "{apiVersion: v1, kind: Pod, metadata: {name: static}, "+podOn(node.Name, "Always", "echo")+"}")
+	lab.WriteFile(t, node.Path("/etc/kubernetes/manifests/static.yaml"), "---\n{apiVersion: v1, kind: Pod, metadata: {name: static}, "+podOn(node.Name, "Always", "echo")+"}")
 	lab.Await(t, f.Cluster, "static-"+node.Name, "to run", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
 	uid := f.Kubectl("get", "pods", "-l", "app=echo", "--field-selector", "spec.nodeName="+node.Name, "-o", "jsonpath={.items[0].metadata.uid}").Out(t)
 	slowContainerd(t, node, 30)

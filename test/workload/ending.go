@@ -20,7 +20,7 @@ func count(ctx context.Context, end string) {
 	}
 	for line := 1; ctx.Err() == nil && !ended(); line++ {
 		fmt.Println(line)
-		time.Sleep(50 * time.Millisecond)
+		time.Sleep(100 * time.Millisecond)
 	}
 	fmt.Println("end")
 }

@@ -33,8 +33,12 @@ const (
 	startPatience = 5 * time.Second
 	// exitPatience is the time for containerd to record an exit. On cgroup v1 it can do that only after a thaw.
 	exitPatience = 500 * time.Millisecond
-	maxFreezes   = 6
+	// The pods get maxHolds chances to stand still, which leaves the restart most of its time. In between, the kubelet goes on.
+	maxHolds     = 4
+	holdInterval = 5 * time.Second
 )
+
+var errRestless = errors.New("containers kept starting or ending")
 
 // Restart restarts a containerd whose inputs have not changed.
 func Restart(ctx context.Context, services systemd.Services) error {
@@ -52,24 +56,39 @@ func holdPods(ctx context.Context, restart func() error) error {
 	if uids, err := daemon.freezablePods(ctx); err != nil || len(uids) == 0 {
 		return restart()
 	}
-	defer func() {
-		for _, unit := range []string{freezeUnit, pauseUnit} {
-			_ = systemd.End(context.WithoutCancel(ctx), unit) // it also ends by itself
+	defer letGo(ctx)
+	for try := 1; ; try++ {
+		err := daemon.standStill(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err == nil:
+			return restart()
+		case try == maxHolds || !errors.Is(err, errRestless): // a container that is stuck must not stop a patch
+			slog.Warn("a pod that starts or ends while containerd restarts may fail: " + err.Error())
+			return restart()
 		}
-	}()
-	if err := daemon.standStill(ctx); ctx.Err() != nil {
-		return ctx.Err()
-	} else if err != nil {
-		slog.Warn("a pod that ends while containerd restarts may lose its exit code: " + err.Error())
+		slog.Info("putting off the restart of containerd: " + err.Error())
+		letGo(ctx)
+		if err := retry.Sleep(ctx, holdInterval); err != nil {
+			return err
+		}
 	}
-	return restart()
 }
 
+func letGo(ctx context.Context) {
+	for _, unit := range []string{freezeUnit, pauseUnit} {
+		_ = systemd.End(context.WithoutCancel(ctx), unit) // it also ends by itself
+	}
+}
+
+// standStill returns nil if nothing moves, and will not for most of freezeLimit. After errRestless the pods are frozen too.
 func (d *Daemon) standStill(ctx context.Context) error {
+	lastFreeze := time.Now().Add(pauseLimit - freezeLimit) // or the kubelet would wake before the pods
 	if err := pauseKubelet(ctx); err != nil {
 		return err
 	}
-	_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, startPatience, true, d.noneStarting) // one that is stuck must not stop a patch
+	starting := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, startPatience, true, d.noneStarting) != nil
 	uids, err := d.freezablePods(ctx)
 	if err != nil {
 		return err
@@ -80,14 +99,18 @@ func (d *Daemon) standStill(ctx context.Context) error {
 		return errors.New("the pods have no cgroups of their own")
 	}
 	recorded := func(ctx context.Context) (bool, error) { return d.exitsRecorded(ctx, uids) }
-	for try := 1; ; try++ {
+	for {
+		frozen := time.Now()
 		if err := f.freeze(ctx, files); err != nil {
 			return err
 		}
 		// The first wait also lets containerd copy what the pods have printed.
 		err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, exitPatience, false, recorded)
-		if err == nil || try == maxFreezes || ctx.Err() != nil {
-			return err
+		if starting || frozen.After(lastFreeze) {
+			return errRestless
+		}
+		if err == nil && time.Since(frozen) < freezeLimit/4 {
+			return nil
 		}
 		if err := systemd.End(ctx, freezeUnit); err != nil {
 			return err
