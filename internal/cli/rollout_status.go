@@ -111,11 +111,12 @@ func (p poolProgress) line() string {
 func (r progressReport) print(w io.Writer) {
 	for _, p := range r.Pools {
 		fmt.Fprintln(w, printable(p.line()))
-		if p.Patched && len(p.Counts) == 0 {
+		switch {
+		case p.Patched && len(p.Counts) == 0:
 			fmt.Fprintf(w, "%s: empty\n", p.Name)
-		} else if p.Patched {
+		case p.Patched:
 			fmt.Fprintf(w, "%s: patched\n", p.Name)
-		} else if p.unpatched != "" {
+		case p.unpatched != "":
 			fmt.Fprintf(w, "%s: not patched: %s\n", p.Name, printable(p.unpatched))
 		}
 		for _, node := range p.Nodes {

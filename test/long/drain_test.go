@@ -71,27 +71,20 @@ func (f fleet) hold(t *testing.T, node string) {
 func (f fleet) drains(t *testing.T) {
 	f.hold(t, "web-1")
 	pods := func() string { return f.Kubectl("get", "pods", "-l", "app=held", "-o", "name").Out(t) }
-	held := pods()
+	held, first := pods(), f.Kubectl("get", "pods", "-l", "app=app", "-o", "name").Out(t)
 	lab.Contains(t, f.Rollout("plan", f.Mirror.Offer(t, lab.Patched)...).Out(t), "3 with a drain", "drain, evicts", "is held by budget strict")
 
 	f.SetRules(t, `{"drainTimeout": "20s"}`)
 	f.Start(t, lab.Patched)
 	lab.Contains(t, f.AwaitCondition(t, api.ConditionStalled, "DrainBlocked"), "web-1: pod default/held-", "budget strict")
 	lab.Await(t, f.Cluster, "web-1", "to be uncordoned", func(n *corev1.Node) bool { return !n.Spec.Unschedulable })
-	// Either may go first, and then takes in the other's pods. So each is checked as it switches.
-	for waiting := slices.Clone(f.Nodes[1:]); len(waiting) > 0; {
-		var node *lab.Container
-		lab.Eventually(t, "a node to switch", func() error {
-			i := slices.IndexFunc(waiting, func(n *lab.Container) bool { return strings.TrimSpace(n.Sh(lab.Daemon).Stdout) == "2.3.7" })
-			if i < 0 {
-				return errors.New(f.Rollout("status").Stdout)
+	// Any node may go first, and then takes in the pods of the others. None of those that it had may be left.
+	for _, node := range f.Nodes[1:] {
+		lab.AwaitOutput(t, node, lab.Daemon, "2.3.7")
+		for pod := range strings.FieldsSeq(f.Kubectl("get", "pods", "-l", "app=app", "--field-selector", "spec.nodeName="+node.Name, "-o", "name").Out(t)) {
+			if strings.Contains(first, pod) {
+				t.Errorf("%s switched under %s", node.Name, pod)
 			}
-			node = waiting[i]
-			waiting = slices.Delete(waiting, i, i+1)
-			return nil
-		})
-		if left := f.Kubectl("get", "pods", "-l", "app=app", "--field-selector", "spec.nodeName="+node.Name, "-o", "name").Out(t); left != "" {
-			t.Errorf("%s switched under %s", node.Name, left)
 		}
 	}
 	if version := f.Nodes[0].Sh(lab.Daemon).Out(t); version != "1.7.24" || pods() != held {
