@@ -11,25 +11,37 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodekiln/nodekiln/agent/internal/guard"
+	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
-func guardCommand(config *string) *cobra.Command {
+func guardCommand(configPath *string) *cobra.Command {
 	m := &machine.Machine{}
 	cmd := &cobra.Command{
-		Use: "guard", Short: "Set up the router advertisement guard alone, in the current network namespace", Args: cobra.NoArgs,
+		Use: "guard", Short: "Set up the guard alone, in the current network namespace", Args: cobra.NoArgs,
 		Example: "  sudo nodekiln-agent guard --config node.yaml",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			settings, err := guardSettings(*config, cmd.Flag("config").Changed)
+			config, err := guardSettings(*configPath, cmd.Flag("config").Changed)
 			if err != nil {
 				return err
 			}
-			reload, err := guard.Apply(m, settings)
+			reload, err := guard.Apply(m, config.RouterAdvertisements)
 			if err != nil {
 				return err
+			}
+			// Before containerd, so that no pod ever runs without it.
+			first, err := journal.ReadFirstJoin(m)
+			if err != nil {
+				return err
+			}
+			// On a machine that has yet to join, the boot steps decide.
+			if first != nil || config.MetadataAccess != "" {
+				if err := guard.EnforceMetadata(cmd.Context(), m, config, first != nil); err != nil {
+					return err
+				}
 			}
 			if reload {
 				slog.Warn("systemd-networkd has new files; run `networkctl reload`")
@@ -42,9 +54,9 @@ func guardCommand(config *string) *cobra.Command {
 }
 
 // guardSettings reads a NodeConfig that need not name a cluster. A node that has no config yet gets the default policy.
-func guardSettings(path string, named bool) (api.RouterAdvertisements, error) {
+func guardSettings(path string, named bool) (*api.NodeConfig, error) {
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && !named {
-		return api.RouterAdvertisements{Policy: api.GuardUplink}, nil
+		return &api.NodeConfig{RouterAdvertisements: api.RouterAdvertisements{Policy: api.GuardUplink}}, nil
 	}
 	docs, err := spec.Read(path)
 	if problems, ok := errors.AsType[api.Problems](err); ok {
@@ -54,11 +66,8 @@ func guardSettings(path string, named bool) (api.RouterAdvertisements, error) {
 		}
 	}
 	if err != nil {
-		return api.RouterAdvertisements{}, err
+		return nil, err
 	}
 	config, _, err := spec.Pick[*api.NodeConfig](docs)
-	if err != nil {
-		return api.RouterAdvertisements{}, err
-	}
-	return config.RouterAdvertisements, nil
+	return config, err
 }

@@ -66,7 +66,11 @@ func statusCommand(config *string) *cobra.Command {
 }
 
 func readStatus(ctx context.Context, m *machine.Machine, configPath string) (status, error) {
-	settings, _ := guardSettings(configPath, false) // a fault of the config shows among the steps
+	var settings api.RouterAdvertisements
+	// A fault of the config shows among the steps.
+	if config, err := guardSettings(configPath, false); err == nil {
+		settings = config.RouterAdvertisements
+	}
 	j, errJournal := journal.Open(m)
 	update, errUpdate := journal.ReadUpdate(m)
 	observed, errObserved := report.Observe(ctx, m, &api.NodeConfig{RouterAdvertisements: settings}, nil, update)

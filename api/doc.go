@@ -18,10 +18,16 @@ const (
 	// PoolLabel names a Node's pool. No kubelet can set it.
 	PoolLabel = "nodekiln.node-restriction.kubernetes.io/pool"
 	// StartingTaint keeps workloads off a Node until its pool's labels and taints are in place.
-	StartingTaint = "nodekiln.dev/starting"
+	// The cluster autoscaler knows by the prefix that it will be lifted.
+	StartingTaint = "startup-taint.cluster-autoscaler.kubernetes.io/nodekiln"
+	// ControlPlaneLabel is the role of the nodes that run the API server and etcd, and so the controller.
+	ControlPlaneLabel = "node-role.kubernetes.io/control-plane"
 	// PoolGroupPrefix, followed by a pool's name, is the group of that pool's tokens.
 	PoolGroupPrefix = "system:bootstrappers:nodekiln:"
 )
+
+// IsStartingTaint also knows the key that agents of 0.1.0 register with. Their images go on making nodes.
+func IsStartingTaint(key string) bool { return key == StartingTaint || key == "nodekiln.dev/starting" }
 
 // AddToScheme registers KilnPool and KilnNode.
 func AddToScheme(scheme *runtime.Scheme) error {

@@ -33,6 +33,8 @@ type Image struct {
 	Packages []string `json:"packages,omitempty"`
 	Archive  Archive  `json:"archive,omitzero"`
 	Files    []File   `json:"files,omitempty"`
+	// AllowShared lists files that may hold the same key or id on every node. A path may hold * and ?, which match no slash.
+	AllowShared []string `json:"allowShared,omitempty"`
 	// Mirror is where a build gets all that the lock pins, as `nodekiln mirror` prints it. A folder is relative to the spec.
 	Mirror string `json:"mirror,omitempty"`
 	// TrustedKeys are PEM public keys, one of which must sign each component that a pool orders.

@@ -86,6 +86,10 @@ func (i *Image) check(c *checker) {
 		i.Files[n].check(c, index("files", n))
 	}
 	unique(c, "files", i.Files, func(f File) string { return f.Path })
+	for n, pattern := range i.AllowShared {
+		_, err := path.Match(pattern, "")
+		c.require(index("allowShared", n), pattern, err == nil && path.IsAbs(pattern) && pattern == path.Clean(pattern), "a file's absolute path, as the build names it")
+	}
 	for n, key := range i.TrustedKeys {
 		c.publicKey(index("trustedKeys", n), key)
 	}

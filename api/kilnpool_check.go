@@ -36,6 +36,11 @@ func (p *KilnPool) check(c *checker) {
 		p.Spec.Members.check(c)
 	}
 	c.labels("spec.labels", p.Spec.Labels)
+	for _, role := range []string{ControlPlaneLabel, "node-role.kubernetes.io/master"} {
+		if _, set := p.Spec.Labels[role]; set {
+			c.add("spec.labels."+role, "would bring the controller and its rights to any machine that joins", "remove it, and label control-plane Nodes by hand")
+		}
+	}
 	c.taints("spec.taints", p.Spec.Taints)
 	for i, taint := range p.Spec.Taints {
 		// kubectl sends the file as it is, and the API server knows only the long form.

@@ -83,7 +83,7 @@ func (c *checker) taints(field string, taints []Taint) {
 		c.require(at+".key", t.Key, validation.IsQualifiedName(t.Key) == nil, keyForm)
 		c.require(at+".value", t.Value, validation.IsValidLabelValue(t.Value) == nil, valueForm)
 		oneOf(c, at+".effect", t.Effect, effects...)
-		if t.Key == StartingTaint {
+		if IsStartingTaint(t.Key) {
 			c.add(at+".key", "is set and lifted by nodekiln", "remove it")
 		}
 	}

@@ -16,6 +16,9 @@ type NodeConfig struct {
 	Cloud string `json:"cloud,omitempty"`
 	// MetadataURL replaces http://169.254.169.254, as on a subnet that has only IPv6.
 	MetadataURL string `json:"metadataURL,omitempty"`
+	// MetadataAccess is Host, or Pods to let every pod reach the metadata service.
+	// Left out, it is Host, except on a node that was adopted or that joined with agent 0.1.0.
+	MetadataAccess MetadataAccess `json:"metadataAccess,omitempty"`
 	// ExternalCloudProvider has the Node wait for the cloud's controller manager.
 	ExternalCloudProvider bool    `json:"externalCloudProvider,omitempty"`
 	Cluster               Cluster `json:"cluster"`
@@ -34,6 +37,15 @@ type NodeConfig struct {
 	// Adopted is set by `nodekiln-agent adopt`. The kubelet and containerd then keep their own settings and credentials.
 	Adopted bool `json:"adopted,omitempty"`
 }
+
+// MetadataAccess says who may reach the cloud's metadata service.
+type MetadataAccess string
+
+// The choices. Host includes the pods on the host's network.
+const (
+	MetadataHost MetadataAccess = "Host"
+	MetadataPods MetadataAccess = "Pods"
+)
 
 // Mirror is where the agent gets all that is pinned, in place of its origin.
 type Mirror struct {

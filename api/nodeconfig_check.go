@@ -45,6 +45,10 @@ func (n *NodeConfig) check(c *checker) {
 			c.add("metadataURL", "has no effect under `cloud: none`", "remove one of the two")
 		}
 	}
+	if n.MetadataAccess != "" {
+		n.MetadataAccess = spelled(n.MetadataAccess, MetadataHost, MetadataPods)
+		oneOf(c, "metadataAccess", n.MetadataAccess, MetadataHost, MetadataPods)
+	}
 	if n.Adopted {
 		n.checkAdopted(c)
 	} else {

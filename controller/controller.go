@@ -57,7 +57,7 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 	}
 	clouds := &identity.Clouds{}
 	err = errors.Join(
-		admit.Add(manager, clouds), retire.Add(manager, clouds), nodes.Add(ctx, manager), pools.Add(ctx, manager), rollouts.Add(manager),
+		admit.Add(ctx, manager, clouds), retire.Add(manager, clouds), nodes.Add(ctx, manager), pools.Add(ctx, manager), rollouts.Add(manager),
 		manager.AddHealthzCheck("ping", healthz.Ping), manager.AddReadyzCheck("caches", synced(manager.GetCache())),
 	)
 	if err != nil {

@@ -14,7 +14,12 @@ var (
 	aptScript string
 	//go:embed bake.sh
 	bakeScript string
+	//go:embed forget.sh
+	forgetScript string
 )
+
+// IdentityUnit makes the ids and keys that an image must not hold.
+const IdentityUnit = "nodekiln-identity.service"
 
 // aptRelease is one release of Debian or Ubuntu.
 type aptRelease struct {
@@ -71,18 +76,22 @@ func (r aptRelease) recipe(distro, release string, platform api.Platform, arch a
 	apt.Files = slices.Concat(apt.Files, filesOf(string(platform)), []File{{
 		Path:    "/etc/initramfs-tools/hooks/nodekiln",
 		Content: "#!/bin/sh\n[ \"$1\" != prereqs ] || exit 0\n. /usr/share/initramfs-tools/hook-functions\nmanual_add_modules " + strings.Join(p.drivers, " ") + "\n",
+	}, {
+		// A module that a throw-away key has signed would differ in each build, and no firmware would trust it.
+		Path: "/etc/dkms/framework.conf.d/zz-nodekiln-build.conf", Content: "sign_file=/nonexistent\n",
 	}})
 	if platform != api.QEMU {
 		apt.LocalSeed = filesOf("seed")
 	}
 	apt.Script = fmt.Sprintf("distro=%q components=%q keyring=%q grub=%q target=%q uefi=%q arguments=%q\n%s",
-		distro, strings.Join(apt.Components, " "), apt.Keyring, grub, firmware.grub, firmware.uefi, strings.Join(arguments, " "), aptScript)
+		distro, strings.Join(apt.Components, " "), apt.Keyring, grub, firmware.grub, firmware.uefi, strings.Join(arguments, " "), aptScript+forgetScript)
+	identity := File{Path: unitDir + "sysinit.target.wants/" + IdentityUnit, Target: unitDir + IdentityUnit}
 
 	return Recipe{
 		Glibc: r.glibc, BinDir: binDir, Apt: apt, UserData: "cloud-init", Ended: r.ended, CgroupV1: r.cgroupV1,
-		Files:      slices.Concat(nodeFiles(r.systemd, binDir), filesOf("apt"), masked(unitDir, updaters...)),
+		Files:      slices.Concat(nodeFiles(r.systemd, binDir), filesOf("apt"), []File{identity}, masked(unitDir, updaters...)),
 		Mounted:    append([]string{"/boot/efi"}, mounted...),
-		Bake:       fmt.Sprintf("needed=%q argument=%q\n%s", strings.Join(nodePackages, " "), bakeArgument, bakeScript),
+		Bake:       fmt.Sprintf("needed=%q argument=%q\n%s", strings.Join(nodePackages, " "), bakeArgument, bakeScript+forgetScript),
 		Generalize: "rm -f /etc/netplan/50-cloud-init.yaml /etc/network/interfaces.d/50-cloud-init\n: >/etc/machine-id\n",
 		Holdable:   aptHoldable, Hold: []string{"apt-mark", "hold"}, Unhold: []string{"apt-mark", "unhold"}, Kernels: "/boot/vmlinuz-*",
 		osRelease: map[string]string{"ID": distro, "VERSION_ID": release},

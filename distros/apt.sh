@@ -31,7 +31,12 @@ menuentry '$distro, Linux $kernel' {
 END
 
 # Firmware finds shim on the removable path.
-cp "/usr/lib/shim/shim$uefi.efi.signed" "/boot/efi/EFI/BOOT/BOOT$(echo "$uefi" | tr '[:lower:]' '[:upper:]').EFI"
+# Ubuntu has the plain name as a link to one of the others, which not every release of its package makes.
+for suffix in signed signed.latest dualsigned; do
+	shim=/usr/lib/shim/shim$uefi.efi.$suffix
+	[ ! -f "$shim" ] || break
+done
+cp "$shim" "/boot/efi/EFI/BOOT/BOOT$(echo "$uefi" | tr '[:lower:]' '[:upper:]').EFI"
 cp "/usr/lib/grub/$target-signed/grub$uefi.efi.signed" "/boot/efi/EFI/BOOT/grub$uefi.efi"
 cat >"/boot/efi/EFI/$vendor/grub.cfg" <<END
 search.fs_uuid $ROOT_UUID root
@@ -82,6 +87,12 @@ if [ "$distro" = debian ]; then
 		ln -sf "$profile" /etc/apparmor.d/disable/
 	done
 fi
+
+# From here on DKMS signs what it builds, with the node's own key. Its logs hold the time of the build.
+rm /etc/dkms/framework.conf.d/zz-nodekiln-build.conf
+[ -f /etc/dkms/framework.conf ] || rm -r /etc/dkms/framework.conf.d
+rmdir --ignore-fail-on-non-empty /etc/dkms
+[ ! -d /var/lib/dkms ] || find /var/lib/dkms -name make.log -delete
 
 # Nothing that names one machine may be shared by all.
 rm -f /etc/hostname /etc/ssh/ssh_host_* /var/lib/dbus/machine-id /var/lib/systemd/random-seed \

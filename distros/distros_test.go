@@ -10,7 +10,8 @@ import (
 )
 
 // readBy245 lists settings that systemd 245's manual has. Look a new one up there before you add it.
-const readBy245 = `After ConditionPathExists Delegate Description Driver Environment EnvironmentFile ExecStart KillMode LimitCORE LimitNOFILE
+const readBy245 = `After Before ConditionPathExists DefaultDependencies Delegate Description Driver Environment EnvironmentFile ExecStart
+	KillMode LLMNR MulticastDNS LimitCORE LimitNOFILE
 	LimitNPROC MACAddressPolicy Name NotifyAccess OOMScoreAdjust PathChanged RemainAfterExit Requires Restart RestartPreventExitStatus
 	RestartSec StandardError StandardOutput StartLimitIntervalSec TasksMax Type Unmanaged WantedBy Wants WatchdogSec`
 

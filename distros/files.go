@@ -41,7 +41,7 @@ func list(root fs.FS) (files []File) {
 // since holds the first systemd that reads each of the settings that not every release has.
 var since = map[string]int{"ManageForeignRoutes": 246, "ManageForeignRoutingPolicyRules": 249, "ManageForeignNextHops": 256}
 
-// nodeFiles lists what every distro gets: the units as this systemd reads them, enabled, and the agent on PATH.
+// nodeFiles lists what every distro gets: the units as this systemd reads them, enabled, the agent on PATH, and safe defaults.
 func nodeFiles(systemd int, binDir string) []File {
 	files := []File{{Path: binDir + "/nodekiln-agent", Target: "/opt/nodekiln/current/nodekiln-agent"}}
 	for _, file := range list(units.Files()) {
@@ -56,7 +56,7 @@ func nodeFiles(systemd int, binDir string) []File {
 			files = append(files, File{Path: unitDir + "multi-user.target.wants/" + path.Base(file.Path), Target: file.Path})
 		}
 	}
-	return files
+	return append(files, filesOf("node")...)
 }
 
 func masked(dir string, names ...string) (links []File) {

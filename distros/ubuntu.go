@@ -38,7 +38,8 @@ func ubuntu(release string, platform api.Platform, arch api.Arch) (Recipe, error
 		// Ubuntu's own snapshot service needs a date, which a lock does not hold.
 		Snapshot: "https://launchpad.net/ubuntu/+archive/primary/+files",
 		Keyring:  "/usr/share/keyrings/ubuntu-archive-keyring.gpg", KeyringPackage: "ubuntu-keyring",
-		Packages: []string{kernel, "ubuntu-keyring"}, Files: r.files,
+		// cloud-init runs lsb_release, and does not depend on it in every release.
+		Packages: []string{kernel, "ubuntu-keyring", "lsb-release"}, Files: r.files,
 	}
 	if arch != api.AMD64 {
 		const ports = "http://ports.ubuntu.com/ubuntu-ports"

@@ -7,9 +7,11 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"time"
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/layer"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/leftover"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/live"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/verify"
@@ -70,6 +72,8 @@ func Bake(ctx context.Context, o BakeOptions) (result selfcheck.Result, err erro
 	if err != nil {
 		return result, err
 	}
+	// A file's time is from a coarser clock.
+	began := time.Now().Add(-time.Second)
 	err = progress.Run(o.Progress, "baking", func(step *progress.Step) error {
 		if err := live.Prepare(ctx, target.Recipe, p.Image.Packages, step); err != nil {
 			return err
@@ -79,8 +83,14 @@ func Bake(ctx context.Context, o BakeOptions) (result selfcheck.Result, err erro
 		}
 		return live.Generalize(ctx, target.Recipe, files)
 	})
-	if err == nil {
-		verify.Leftovers(&result, os.DirFS("/"), files)
+	if err != nil {
+		return result, err
 	}
-	return result, err
+	verify.Leftovers(&result, os.DirFS("/"), files)
+	if target.Recipe.Vendor == nil {
+		search := leftover.NewSearch(files, p.Image.AllowShared)
+		err = live.Search(ctx, target.Recipe, began, search)
+		verify.Generated(&result, search, err)
+	}
+	return result, ctx.Err()
 }

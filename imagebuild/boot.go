@@ -38,7 +38,7 @@ const (
 	checkData  = "#cloud-config\nruncmd:\n  - [/opt/nodekiln/current/nodekiln-agent, selfcheck]\n"
 	checkUnit  = `[Unit]
 Wants=network-online.target
-After=network-online.target
+After=network-online.target extend-filesystems.service
 [Service]
 ExecStart=/opt/nodekiln/current/nodekiln-agent selfcheck
 Restart=on-failure

@@ -116,7 +116,7 @@ func build(ctx context.Context, p *project.Project, pins *api.Lock, target proje
 	result := filepath.Join(work.Dir, "result")
 	manifest := output.Manifest{
 		Image: nodeLayer.Image.BootImage, Platform: target.Platform, Base: b.Key, VendorDisk: basePins.Disk,
-		Components: nodeLayer.Set.Components, Providers: nodeLayer.Providers,
+		Components: nodeLayer.Set.Components, Providers: nodeLayer.Providers, AllowShared: p.Image.AllowShared,
 		Images: nodeLayer.Image.Archives, Packages: append([]api.Package{}, basePins.Packages...),
 	}
 	err = progress.Run(p.Progress, "writing the disk", func(*progress.Step) error {

@@ -19,7 +19,7 @@ shared:
       properties:
         key:
           pattern: '^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?([A-Za-z0-9][-\w.]{0,61})?[A-Za-z0-9]$'
-          not: {pattern: '^nodekiln\.dev/starting$|^[^/]{254}'}
+          not: {pattern: '^nodekiln\.dev/starting$|^startup-taint\.cluster-autoscaler\.kubernetes\.io/nodekiln$|^[^/]{254}'}
         value: *value
     x-kubernetes-validations:
       - rule: self.all(a, self.exists_one(b, a.key == b.key && a.effect == b.effect))
@@ -31,7 +31,11 @@ kilnpools:
     properties:
       labels:
         additionalProperties: *value
-        x-kubernetes-validations: [*labelKeys, *notPool]
+        x-kubernetes-validations:
+          - *labelKeys
+          - *notPool
+          - rule: "!('node-role.kubernetes.io/control-plane' in self) && !('node-role.kubernetes.io/master' in self)"
+            message: the control-plane role would bring the controller to any machine that joins; remove it, and label those Nodes by hand
       taints: *taints
       members:
         x-kubernetes-validations:

@@ -22,15 +22,22 @@ func pruneCommand() *cobra.Command {
 		Use: "aws", Short: "Remove our AMIs that no instance or launch template uses", Args: cobra.NoArgs,
 		Example: "  nodekiln prune aws --region eu-west-1,us-east-1 --dry-run",
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := askBeforePruning(cmd, &o); err != nil {
+				return err
+			}
 			items, err := imagebuild.PruneAWS(cmd.Context(), regions, o)
 			return printPruned(cmd, o.DryRun, items, err)
 		},
 	}
 	aws.Flags().StringSliceVar(&regions, "region", nil, "the `REGIONS` to prune (default: the AWS settings')")
+	aws.Flags().DurationVar(&o.LaunchedWithin, "launched-within", 30*24*time.Hour, "keep an AMI from which an instance was started so lately")
 	azure := &cobra.Command{
 		Use: "azure", Short: "Remove our gallery versions that no machine or scale set uses", Args: cobra.NoArgs,
 		Example: "  nodekiln prune azure --resource-group images --gallery nodes --dry-run",
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := askBeforePruning(cmd, &o); err != nil {
+				return err
+			}
 			items, err := imagebuild.PruneAzure(cmd.Context(), place, others, o)
 			return printPruned(cmd, o.DryRun, items, err)
 		},
@@ -44,9 +51,25 @@ func pruneCommand() *cobra.Command {
 		cmd.Flags().DurationVar(&o.OlderThan, "older-than", 7*24*time.Hour, "keep what is younger")
 		cmd.Flags().BoolVar(&o.IncludeShared, "include-shared", false, "also remove shared images, whose users are out of sight")
 		cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "list what would be removed")
-		group.AddCommand(command.WithOutput(cmd))
+		group.AddCommand(command.WithOutput(command.WithConfirmation(cmd)))
 	}
 	return group
+}
+
+// askBeforePruning refuses a script with no --yes at once, and not only on the day that there is something to remove.
+func askBeforePruning(cmd *cobra.Command, o *imagebuild.PruneOptions) error {
+	const remedy = "see the plan with --dry-run"
+	if o.DryRun {
+		return nil
+	}
+	o.Confirm = func(doomed []imagebuild.Pruned) error {
+		warning := "This removes for good:\n"
+		for _, item := range doomed {
+			warning += fmt.Sprintf("  %s  %s  %s  %s\n", item.Region, printable(item.ID), printable(item.Image), item.Created.Format(time.DateOnly))
+		}
+		return command.Confirm(cmd, warning+"No machine can start from them afterwards.", remedy)
+	}
+	return command.CanConfirm(cmd, "This removes published images for good.", remedy)
 }
 
 // printPruned also shows what was removed before a failure.

@@ -74,6 +74,7 @@ func publishAzureCommand() *cobra.Command {
 	addPlaceFlags(cmd, &o.Place)
 	cmd.Flags().StringVar(&o.Definition, "definition", "", "the image definition (default: NAME-ARCH)")
 	cmd.Flags().StringVar(&o.Version, "version", "", "three numbers (default: YEAR.MMDD.HHMMSS of the upload)")
+	cmd.Flags().Int32Var(&o.Replicas, "replicas", 0, "how many to keep in each region: one for each 20 machines that start at once (default: 3)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if o.Progress = cmd.ErrOrStderr(); *dryRun {
 			plan, err := imagebuild.PlanAzure(cmd.Context(), args[0], o)

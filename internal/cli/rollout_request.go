@@ -93,5 +93,5 @@ func confirmUndrained(cmd *cobra.Command, pools []*api.KilnPool) error {
 		return nil
 	}
 	warning := "With `drain: Never`, a reboot of " + strings.Join(names, ", ") + " ends the pods where they run, whatever their disruption budgets say."
-	return command.RequireYes(cmd, warning, "set rollout.drain to Auto")
+	return command.Confirm(cmd, warning, "set rollout.drain to Auto")
 }

@@ -54,12 +54,11 @@ func undoCommand() *cobra.Command {
 		}
 		preview.print(cmd.ErrOrStderr())
 		// A script that names its pools has said what it means. --all and --selector also find pools that nobody had in mind.
-		ask := command.Confirm
-		if c.all || c.selector != "" {
-			ask = command.RequireYes
-		}
-		if err := ask(cmd, "This goes back with no canary, soak or window.", "name the pools that you mean"); err != nil {
-			return err
+		const warning, remedy = "This goes back with no canary, soak or window.", "name the pools that you mean"
+		if c.all || c.selector != "" || command.CanConfirm(cmd, warning, remedy) == nil {
+			if err := command.Confirm(cmd, warning, remedy); err != nil {
+				return err
+			}
 		}
 		return c.write(cmd, "going back, and paused for any other pin until `nodekiln rollout resume`", edited)
 	})

@@ -10,7 +10,7 @@ func Root() *cobra.Command {
 		Example: "  nodekiln init workers && cd workers\n  nodekiln build image.yaml --out out\n  nodekiln boot out/qemu-amd64",
 	}
 	token := &cobra.Command{Use: "token", Short: "Manage the join tokens of pools"}
-	token.AddCommand(tokenCreateCommand())
+	token.AddCommand(tokenCreateCommand(), tokenListCommand(), tokenRevokeCommand())
 	root.AddCommand(
 		initCommand(), validateCommand(), schemaCommand(), lockCommand(), buildCommand(), verifyCommand(), bootCommand(), diffCommand(), bakeCommand(),
 		publishCommand(), pruneCommand(), userdataCommand(), manifestsCommand(), token, fleetCommand(), rolloutCommand(),

@@ -34,6 +34,8 @@ func tokenCreateCommand() *cobra.Command {
 		conn   connection
 		result joinToken
 		ttl    time.Duration
+		// forever is the consent to a token that alone admits a machine, and never expires.
+		forever bool
 	)
 	cmd := &cobra.Command{
 		Use: "create --pool POOL", Short: "Make a token that admits nodes to one pool", Args: cobra.NoArgs,
@@ -44,6 +46,8 @@ func tokenCreateCommand() *cobra.Command {
 				return exit.Refuse("--pool is missing; name one that `kubectl get kilnpools` shows")
 			case ttl < 0:
 				return exit.Refuse("--ttl is negative; give a time such as 24h, or 0 for no expiry")
+			case ttl > 0 && forever:
+				return exit.Refuse("--allow-no-expiry goes with --ttl 0; add that, or drop the flag")
 			case ttl > 0:
 				result.Expires = time.Now().Add(ttl).UTC().Truncate(time.Second)
 			}
@@ -54,6 +58,10 @@ func tokenCreateCommand() *cobra.Command {
 			pool, err := getPool(cmd.Context(), kube, result.Pool)
 			if err != nil {
 				return err
+			}
+			if ttl == 0 && pool.Spec.Members == nil && !forever {
+				return exit.Refuse("pool %s lists no members, so whoever finds a token with no expiry can join it for good; "+
+					"give a --ttl, add spec.members, or pass --allow-no-expiry", pool.Name)
 			}
 			if err := result.create(cmd.Context(), kube); err != nil {
 				return err
@@ -71,6 +79,7 @@ func tokenCreateCommand() *cobra.Command {
 	conn.addFlags(cmd)
 	cmd.Flags().StringVar(&result.Pool, "pool", "", "name of the KilnPool")
 	cmd.Flags().DurationVar(&ttl, "ttl", 24*time.Hour, "how long the token admits new nodes; 0 for no expiry")
+	cmd.Flags().BoolVar(&forever, "allow-no-expiry", false, "take --ttl 0 even for a pool that lists no members")
 	return command.WithOutput(cmd)
 }
 

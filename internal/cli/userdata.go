@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/imagebuild"
 	"github.com/nodekiln/nodekiln/internal/command"
 	"github.com/nodekiln/nodekiln/internal/exit"
@@ -32,8 +33,12 @@ func userdataCommand() *cobra.Command {
 			if len(merges) > 0 {
 				o.Merge = merges[0]
 			}
-			if o.Config, _, err = spec.LoadNodeConfig(args[0]); err != nil {
+			var doc api.Document
+			if o.Config, doc, err = spec.LoadNodeConfig(args[0]); err != nil {
 				return err
+			}
+			if problems := o.Config.Unfit(doc); problems != nil {
+				return problems
 			}
 			if err := o.Check(); err != nil {
 				return err

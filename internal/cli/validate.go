@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/imagebuild"
 	"github.com/nodekiln/nodekiln/internal/command"
 	"github.com/nodekiln/nodekiln/internal/compat"
 	"github.com/nodekiln/nodekiln/internal/spec"
@@ -57,8 +58,11 @@ func validate(file string) (problems, warnings api.Problems, err error) {
 		return nil, nil, err
 	}
 	for _, doc := range docs {
+		if config, ok := doc.Object.(*api.NodeConfig); ok {
+			warnings = append(warnings, config.Unfit(doc)...)
+		}
 		if image, ok := doc.Object.(*api.Image); ok {
-			more, noted := compat.Check(image, doc)
+			more, noted := imagebuild.Check(image, doc)
 			// A value that is refused as it is needs no second reason.
 			more = slices.DeleteFunc(more, func(p api.Problem) bool {
 				return slices.ContainsFunc(problems, func(known api.Problem) bool { return known.Field == p.Field })

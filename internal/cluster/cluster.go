@@ -26,7 +26,7 @@ func Pin(ca *x509.Certificate) string { return "sha256:" + fetch.Sum(ca.RawSubje
 
 // Starting reports whether a Node still has its startup taint.
 func Starting(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == api.StartingTaint })
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return api.IsStartingTaint(t.Key) })
 }
 
 // Leaving reports whether a Node is being deleted, or an autoscaler has begun to remove it.
@@ -36,12 +36,9 @@ func Leaving(node *corev1.Node) bool {
 	})
 }
 
-// ControlPlaneLabel is the role of the nodes that run the API server and etcd.
-const ControlPlaneLabel = "node-role.kubernetes.io/control-plane"
-
-// ControlPlane reports whether a Node has that role.
+// ControlPlane reports whether a Node runs the API server or etcd.
 func ControlPlane(node *corev1.Node) bool {
-	_, has := node.Labels[ControlPlaneLabel]
+	_, has := node.Labels[api.ControlPlaneLabel]
 	return has
 }
 

@@ -12,27 +12,29 @@ import (
 
 // WithConfirmation gives cmd the --yes flag that Confirm reads.
 func WithConfirmation(cmd *cobra.Command) *cobra.Command {
-	cmd.Flags().Bool("yes", false, "do not ask, even on a terminal")
+	cmd.Flags().Bool("yes", false, "go on without asking")
 	return cmd
 }
 
-// RequireYes is Confirm, but with no terminal it goes on only with --yes.
-func RequireYes(cmd *cobra.Command, warning, remedy string) error {
-	if cmd.Flag("yes").Value.String() != "true" && !term.IsTerminal(int(os.Stdin.Fd())) {
-		return exit.Refuse("%s There is no terminal to ask on; pass --yes, or %s", warning, remedy)
+func agreed(cmd *cobra.Command) bool { return cmd.Flag("yes").Value.String() == "true" }
+
+// CanConfirm returns the error that Confirm would, if there is neither --yes nor a terminal.
+func CanConfirm(cmd *cobra.Command, warning, remedy string) error {
+	if agreed(cmd) || term.IsTerminal(int(os.Stdin.Fd())) {
+		return nil
 	}
-	return Confirm(cmd, warning, remedy)
+	return exit.Refuse("%s There is no terminal to ask on; pass --yes, or %s", warning, remedy)
 }
 
-// Confirm asks on a terminal, and nowhere else. Without a yes, its error ends with the remedy.
+// Confirm goes on only with --yes, or a yes on a terminal. Its error ends with the remedy.
 func Confirm(cmd *cobra.Command, warning, remedy string) error {
-	if cmd.Flag("yes").Value.String() == "true" || !term.IsTerminal(int(os.Stdin.Fd())) {
-		return nil
+	if err := CanConfirm(cmd, warning, remedy); err != nil || agreed(cmd) {
+		return err
 	}
 	fmt.Fprint(cmd.ErrOrStderr(), warning+" Type yes to go on: ")
 	var answer string
 	if _, err := fmt.Fscanln(cmd.InOrStdin(), &answer); err != nil || answer != "yes" {
-		return exit.Refuse("nothing was changed; %s", remedy)
+		return exit.Refuse("the answer was not yes, so this was left undone; %s", remedy)
 	}
 	return nil
 }

@@ -23,6 +23,9 @@ func Check(image *api.Image, doc api.Document) (problems, warnings api.Problems)
 	if recipe.Vendor != nil && len(image.Packages) > 0 {
 		problems = append(problems, doc.Problem("packages", image.Distro+" has no package manager", "remove it, and bring programs as `files` or in pods"))
 	}
+	if recipe.Vendor != nil && len(image.AllowShared) > 0 {
+		problems = append(problems, doc.Problem("allowShared", image.Distro+" runs no package's script", "remove it"))
+	}
 	if recipe.Vendor != nil && image.Archive.SecurityURL != "" {
 		problems = append(problems, doc.Problem("archive.securityURL", image.Distro+" has no security archive", "remove it"))
 	}

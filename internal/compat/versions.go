@@ -61,6 +61,9 @@ func checkVersions(image *api.Image, doc api.Document) (problems, warnings api.P
 	for _, c := range Conflicts(func(name api.ComponentName) string { return image.Components[name].Version }) {
 		problems = append(problems, at(c.Component, c.Cause, c.Remedy))
 	}
+	if c := OnDistro(image.Distro, image.Release, api.Containerd, image.Components[api.Containerd].Version); c != nil {
+		problems = append(problems, at(c.Component, c.Cause, c.Remedy))
+	}
 	kubelet, containerd := parse(image.Components[api.Kubelet].Version), parse(image.Components[api.Containerd].Version)
 	if len(problems) > 0 || kubelet == nil || containerd == nil {
 		return problems, nil

@@ -100,7 +100,7 @@ func letGo(node *corev1.Node, owned api.Owned) {
 	delete(node.Annotations, cluster.CordonMark)
 	delete(node.Annotations, cluster.ScaleDownMark)
 	metav1.SetMetaDataAnnotation(&node.ObjectMeta, cluster.ManagedKey, "false")
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == api.StartingTaint })
+	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return api.IsStartingTaint(t.Key) })
 }
 
 // editNode loses no taint that another writer adds meanwhile. A Node that is gone needs no edit.

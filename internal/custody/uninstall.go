@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -180,8 +179,10 @@ func (u *Uninstaller) describe(s Step) Step {
 	case is && s.unfit():
 		s.Changes = append(s.Changes, "stays cordoned")
 	}
-	if !equality.Semantic.DeepEqual(after.Spec.Taints, s.node.Spec.Taints) {
-		s.Changes = append(s.Changes, "loses the taint "+api.StartingTaint)
+	for _, taint := range s.node.Spec.Taints {
+		if api.IsStartingTaint(taint.Key) {
+			s.Changes = append(s.Changes, "loses the taint "+taint.Key)
+		}
 	}
 	if report.Image.Name == store.AdoptedName {
 		s.Run = releaseOnNode

@@ -96,7 +96,7 @@ func (c *call) ebs() *refusal {
 	}
 	return c.cloud.run("ebs:"+name, jsonCodes, func() *refusal {
 		switch s, reads := c.Snapshot(parts[2]), c.request.Method == http.MethodGet; {
-		case s == nil:
+		case s == nil || !c.cloud.listed(s.Started):
 			return notFound("ResourceNotFoundException", parts[2])
 		case reads && s.State() != "completed", !reads && (s.State() != "pending" || !s.ready.IsZero()):
 			return invalid("%s is in the wrong state", s.ID)
@@ -143,15 +143,15 @@ func (c *call) startSnapshot() *refusal {
 	if len(s.Tags) > 0 && !c.cloud.allows("ec2:CreateTags") {
 		return &jsonCodes.denied
 	}
-	id, same := c.once(input.ClientToken, string(c.body), func() string {
+	answer, same := c.once(input.ClientToken, string(c.body), func() string {
 		s.ID, c.Snapshots = c.cloud.id("snap-"), append(c.Snapshots, s)
-		return s.ID
+		return fmt.Sprintf(`{"SnapshotId": %q, "Status": "pending", "BlockSize": %d, "StartTime": %d}`, s.ID, BlockSize, s.Started.Unix())
 	})
 	if !same {
 		return &refusal{http.StatusConflict, "ConflictException", "the client token was used with other parameters"}
 	}
 	c.w.WriteHeader(http.StatusCreated)
-	fmt.Fprintf(c.w, `{"SnapshotId": %q, "Status": "pending", "BlockSize": %d}`, id, BlockSize)
+	fmt.Fprint(c.w, answer)
 	return nil
 }
 

@@ -59,7 +59,8 @@ type Version struct {
 		Publishing struct {
 			Published time.Time `json:"publishedDate,omitzero"`
 			Regions   []struct {
-				Name string `json:"name"`
+				Name     string `json:"name"`
+				Replicas int    `json:"regionalReplicaCount"`
 			} `json:"targetRegions"`
 		} `json:"publishingProfile"`
 		State string `json:"provisioningState"`
@@ -185,6 +186,10 @@ func (c *request) readVersion() (*Version, *refusal) {
 		if seen[name] {
 			return nil, bad("InvalidParameter", "%s is listed twice", name)
 		}
+		if region.Replicas < 0 || region.Replicas > 100 {
+			return nil, bad("InvalidParameter", "a region holds 1 to 100 replicas")
+		}
+		v.Properties.Publishing.Regions[i].Replicas = max(region.Replicas, 1)
 		// ARM answers with a region's display name.
 		seen[name], v.Properties.Publishing.Regions[i].Name = true, strings.Replace(name, Location, "West Europe", 1)
 	}

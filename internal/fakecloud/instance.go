@@ -84,7 +84,10 @@ func (c *call) describeInstances() (string, *refusal) {
 			continue
 		}
 		item := leaves("instanceId", i.ID, "imageId", i.Image, "privateIpAddress", i.Address) + wrap("instanceState", leaves("name", i.State))
-		if i.Zone != "" {
+		// EC2 lists a new instance before it has given it a name.
+		if time.Since(i.Launched) < 2*c.cloud.Lag {
+			item += leaves("privateDnsName", "")
+		} else if i.Zone != "" {
 			item += leaves("privateDnsName", i.Name())
 		}
 		if i.Role != "" {

@@ -68,6 +68,7 @@ func (c *Cluster) Examine(ctx context.Context) Result {
 		{"version", c.version}, {"skew", c.skew}, {"discovery", c.discovery}, {"tokens", c.tokens}, {"signer", c.signer},
 		{"renewal", func(ctx context.Context) Check { return Renewal(ctx, c.Kube) }},
 		{"node-restriction", c.nodeRestriction}, {"policies", c.policies}, {"bypass", c.bypass}, {"controller-pod", c.controllerPod}, {"placement", c.placement},
+		{"metadata", c.metadata},
 	} {
 		check := one.run(ctx)
 		check.Name = one.name

@@ -26,7 +26,7 @@ const (
 )
 
 // local holds the node itself, its cluster's names, and the clouds' metadata services.
-var local = []string{"localhost", "127.0.0.1", "::1", ".svc", ".cluster.local", "169.254.169.254", "fd00:ec2::254", "168.63.129.16"}
+var local = []string{"localhost", "127.0.0.1", "::1", "kubernetes.default", ".svc", ".cluster.local", "169.254.169.254", "fd00:ec2::254", "168.63.129.16"}
 
 // Direct lists what never goes through the proxy. The API server is among it, as no proxy can pass on a client's certificate once it opens TLS.
 func Direct(config *api.NodeConfig) []string {
@@ -36,7 +36,7 @@ func Direct(config *api.NodeConfig) []string {
 			hosts = append(hosts, u.Hostname())
 		}
 	}
-	return append(hosts, config.Proxy.NoProxy...)
+	return append(hosts, config.Proxy.Bypassed()...)
 }
 
 // For returns the proxy that serves a URL, or nil.
@@ -68,9 +68,11 @@ func Transport(config *api.NodeConfig) (http.RoundTripper, error) {
 var quoted = strings.NewReplacer(`\`, `\\`, `"`, `\"`, `$`, `\$`, "`", "\\`")
 
 // Environment returns the content of EnvironmentFile, for a config that has a proxy. It changes with the CA too.
-func Environment(config *api.NodeConfig) []byte {
+// inCluster holds further addresses to reach directly, such as the Service by which CNI plugins call the API server.
+func Environment(config *api.NodeConfig, inCluster []string) []byte {
+	direct := strings.Join(append(Direct(config), inCluster...), ",")
 	var text []byte
-	for _, variable := range [][2]string{{"HTTP_PROXY", config.Proxy.HTTP}, {"HTTPS_PROXY", config.Proxy.HTTPS}, {"NO_PROXY", strings.Join(Direct(config), ",")}} {
+	for _, variable := range [][2]string{{"HTTP_PROXY", config.Proxy.HTTP}, {"HTTPS_PROXY", config.Proxy.HTTPS}, {"NO_PROXY", direct}} {
 		if variable[1] != "" {
 			text = fmt.Appendf(text, "%s=\"%s\"\n", variable[0], quoted.Replace(variable[1]))
 		}

@@ -21,13 +21,15 @@ const (
 	Growth = 16 << 30
 )
 
-// computers holds what differs between architectures.
-var computers = map[api.Arch]struct {
+type computer struct {
 	program, firmware  tool.Need
 	variables, machine string
 	// cpu is the one to emulate.
 	cpu string
-}{
+}
+
+// computers holds what differs between architectures.
+var computers = map[api.Arch]computer{
 	api.AMD64: {
 		tool.Need{Name: "qemu-system-x86_64", Package: "qemu-system-x86"}, tool.Need{Name: "/usr/share/OVMF/OVMF_CODE_4M.fd", Package: "ovmf"},
 		"/usr/share/OVMF/OVMF_VARS_4M.fd", "q35", "max",
@@ -64,6 +66,8 @@ type Machine struct {
 	Ignition []byte
 	// Seed holds cloud-init's NoCloud files by name.
 	Seed map[string]string
+	// SecureBoot has the firmware take only what Microsoft's keys vouch for. It is for amd64.
+	SecureBoot bool
 	// Args add devices, of which a NIC is one.
 	Args []string
 }
@@ -73,7 +77,7 @@ func (m Machine) Command(ctx context.Context) (*exec.Cmd, error) {
 	if err := m.prepare(ctx); err != nil {
 		return nil, fmt.Errorf("preparing the virtual machine: %w", err)
 	}
-	computer := computers[m.Arch]
+	computer := m.computer()
 	args := []string{"-accel", "tcg,thread=multi", "-cpu", computer.cpu}
 	if canAccelerate(m.Arch) {
 		args = []string{"-accel", "kvm", "-cpu", "max"}
@@ -86,6 +90,9 @@ func (m Machine) Command(ctx context.Context) (*exec.Cmd, error) {
 		"-drive", "if=none,id=root,format=qcow2,cache=unsafe,file=overlay.qcow2",
 	)
 	args = append(append(args, roots[m.Platform].devices...), "-drive", "if=none,id=seed,format=raw,readonly=on,file=seed.img", "-device", "virtio-blk-pci,drive=seed")
+	if m.SecureBoot {
+		args = append(args, "-global", "driver=cfi.pflash01,property=secure,value=on")
+	}
 	if m.Ignition != nil {
 		if err := os.WriteFile(filepath.Join(m.Dir, "config.ign"), m.Ignition, 0o600); err != nil {
 			return nil, fmt.Errorf("preparing the virtual machine: %w", err)
@@ -95,6 +102,14 @@ func (m Machine) Command(ctx context.Context) (*exec.Cmd, error) {
 	cmd := tool.Command(ctx, computer.program.Name, append(args, m.Args...)...)
 	cmd.Dir = m.Dir
 	return cmd, nil
+}
+
+func (m Machine) computer() computer {
+	c := computers[m.Arch]
+	if m.SecureBoot {
+		c.firmware.Name, c.variables, c.machine = "/usr/share/OVMF/OVMF_CODE_4M.secboot.fd", "/usr/share/OVMF/OVMF_VARS_4M.ms.fd", "q35,smm=on"
+	}
+	return c
 }
 
 func (m Machine) prepare(ctx context.Context) error {
@@ -107,7 +122,7 @@ func (m Machine) prepare(ctx context.Context) error {
 		return err
 	}
 	steps := [][]string{
-		{"cp", computers[m.Arch].variables, "vars.fd"},
+		{"cp", m.computer().variables, "vars.fd"},
 		{"qemu-img", "create", "-f", "qcow2", "-F", roots[m.Platform].format, "-b", disk, "overlay.qcow2", fmt.Sprint(info.Size()>>20<<20 + Growth)},
 		{"mformat", "-i", "seed.img", "-C", "-f", "2880", "-v", "CIDATA", "::"},
 	}

@@ -8,7 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/order"
 )
 
@@ -127,7 +126,7 @@ func TestRebootWithNoDrainNeedsAConfirmation(t *testing.T) {
 func TestControlPlaneNodesGoOneAtATime(t *testing.T) {
 	w := sized(t, 3, api.Rollout{MaxUnavailable: slots(3), Canary: new(int32(0))})
 	for _, m := range w.machines {
-		m.label(cluster.ControlPlaneLabel)
+		m.label(api.ControlPlaneLabel)
 	}
 	w.elsewhere.Updating = "of-another-pool"
 	w.want("2.3.7")

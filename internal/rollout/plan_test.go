@@ -290,6 +290,18 @@ func TestRefusals(t *testing.T) {
 	}
 }
 
+func TestContainerdThatAnOldAppArmorCannotServeIsRefusedOnlyThere(t *testing.T) {
+	w := newWorld(t, 0, api.Rollout{AllowDowngrade: true})
+	for _, release := range []string{"20.04", "22.04"} {
+		w.add("", api.AMD64).report(func(s *api.KilnNodeStatus) { s.Image.Distro, s.Image.Release = "ubuntu", release })
+	}
+	w.edit(func(p *api.KilnPool) { p.Spec.Components = Pins{api.Containerd: pin("2.2.3")} })
+	w.tick()
+	if old, later := w.plan.Nodes[0], w.plan.Nodes[1]; old.State != Refused || !strings.Contains(old.Message, "AppArmor") || later.State == Refused {
+		t.Errorf("got %+v and %+v", old, later)
+	}
+}
+
 func TestPinsMeanTheSameHoweverTheyAreTyped(t *testing.T) {
 	typed := pin("2.3.7")
 	typed.Version, typed.SHA256[api.AMD64], typed.URL = "v2.3.7", "sha256:"+strings.ToUpper(typed.SHA256[api.AMD64]), "https://mirror.example/c.tgz"

@@ -25,7 +25,7 @@ func dump[T any](value T) string {
 func (w *world) addAny() *machine {
 	m := w.add(fmt.Sprint("zone-", w.random.IntN(3)), []api.Arch{api.AMD64, api.AMD64, api.ARM64}[w.random.IntN(3)]).modern()
 	if w.made <= 6 && w.made%2 == 0 {
-		m.label(cluster.ControlPlaneLabel)
+		m.label(api.ControlPlaneLabel)
 	}
 	return m
 }

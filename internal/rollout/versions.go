@@ -132,7 +132,7 @@ func takes(list []Change, drain string) compat.Step {
 // refusal returns an error if the node must not be brought to the pins. One that has run no workload may skip releases.
 func (p *planner) refusal(m *member, pins Pins, fresh bool) error {
 	report := &m.Record.Status
-	key := verdictKey{keyOf(report), fresh}
+	key := verdictKey{keyOf(report), report.Image.Distro, report.Image.Release, fresh}
 	verdict, known := p.verdicts[key]
 	if !known {
 		verdict = p.judge(report, pins, fresh)
@@ -158,12 +158,16 @@ func keyOf(report *api.KilnNodeStatus) setsKey {
 
 type verdictKey struct {
 	setsKey
-	fresh bool
+	distro, release string
+	fresh           bool
 }
 
 func (p *planner) judge(report *api.KilnNodeStatus, pins Pins, fresh bool) error {
 	wanted := Wanted(report, pins)
 	for _, c := range changes(report, pins) {
+		if conflict := compat.OnDistro(report.Image.Distro, report.Image.Release, c.Component, c.To); conflict != nil {
+			return errors.New(conflict.Cause + "; " + conflict.Remedy)
+		}
 		var err error
 		if wanted[c.Component].SHA256 == "" {
 			return fmt.Errorf("the pin of %s has no sha256 for %s; add it", c.Component, report.Image.Arch)

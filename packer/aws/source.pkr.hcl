@@ -26,6 +26,12 @@ variable "subnet_id" {
   description = "A subnet that Packer can reach. The default is one of the default VPC."
 }
 
+variable "ssh_cidrs" {
+  type        = list(string)
+  default     = []
+  description = "The networks that may reach SSH on the build machine. The default is your public address."
+}
+
 variable "volume_size" {
   type        = number
   default     = 20

@@ -9,33 +9,6 @@ packer {
   }
 }
 
-variable "subscription_id" {
-  type        = string
-  default     = ""
-  description = "The default is the Azure CLI's."
-}
-
-variable "location" {
-  type        = string
-  description = "Where to build, in a resource group that Packer makes and deletes."
-}
-
-variable "resource_group" {
-  type        = string
-  description = "The gallery's resource group."
-}
-
-variable "gallery" {
-  type        = string
-  description = "The gallery's name."
-}
-
-variable "image_definition" {
-  type        = string
-  default     = ""
-  description = "A generalized gen2 definition that the gallery already has. The default is NAME-ARCH."
-}
-
 variable "image_version" {
   type        = string
   description = "The version to publish."
@@ -50,6 +23,12 @@ variable "replication_regions" {
   type        = list(string)
   default     = []
   description = "Regions that get the version, besides the location."
+}
+
+variable "replicas" {
+  type        = number
+  default     = 3
+  description = "How many to keep in each region: one for each 20 machines that start at once."
 }
 
 variable "volume_size" {
@@ -95,13 +74,14 @@ source "azure-arm" "node" {
   shared_image_gallery_destination {
     resource_group = var.resource_group
     gallery_name   = var.gallery
-    image_name     = coalesce(var.image_definition, "${local.spec.name}-${local.arch}")
+    image_name     = local.definition
     image_version  = var.image_version
 
     dynamic "target_region" {
       for_each = distinct(concat([var.location], var.replication_regions))
       content {
-        name = target_region.value
+        name     = target_region.value
+        replicas = var.replicas
       }
     }
   }

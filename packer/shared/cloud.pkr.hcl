@@ -12,12 +12,6 @@ variable "tags" {
   description = "More tags for the image and for what builds it."
 }
 
-variable "ssh_cidrs" {
-  type        = list(string)
-  default     = []
-  description = "The networks that may reach SSH on the build machine."
-}
-
 locals {
   # Packer has no assertions, so an architecture that the Image lacks fails as an index into this name.
   archs_of_the_image = { for arch in local.archs : arch => arch }

@@ -43,6 +43,7 @@ var invalidSpecs = []string{
 	`labels: {"not a key": a}`, `labels: {a: "not a value"}`, "labels: {a/b/c: d}", "labels: {" + strings.Repeat("a", 64) + ": b}", "labels: {" + api.PoolLabel + ": a}",
 	"taints: [{key: 'a b', effect: NoSchedule}]", "taints: [{key: a, value: '-', effect: NoSchedule}]", "taints: [{key: a, effect: noschedule}]", "taints: [a=b:NoSchedule]",
 	"taints: [{key: a, effect: NoSchedule}, {key: a, value: b, effect: NoSchedule}]", "taints: [{key: " + api.StartingTaint + ", effect: NoSchedule}]",
+	"taints: [{key: nodekiln.dev/starting, effect: NoSchedule}]", "labels: {" + api.ControlPlaneLabel + `: ""}`, `labels: {node-role.kubernetes.io/master: ""}`,
 	"members: {}", "members: {aws: []}", `members: {aws: [{account: "1", role: a}]}`, `members: {aws: [{account: "111122223333", role: "arn:aws:iam::1:role/a"}]}`,
 	"members: {azure: [{subscription: mine, resourceGroup: a}]}", memberOf("a/b"), memberOf(strings.Repeat("a", 91)),
 	pin("docker", "1.0.0", ""), pin("containerd", "1.5.18", ""), pin("cni", "0.8.5", ""), pin("runc", "1.4", ""), pin("runc", "1.4.1", "signature: {amd64: 'a b'}"),

@@ -62,3 +62,29 @@ func TestGuardKeepsTheUplinksRouteForThreeLifetimes(t *testing.T) {
 		t.Error("forwarding alone does not cost a host its route, so this shows nothing")
 	}
 }
+
+func TestGuardLeavesAnAdministratorsZero(t *testing.T) {
+	const setting = "/proc/sys/net/ipv6/conf/up.link/accept_ra"
+	const remake = `ip link delete up.link; ip link add up.link up type veth peer name peer
+		ip address add 198.51.100.2/24 dev up.link; ip route add default via 198.51.100.1`
+	for name, c := range map[string]struct{ before, between, file, want string }{
+		"set before the guard":           {before: "echo 0 >" + setting, want: "0"},
+		"set since":                      {between: "echo 0 >" + setting, want: "0"},
+		"set in a file, on a later link": {between: remake, file: "net/ipv6/conf/up.link/accept_ra = 0", want: "0"},
+		"inherited from the guard":       {between: remake, want: "2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNetwork(t)
+			lab.WriteFile(t, n.root+"/etc/sysctl.d/50-mine.conf", c.file)
+			n.host.Sh(c.before).Out(t)
+			n.guard(t, "").Out(t)
+			n.host.Sh(c.between).Out(t)
+			for _, settings := range []string{"", "policy: deny", ""} {
+				n.guard(t, settings).Out(t)
+			}
+			if got := n.host.Sh("cat " + setting).Out(t); got != c.want {
+				t.Errorf("accept_ra is %s, want %s", got, c.want)
+			}
+		})
+	}
+}

@@ -87,6 +87,7 @@ func TestCloudJoin(t *testing.T) {
 		t.Run("each is named, labelled and sized as its cloud has it", p.described) &&
 		t.Run("each serves under its own names alone", p.serving) &&
 		t.Run("a proof is good for one key, one cluster and ten minutes", p.replayed) &&
+		t.Run("one machine gets one name", p.secondName) &&
 		t.Run("a reboot needs no metadata", p.rebooted) &&
 		t.Run("a shutdown ends pods first", p.shutDown) &&
 		t.Run("strangers are refused", p.strangers) &&

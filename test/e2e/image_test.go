@@ -19,6 +19,7 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/fetch"
+	"github.com/nodekiln/nodekiln/internal/oci"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 
@@ -198,4 +199,17 @@ func TestInterruptedBuildLeavesNothing(t *testing.T) {
 	if left := leftovers(t, p.Path("out")) + leftovers(t, filepath.Join(cache, "bases")); left != "" {
 		t.Errorf("it left:\n%s", left)
 	}
+}
+
+func TestArchivesThatWouldFailOnANodeAreRefused(t *testing.T) {
+	p, program := lab.LockedProject(t), lab.Programs()+"/workload"
+	lab.Must(t, errors.Join(
+		oci.Pack(p.Path("arm.tar"), "registry.example/arm:1", program, "arm64"),
+		oci.Pack(p.Path("other.tar"), lab.WorkloadImage, lab.WriteFile(t, p.Path("other"), "another program"), "amd64"),
+	))
+	p.Edit(t, func(image *api.Image) { image.Images = []string{"arm.tar"} })
+	lab.Refused(t, lab.Finish(p.Offline("lock", "image.yaml")), 2, "images[0]", "registry.example/arm:1 for arm64, and not for amd64")
+	p.Edit(t, func(image *api.Image) { image.Images = []string{"parts/workload.tar", "other.tar"} })
+	lab.Finish(p.Offline("lock", "image.yaml")).Out(t)
+	lab.Refused(t, build(p), 2, "images[1]", "parts/workload.tar holds another image of that name")
 }

@@ -124,7 +124,7 @@ func TestStockCluster(t *testing.T) {
 	t.Run("a new handler switches the set and keeps pods running", func(t *testing.T) {
 		lab.AwaitUp(t, node)
 		set, pids := lab.Status(t, node).Set, containerPID(t, node)
-		node.Sh(`printf '#!/bin/sh\ntouch /run/wrapped\nexec /opt/nodekiln/current/runc "$@"\n' >/usr/local/bin/wrapper; chmod +x /usr/local/bin/wrapper`).Out(t)
+		node.Sh(`printf '#!/bin/sh\ntouch /run/wrapped\nexec runc "$@"\n' >/usr/local/bin/wrapper; chmod +x /usr/local/bin/wrapper`).Out(t)
 		config.Containerd.Runtimes = map[string]api.RuntimeHandler{"wrapped": {Binary: "/usr/local/bin/wrapper"}}
 		node.Configure(t, config)
 		lab.AwaitUp(t, node)

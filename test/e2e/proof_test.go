@@ -59,6 +59,17 @@ func (p *cloudPool) present(t *testing.T, node string, prove func(key []byte) st
 	return p.decision(t, csr.Name)
 }
 
+// secondName asks with a sound proof, as anyone on the instance could.
+func (p *cloudPool) secondName(t *testing.T) {
+	lab.Contains(t, p.present(t, p.instance.ID, func(key []byte) string {
+		made := &proof.Proof{Version: proof.Version, Cluster: []string{p.token.CAHash}}
+		made.AWS = &proof.AWS{Region: p.instance.Region(), Query: p.instance.Presign(proof.Header, made.Binding(key), time.Now()).Encode()}
+		text, err := json.Marshal(made)
+		lab.Must(t, err)
+		return string(text)
+	}), "Denied", "has joined as "+p.instance.Name())
+}
+
 func (p *cloudPool) replayed(t *testing.T) {
 	var all certificatesv1.CertificateSigningRequestList
 	lab.Must(t, p.List(t.Context(), &all))

@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/exit"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
@@ -53,7 +52,7 @@ func rebootHasACanaryAndASoak(t *testing.T, s simulated) {
 func controlPlaneGoesOneAtATime(t *testing.T, s simulated) {
 	pools := []simulated{s, {s.Simulation, "plane-too"}}
 	for _, p := range pools {
-		p.create(t, 2, "canary: 0, maxUnavailable: 2", func(_ *api.KilnNode, node *corev1.Node) { node.Labels[cluster.ControlPlaneLabel] = "" })
+		p.create(t, 2, "canary: 0, maxUnavailable: 2", func(_ *api.KilnNode, node *corev1.Node) { node.Labels[api.ControlPlaneLabel] = "" })
 		p.stick(1, true)
 		p.stick(2, true)
 	}
@@ -107,7 +106,7 @@ func vanishedNodesHalt(t *testing.T, s simulated) {
 	s.Nodekiln("release", s.node(1)).Out(t)
 	lab.Await(t, s.Cluster, s.node(2), "to be a canary", func(n *api.KilnNode) bool { return n.Spec.Canary })
 	s.setRules(t, `{"soak": "1s"}`)
-	s.reaches(t, 3, "Switching")
+	s.awaitSwitching(t, 3)
 	s.Kubectl("delete", "node/"+s.node(3), "kilnnode/"+s.node(3)).Out(t)
 	s.rests(t, exit.Halted, "in the middle of a change: vanishing-1, vanishing-3")
 	s.run(t, "2.3.7 2.3.6 2.3.6 2.3.6")

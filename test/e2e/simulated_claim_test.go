@@ -75,7 +75,7 @@ func waitOutlastsASwitch(t *testing.T, s simulated) {
 	s.create(t, 2, "")
 	s.stick(1, true)
 	s.start(t, "2.3.7")
-	s.reaches(t, 1, "Switching")
+	s.awaitSwitching(t, 1)
 	s.rollout("pause").Out(t)
 	time.AfterFunc(aWhile, func() { s.stick(1, false) })
 	s.rests(t, exit.Paused, "wait: Paused")

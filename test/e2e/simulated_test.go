@@ -118,9 +118,9 @@ func (s simulated) says(t *testing.T, kind, reason, text string) {
 	})
 }
 
-func (s simulated) reaches(t *testing.T, node int, step string) {
+func (s simulated) awaitSwitching(t *testing.T, node int) {
 	t.Helper()
-	lab.Await(t, s.Cluster, s.node(node), "to be "+step, func(n *api.KilnNode) bool { return n.Spec.Update != nil && n.Spec.Update.Step == step })
+	lab.Await(t, s.Cluster, s.node(node), "to switch", func(n *api.KilnNode) bool { return n.Spec.Update != nil && n.Spec.Update.Step == "Switching" })
 }
 
 // run checks which containerd the nodes have.

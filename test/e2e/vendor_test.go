@@ -39,6 +39,9 @@ func TestStockImageJoinsByCloudInit(t *testing.T) {
 		"pinned=pinned", "600", "nothing to change")
 	lab.Contains(t, node.Sh("/opt/nodekiln/credential-providers/ecr-credential-provider say installed; pgrep -a kubelet").Out(t), "installed", "--image-credential-provider-config")
 
+	// The resolver ran before the install did.
+	lab.Contains(t, squeeze(node.Sh("nodekiln-agent doctor").Stdout), "ok lookups", "ok ssh", "ok metadata")
+
 	for _, flags := range [][]string{nil, {"--ssh-key", "key"}, s.Flags} {
 		lab.WriteFile(t, node.Path("/root/data"), lab.UserData(t, s.Project, s.Config(c.Join), flags...))
 		lab.Contains(t, node.Sh("cloud-init schema --config-file /root/data").Out(t), "Valid schema")
@@ -53,19 +56,20 @@ func TestBakedMachineJoinsAndKeepsItsRuntimeFromApt(t *testing.T) {
 	repo := lab.Dir(t, "repo")
 	old := lab.Deb(t, lab.Dir(t, "old"), "containerd", "1.0", "", "")
 	lab.Deb(t, repo, "containerd", "2.0", "", "systemctl restart containerd")
-	lab.Deb(t, repo, "extra", "1.0", "", "")
+	lab.Deb(t, repo, "extra", "1.0", "", "head -c 128 /dev/urandom >/etc/extra.key")
 	lab.Run("sh", "-ec", `cd "$0"; for deb in *.deb; do dpkg-deb --field $deb; echo "Filename: ./$deb\nSize: $(stat -c %s $deb)\nSHA256: $(sha256sum <$deb | cut -c-64)\n"; done >Packages`, repo).Out(t)
 	node := lab.NewContainer(t, lab.VendorImage(t), "baked", func(n *lab.Container) {
 		lab.Run("sh", "-ec", `rm "$1"/etc/apt/sources.list.d/*; cp "$0" "$1/root/old.deb"`, old, n.Path("/")).Out(t)
 		lab.WriteFile(t, n.Path("/etc/apt/sources.list"), "deb [trusted=yes] "+lab.ServeFolder(t, repo)+" ./\n")
 	})
 	node.Upload(t, lab.NewProject(t))
-	before := node.Sh(`dpkg -i /root/old.deb >/dev/null; ssh-keygen -A >/dev/null; mkdir -p /root/.ssh; touch /root/.ssh/authorized_keys; cat /etc/machine-id`).Out(t)
+	before := node.Sh(`dpkg -i /root/old.deb >/dev/null; ssh-keygen -A >/dev/null; mkdir -p /root/.ssh /etc/nodekiln; touch /root/.ssh/authorized_keys /etc/nodekiln/node.yaml.reset; cat /etc/machine-id`).Out(t)
 	bake := func(edit, wait string) lab.Result {
-		return node.Sh("cd /srv; sed '" + edit + "' image.yaml >edited.yaml; NODEKILN_APT_WAIT=" + wait + " ./nodekiln bake edited.yaml")
+		return node.Sh("cd /srv; sed '" + edit + "' image.yaml >edited.yaml; NODEKILN_APT_WAIT=" + wait + " ./nodekiln bake edited.yaml --yes")
 	}
 	lab.Refused(t, bake(`s/"13"/"12"/`, "0"), 2, "this machine runs debian 13, and the Image is for debian 12")
 
+	lab.Refused(t, node.Sh("cd /srv; ./nodekiln bake image.yaml"), 2, "no terminal to ask on; pass --yes")
 	const addPackage = "s/socat/extra/"
 	node.Sh(`systemd-run --unit holder python3 -c 'import fcntl, time; f = open("/var/lib/dpkg/lock-frontend", "w"); fcntl.lockf(f, fcntl.LOCK_EX); open("/run/held", "w"); time.sleep(3600)'
 		until [ -e /run/held ]; do sleep 0.1; done`).Out(t)
@@ -73,8 +77,13 @@ func TestBakedMachineJoinsAndKeepsItsRuntimeFromApt(t *testing.T) {
 		t.Errorf("with apt's lock held for good: %+v", r)
 	}
 	node.Sh("systemd-run --on-active=8 --timer-property=AccuracySec=1s systemctl stop holder").Out(t)
-	lab.Contains(t, bake(addPackage, "300").Out(t), "ok  identity", "ok  secrets")
-	node.Sh(`dpkg -s extra; test ! -s /etc/machine-id; test ! -e /root/.ssh/authorized_keys; ! ls /etc/ssh/ssh_host_* || exit 1; ! ls /var/tmp/nodekiln* /root/.cache/nodekiln`).Out(t)
+	if r := bake(addPackage, "300"); r.Code != 3 || !strings.Contains(r.Stdout, "/etc/extra.key is a random secret") {
+		t.Errorf("with a package that makes a key: %+v", r)
+	}
+	node.Sh("dpkg --purge extra").Out(t)
+	lab.Contains(t, bake(addPackage+"; $a allowShared: [/etc/*.key]", "300").Out(t), "ok  identity", "ok  secrets", "ok  generated")
+	node.Sh(`dpkg -s extra; test ! -s /etc/machine-id; test ! -e /root/.ssh/authorized_keys; test ! -e /etc/nodekiln/node.yaml.reset
+		 ! ls /etc/ssh/ssh_host_* || exit 1; ! ls /var/tmp/nodekiln* /root/.cache/nodekiln`).Out(t)
 
 	c := lab.NewCluster(t)
 	node.PowerCycle(t)

@@ -14,16 +14,18 @@ import (
 
 func TestVerifyNamesEachLeftover(t *testing.T) {
 	p := lab.Example(t)
-	lab.Contains(t, lab.Finish(p.Offline("verify", "out/qemu-amd64")).Out(t), "ok  identity", "ok  secrets", "ok  drivers", "ok  layer", "ok  digest", "ok  sbom")
+	lab.Contains(t, lab.Finish(p.Offline("verify", "out/qemu-amd64")).Out(t), "ok  identity", "ok  secrets", "ok  generated", "ok  drivers", "ok  layer", "ok  digest", "ok  sbom")
 
 	planted := p.Disk().Changed(t, `
 		plant() { mkdir -p "$(dirname "$1")"; echo 0123456789abcdef0123456789abcdef >"$1"; }
 		for file in etc/machine-id var/lib/dbus/machine-id etc/ssh/ssh_host_ed25519_key var/lib/kubelet/pki/kubelet-client-current.pem \
-			home/builder/.aws/credentials root/.ssh/authorized_keys etc/nodekiln/node.yaml; do plant $file; done
+			home/builder/.aws/credentials root/.ssh/authorized_keys etc/nodekiln/node.yaml etc/nodekiln/node.yaml.reset var/lib/next/id; do plant $file; done
 		mkdir -p var/lib/cloud; ln -s /var/lib/cloud/instances/gone var/lib/cloud/instance
 		rm usr/lib/modules/*/kernel/drivers/scsi/virtio_scsi.ko*
+		head -c 64 /dev/urandom >early.key
 		initrd=$(echo boot/initrd.img-*); chroot . sh -ec "
 			mkdir /tmp/i; cd /tmp/i; unmkinitramfs /$initrd .; find . -name 'virtio_blk.ko*' -delete
+			mv /early.key etc/
 			find . | cpio --quiet -o -H newc | zstd -1 >/$initrd; rm -r /tmp/i"
 		echo more >>opt/nodekiln/current/containerd
 		ln -sfn /dev/null etc/systemd/system/multi-user.target.wants/nodekiln-up.service`)
@@ -32,6 +34,7 @@ func TestVerifyNamesEachLeftover(t *testing.T) {
 	lab.Contains(t, r.Stdout, "/etc/machine-id is a machine-id", "/var/lib/dbus/machine-id is a machine-id", "ssh_host_ed25519_key is an SSH host key",
 		"kubelet-client-current.pem is a kubelet's certificate", "/home/builder/.aws/credentials", "/root/.ssh/authorized_keys", "node.yaml is a join token",
 		"/var/lib/cloud/instance is cloud-init's", "virtio_scsi is missing from /lib/modules", "virtio_blk is missing from the initramfs",
+		"node.yaml.reset is a join token", "/var/lib/next/id is a random secret or id", ":/etc/early.key is a random secret",
 		"2 are missing or changed", "/containerd", "nodekiln-up.service", "disk.raw has changed since it was built")
 }
 

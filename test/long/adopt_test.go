@@ -118,7 +118,7 @@ func (a *adoptee) adopts(t *testing.T) {
 	lab.Contains(t, a.node.Sh(programs+"; apt-mark showhold; nodekiln-agent up; nodekiln-agent doctor").Out(t),
 		"/opt/nodekiln/components/containerd/", "/opt/nodekiln/components/kubelet/", "containerd\nrunc\n", "nothing to change")
 	lab.Contains(t, a.AwaitCondition(t, api.ConditionPatched, "OldShims"), "old-1")
-	lab.Refused(t, a.node.Sh("nodekiln-agent reset"), 2, "nodekiln-agent release")
+	lab.Refused(t, a.node.Sh("nodekiln-agent reset --yes"), 2, "nodekiln-agent release")
 
 	a.ApplyYAML(t, `{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: gpu}, handler: gpu}`).Out(t)
 	a.RunPod(t, "gpu", "old-1", func(pod *corev1.PodSpec) {

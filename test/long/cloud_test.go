@@ -107,5 +107,5 @@ func TestFlatcarCloudDisksKeepTheVendorsFooter(t *testing.T) {
 	defer stop()
 	lab.Eventually(t, "QEMU", func() error { return lab.Run("sh", "-c", "ls "+p.Path("nodekiln-boot-*/console.log")).Err() })
 	lab.Contains(t, lab.Run("sh", "-ec", `cd "$0"/nodekiln-boot-*; dd if=disk.vhd of=oem bs=1M skip=36 count=32; mkdir files; btrfs restore oem files
-		btrfs filesystem label ./oem; cat files/grub.cfg config.ign`, string(p)).Out(t), "OEM\n", `set oem_id="qemu"`, "nodekiln-agent selfcheck")
+		btrfs filesystem label ./oem; cat files/grub.cfg config.ign`, string(p)).Out(t), "OEM\n", `set oem_id="qemu"`, "nodekiln-agent selfcheck", "extend-filesystems.service")
 }

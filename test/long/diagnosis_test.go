@@ -90,13 +90,13 @@ func TestDryRunDoctorAndReset(t *testing.T) {
 		pod := c.RunPod(t, "first", node.Name)
 		volume := "/var/lib/kubelet/pods/" + string(pod.UID) + "/volumes/a b"
 		node.Sh(`mkdir /srv/data "` + volume + `"; echo precious >/srv/data/file; mount --bind /srv/data "` + volume + `"`).Out(t)
-		r := node.Sh("nodekiln-agent reset")
+		r := node.Sh("nodekiln-agent reset --yes")
 		lab.Contains(t, r.Out(t)+r.Stderr, "removed the pods", "kubectl delete node/patient")
-		lab.Contains(t, node.Sh("rm /etc/cni/net.d/*; cat /srv/data/file; nodekiln-agent reset").Out(t), "precious\nnothing to change")
+		lab.Contains(t, node.Sh("rm /etc/cni/net.d/*; cat /srv/data/file; nodekiln-agent reset --yes").Out(t), "precious\nnothing to change")
 		unchanged(t)
 
 		c.Kubectl("delete", "node", node.Name).Out(t)
-		node.Sh("cp /root/10-lab.conflist /etc/cni/net.d; mv /etc/nodekiln/node.yaml.reset /etc/nodekiln/node.yaml").Out(t)
+		node.Sh("cp /root/10-lab.conflist /etc/cni/net.d; cp /root/node.yaml /etc/nodekiln/").Out(t)
 		c.RunPod(t, "second", node.Name)
 	})
 }

@@ -78,7 +78,7 @@ func publishesToMoto(t *testing.T, clouds *lab.Clouds, p lab.Project, disk lab.D
 	}
 	isDisk(t, rebuilt, disk)
 	// Its image has neither our tags nor that snapshot, so a prune finds an orphan and a stranger.
-	if pruned := run("prune", "aws", "--keep", "0", "--older-than", "0").Out(t); !strings.Contains(pruned, id) || strings.Contains(pruned, "ami-") {
+	if pruned := run("prune", "aws", "--keep", "0", "--older-than", "0", "--yes").Out(t); !strings.Contains(pruned, id) || strings.Contains(pruned, "ami-") {
 		t.Errorf("prune says:\n%s", pruned)
 	}
 }

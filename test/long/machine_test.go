@@ -132,10 +132,10 @@ func (m machine) hardened(t *testing.T) {
 // powerCut resets the machine with nothing synced, as soon as the kubelet's files appear.
 func (m machine) powerCut(t *testing.T) {
 	before := m.AwaitReady(t, m.vm.Name).Status.NodeInfo.BootID
-	m.vm.Sh(`nodekiln-agent reset; fallocate -l 32M /swap; chmod 600 /swap; mkswap /swap
+	m.vm.Sh(`cp /etc/nodekiln/node.yaml /root; nodekiln-agent reset --yes; fallocate -l 32M /swap; chmod 600 /swap; mkswap /swap
 		printf '[Swap]\nWhat=/swap\n[Install]\nWantedBy=swap.target\n' >/etc/systemd/system/swap.swap; systemctl enable swap.swap
 		sync
-		systemd-run sh -c 'cp /etc/nodekiln/node.yaml.reset /etc/nodekiln/node.yaml; until [ -e /var/lib/kubelet/config.yaml ]; do sleep 0.1; done; echo b >/proc/sysrq-trigger'`).Out(t)
+		systemd-run sh -c 'cp /root/node.yaml /etc/nodekiln/node.yaml; until [ -e /var/lib/kubelet/config.yaml ]; do sleep 0.1; done; echo b >/proc/sysrq-trigger'`).Out(t)
 	lab.Await(t, m.Cluster, m.vm.Name, "to be Ready after the cut", func(n *corev1.Node) bool { return n.Status.NodeInfo.BootID != before && cluster.Ready(n) })
 	lab.AwaitUp(t, m.vm)
 	lab.AwaitOutput(t, m.vm, "ip -6 route get 2001:db8:ffff::1; journalctl -b -u nodekiln-up;"+status, "proto ra", "turned swap off", "MTU 9001")

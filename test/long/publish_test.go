@@ -92,7 +92,7 @@ func TestPublishAWS(t *testing.T) {
 		}
 		soundDespiteNoise(t, p, disk, region.Snapshots[0])
 		plansPool(t, "aws", printed.Out(t))
-		lab.Contains(t, run("prune", "aws", "--region", "eu-west-1,us-east-1").Out(t), "us-east-1", "kept: it is among the 3 newest")
+		lab.Contains(t, run("prune", "aws", "--region", "eu-west-1,us-east-1", "--yes").Out(t), "us-east-1", "kept: it is among the 3 newest")
 	})
 	t.Run("moto", func(t *testing.T) { publishesToMoto(t, clouds, p, disk) })
 }

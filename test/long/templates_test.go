@@ -67,6 +67,30 @@ func TestTemplatesAreWellFormed(t *testing.T) {
 	}
 }
 
+func TestAzureTemplateOpensSSHToNoOneUnasked(t *testing.T) {
+	dir := t.TempDir()
+	lab.WriteFile(t, dir+"/access.pkr.hcl", lab.ReadFile(t, lab.Repository(t, "packer/azure/access.pkr.hcl")))
+	for want, args := range map[string][]string{`Unset variable "ssh_cidrs"`: nil, "must name the address": {"-var", "ssh_cidrs=[]"}} {
+		r := lab.Finish(packerCommand(t, slices.Concat([]string{"validate"}, args, []string{dir})...))
+		lab.Contains(t, r.Stdout+r.Stderr, want)
+	}
+}
+
+// The Azure CLI is a script here, which prints its arguments.
+func TestAzureDefinitionFitsItsImage(t *testing.T) {
+	bin := t.TempDir()
+	lab.Must(t, os.Chmod(lab.WriteFile(t, bin+"/az", "#!/bin/sh\nprintf '<%s>' \"$@\"\n"), 0o755))
+	for arch, want := range map[string]string{
+		"amd64": "<x64><--plan-publisher><kinvolk><--plan-product><flatcar-container-linux-free><--plan-name><stable-gen2>\n",
+		"arm64": "<Arm64>\n",
+	} {
+		cmd := packerCommand(t, "build", "-color=false", "-var", specVariable(t, "flatcar", "stable", arch), "-var", "location=West Europe",
+			"-var", "resource_group=it's $HOME", "-var", "gallery=nodes", lab.Repository(t, "packer/azure-definition"))
+		cmd.Env = append(cmd.Env, "PATH="+bin+":"+os.Getenv("PATH"))
+		lab.Contains(t, lab.Finish(cmd).Out(t), "<sig><image-definition><create><--resource-group><it's $HOME>", "<worker-"+arch+">", "<West Europe>", "<V2>", want)
+	}
+}
+
 func TestTemplatesChooseTheVendorsImage(t *testing.T) {
 	const free, coreVM = "kinvolk:flatcar-container-linux-free:", "kinvolk:flatcar-container-linux-corevm:"
 	type byArch = [2]string

@@ -48,6 +48,10 @@ func plansPool(t *testing.T, cloud, published string) {
 	tofu := module(t, cloud, fmt.Sprintf(`"image": %s, "ssh_public_key": %q, "join": {"pool": "web", "server": "https://api.example", "caHash": "sha256:0", "token": "t"}`,
 		published, lab.ReadFile(t, key+".pub")))
 	lab.Contains(t, tofu("test").Out(t), " passed, 0 failed")
+	if cloud == "azure" {
+		// A mock reads no features, but validate has held their names against the real provider.
+		lab.Contains(t, lab.ReadFile(t, lab.Repository(t, "examples/terraform/azure/main.tf")), "reimage_on_manual_upgrade    = false", "roll_instances_when_required = false")
+	}
 }
 
 func TestCloudJoinByTheExamplesUserData(t *testing.T) {

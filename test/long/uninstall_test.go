@@ -47,7 +47,7 @@ func TestUninstallInTheMiddleOfARollout(t *testing.T) {
 	starting.Sh("systemctl stop kubelet").Out(t)
 	c.Kubectl("taint", "node", "web-4", api.StartingTaint+":NoSchedule").Out(t)
 
-	r := c.Nodekiln("uninstall", "--timeout", "40s")
+	r := c.Nodekiln("uninstall", "--timeout", "40s", "--yes")
 	lab.Contains(t, r.Out(t)+r.Stderr, "waiting for the end of the update of web-2", "web-2 is uncordoned", "web-4 loses the taint "+api.StartingTaint)
 	starting.PowerCycle(t) // it hears of it only now
 	lab.Eventually(t, "every object to go", func() error {
@@ -74,7 +74,7 @@ func TestUninstallInTheMiddleOfARollout(t *testing.T) {
 	c.Kubectl("delete", "node", "web-1").Out(t)
 	node.Sh("nodekiln-agent up --timeout 2m").Out(t)
 	c.AwaitReady(t, "web-1")
-	lab.Contains(t, c.Nodekiln("uninstall").Out(t), "nothing to change")
+	lab.Contains(t, c.Nodekiln("uninstall", "--yes").Out(t), "nothing to change")
 
 	// Installed again, it takes its nodes back.
 	c.InstallController(t)

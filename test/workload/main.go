@@ -4,6 +4,8 @@
 //	workload advertise LINK PREFIX DISGUISE  acts as an IPv6 router for half an hour
 //	workload echo                            sends back what it gets on TCP port 7000
 //	workload dial ADDRESS                    checks that such an echo answers at HOST:PORT
+//	workload get URL                         prints the status of the answer, or fails if there is none
+//	workload impersonate ADDRESS             answers every LLMNR query with that IPv4 address
 //	workload say TEXT                        prints the text
 //	workload count END                       prints numbered lines and then "end", once END has come: a duration, or a file
 //	workload linger DURATION FILE TEXT       once it is told to stop, takes that long, and then does as note does
@@ -51,6 +53,10 @@ func run(args []string) error {
 		return echo(ctx)
 	case args[0] == "dial" && len(args) == 2:
 		return dial(ctx, args[1])
+	case args[0] == "get" && len(args) == 2:
+		return get(ctx, args[1])
+	case args[0] == "impersonate" && len(args) == 2:
+		return impersonate(ctx, args[1])
 	case args[0] == "say" && len(args) == 2:
 		fmt.Println(args[1])
 		return nil

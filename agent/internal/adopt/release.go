@@ -95,7 +95,8 @@ func giveBack(ctx context.Context, m *machine.Machine, image store.Image) error 
 		return err
 	}
 	// Its sysctls last until the next boot. A CNI may by now count on IPv6 forwarding.
-	err = errors.Join(stop(ctx, m, guardUnit), guard.Enforce(ctx, m, api.RouterAdvertisements{Policy: api.GuardUnmanaged}), mark(ctx, m, image, false))
+	err = errors.Join(stop(ctx, m, guardUnit), guard.Enforce(ctx, m, api.RouterAdvertisements{Policy: api.GuardUnmanaged}),
+		guard.RemoveMetadataBlock(m), mark(ctx, m, image, false))
 	if err != nil {
 		return err
 	}

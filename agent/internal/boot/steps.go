@@ -4,6 +4,7 @@ package boot
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -49,6 +50,8 @@ type Plan struct {
 	set      store.Set
 	node     kubelet.Node
 	update   journal.Update
+	// first is nil on a node that was adopted, or that joined with agent 0.1.0.
+	first *journal.FirstJoin
 }
 
 // NewPlan finds every fault of a config that shows without a cluster, before anything is changed.
@@ -66,6 +69,9 @@ func NewPlan(services systemd.Services, config *api.NodeConfig) (*Plan, error) {
 	p := &Plan{Image: image, services: services, node: kubelet.Node{Config: config, Providers: image.Providers, Binary: set.Components[api.Kubelet].SHA256}}
 	var err error
 	if p.update, err = journal.ReadUpdate(m); err != nil {
+		return nil, err
+	}
+	if err := p.recall(); err != nil {
 		return nil, err
 	}
 	if p.set, err = p.Fit(set); err != nil {
@@ -88,9 +94,24 @@ func NewPlan(services systemd.Services, config *api.NodeConfig) (*Plan, error) {
 	return p, nil
 }
 
+// recall reads what was settled at the node's first join, or settles it for a machine that has yet to join.
+func (p *Plan) recall() (err error) {
+	m := p.services.Machine
+	if p.first, err = journal.ReadFirstJoin(m); err != nil {
+		return err
+	}
+	if p.first == nil && join.Fresh(m, p.services.Journal, p.node.Config) {
+		p.first = &journal.FirstJoin{NICs: host.NICs(m)}
+	}
+	if p.first != nil {
+		p.node.Inherited = p.first.Kubelet
+	}
+	return nil
+}
+
 // Fit returns a set with the config that this node gives it, or says why it cannot run here.
 func (p *Plan) Fit(set store.Set) (store.Set, error) {
-	if err := host.CheckCgroups(p.services.Machine, set.Components[api.Kubelet].Version, p.node.Config.Kubelet); err != nil && p.Image.Adopted == nil {
+	if err := host.CheckCgroups(p.services.Machine, set.Components[api.Kubelet].Version, p.node.Chosen()); err != nil && p.Image.Adopted == nil {
 		return set, err
 	}
 	return runtime.Configure(set, p.Image, p.node.Config.Containerd)
@@ -107,11 +128,27 @@ func (p *Plan) host(ctx context.Context) error {
 	if p.Image.Adopted != nil {
 		return host.PrepareAdopted(ctx, p.services.Machine, p.Image)
 	}
-	return host.Prepare(ctx, p.services.Machine, p.Image.BootImage, p.node.Name, p.node.Config)
+	j := p.services.Journal
+	n := host.Node{Image: p.Image.BootImage, Name: p.node.Name, Config: p.node.Config, KeepsSwap: string(p.node.Chosen()["failSwapOn"]) == "false"}
+	if j.Member != nil {
+		n.Direct = j.Member.Service
+	}
+	var domain string
+	if json.Unmarshal(p.node.Chosen()["clusterDomain"], &domain) == nil && domain != "" && domain != "cluster.local" {
+		n.Direct = append(slices.Clone(n.Direct), "."+domain)
+	}
+	if p.first != nil && j.Instance != nil && j.Instance.Cloud == api.AWS {
+		n.OwnENIs = p.first.NICs
+	}
+	return host.Prepare(ctx, p.services.Machine, n)
 }
 
 func (p *Plan) guard(ctx context.Context) error {
-	return guard.Enforce(ctx, p.services.Machine, p.node.Config.RouterAdvertisements)
+	m, config := p.services.Machine, p.node.Config
+	if err := guard.Enforce(ctx, m, config.RouterAdvertisements); err != nil {
+		return err
+	}
+	return guard.EnforceMetadata(ctx, m, config, p.first != nil)
 }
 
 func (p *Plan) runtime(ctx context.Context) error {
@@ -151,7 +188,13 @@ func (p *Plan) Restore(ctx context.Context) (warnings []string, err error) {
 func (p *Plan) join(ctx context.Context) error {
 	m, j := p.services.Machine, p.services.Journal
 	before := len(m.Changes)
-	if err := join.Start(ctx, p.services, p.node); err != nil {
+	if err := join.Enrol(ctx, m, j, p.node.Config, p.node.Name, p.first); err != nil {
+		return err
+	}
+	if err := p.heedCluster(ctx); err != nil {
+		return err
+	}
+	if err := p.StartKubelet(ctx, p.set); err != nil {
 		return err
 	}
 	j.Applied = journal.Digest(p.node.Config)
@@ -163,6 +206,22 @@ func (p *Plan) join(ctx context.Context) error {
 		return cmp.Or(p.startDaemon(ctx), err)
 	}
 	return nil
+}
+
+// heedCluster completes the earlier steps with what the cluster has just said: addresses that no proxy reaches, and whether swap stays on.
+func (p *Plan) heedCluster(ctx context.Context) error {
+	if err := p.recall(); err != nil || p.services.Machine.DryRun {
+		return err
+	}
+	if p.node.Config.Adopted || p.node.Config.Proxy == nil && p.node.Inherited["failSwapOn"] == nil {
+		return nil
+	}
+	quiet := *p
+	quiet.services.Machine = p.services.Machine.Quiet()
+	if err := quiet.host(ctx); err != nil {
+		return err
+	}
+	return quiet.runtime(ctx)
 }
 
 func (p *Plan) report(ctx context.Context) error {

@@ -15,8 +15,7 @@ import (
 	"time"
 
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
-	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/spec"
+	"github.com/nodekiln/nodekiln/agent/internal/redact"
 	"github.com/nodekiln/nodekiln/internal/tool"
 )
 
@@ -37,6 +36,7 @@ var commands = map[string]string{
 	"rules.txt":              "ip rule",
 	"guard-inet.txt":         "nft list table inet nodekiln_guard",
 	"guard-bridge.txt":       "nft list table bridge nodekiln_guard",
+	"guard-metadata.txt":     "nft list table inet nodekiln_metadata",
 	"disks.txt":              "df -h / /var/lib/containerd /var/lib/kubelet",
 }
 
@@ -51,21 +51,18 @@ func Write(ctx context.Context, to io.Writer, m *machine.Machine, configPath str
 	for _, file := range files {
 		content[path.Base(file)], _ = m.ReadFile(file) // one that cannot be read stays empty
 	}
-	// Even a config that is not valid tells which texts to hide.
-	docs, _ := spec.Read(configPath)
-	hide := secrets{}
-	for _, doc := range docs {
-		if config, ok := doc.Object.(*api.NodeConfig); ok {
-			var err error
-			if content["node.yaml"], err = spec.Encode(hide.takeFrom(*config)); err != nil {
-				return fmt.Errorf("encoding the NodeConfig: %w", err)
-			}
-		}
+	config, secrets, err := redact.Config(configPath)
+	if err != nil {
+		return err
 	}
+	if config != nil {
+		content["node.yaml"] = config
+	}
+
 	zipped := gzip.NewWriter(to)
 	archive := tar.NewWriter(zipped)
 	for _, name := range slices.Sorted(maps.Keys(content)) {
-		text := hide.in(string(content[name]))
+		text := secrets.Hide(string(content[name]))
 		text = text[max(0, len(text)-maxFile):]
 		if err := archive.WriteHeader(&tar.Header{Name: "nodekiln-bundle/" + name, Mode: 0o600, Size: int64(len(text)), ModTime: time.Now()}); err != nil {
 			return err

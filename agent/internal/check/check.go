@@ -41,7 +41,8 @@ func Run(ctx context.Context, m *machine.Machine) error {
 		if err != nil {
 			return "", err
 		}
-		config := &api.NodeConfig{Cloud: "none", RouterAdvertisements: api.RouterAdvertisements{Policy: api.GuardUplink}}
+		// With no cloud to name it, Flatcar calls itself localhost.
+		config := &api.NodeConfig{Name: "selfcheck", Cloud: "none", RouterAdvertisements: api.RouterAdvertisements{Policy: api.GuardUplink}}
 		if plan, err = boot.NewPlan(systemd.Services{Machine: m, Journal: j}, config); err != nil {
 			return "", err
 		}

@@ -16,23 +16,31 @@ import (
 	"github.com/nodekiln/nodekiln/internal/retry"
 )
 
-// keepGuard looks at the filter every second, and at every link at each interval. It takes no lock: a long switch must not leave a node unguarded.
+// keepGuard looks at the filters every second, and at every link at each interval. It takes no lock: a long switch must not leave a node unguarded.
 func (d *daemon) keepGuard(ctx context.Context) {
 	var (
-		m        = &machine.Machine{Root: d.machine.Root}
-		settings = d.config.Load().RouterAdvertisements
-		failure  complaint
-		last     time.Time
+		m       = &machine.Machine{Root: d.machine.Root}
+		config  = d.config.Load()
+		blocks  bool
+		failure complaint
+		last    time.Time
 	)
 	for retry.Sleep(ctx, time.Second) == nil {
-		if filter, _ := guard.Observe(settings.Policy); filter.State != api.GuardFailed && time.Since(last) < interval {
+		filter, _ := guard.Observe(config.RouterAdvertisements.Policy)
+		if filter.State != api.GuardFailed && (!blocks || guard.MetadataBlocked()) && time.Since(last) < interval {
 			continue
 		}
 		_ = d.reload() // the main loop reports a bad config
-		before := settings
-		settings, last = d.config.Load().RouterAdvertisements, time.Now()
-		failure.log(ctx, guard.Enforce(ctx, m, settings))
-		if changes := m.Flush(); reflect.DeepEqual(settings, before) {
+		before := config
+		config, last = d.config.Load(), time.Now()
+		errs := []error{guard.Enforce(ctx, m, config.RouterAdvertisements)}
+		first, err := journal.ReadFirstJoin(m)
+		if err == nil {
+			err = guard.EnforceMetadata(ctx, m, config, first != nil)
+			blocks = guard.MetadataBlocked()
+		}
+		failure.log(ctx, errors.Join(append(errs, err)...))
+		if changes := m.Flush(); reflect.DeepEqual(config, before) {
 			d.announce(changes)
 		} else if changes != nil {
 			slog.Info(strings.Join(changes, "; "))

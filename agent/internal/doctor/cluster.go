@@ -17,6 +17,7 @@ import (
 
 	"github.com/nodekiln/nodekiln/agent/internal/host"
 	"github.com/nodekiln/nodekiln/agent/internal/join"
+	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/kube"
 )
 
@@ -27,6 +28,9 @@ func (d *doctor) dns(ctx context.Context) {
 	server, _ := url.Parse(d.config.Cluster.Server) // it was validated
 	if _, err := netip.ParseAddr(server.Hostname()); err != nil {
 		d.judge("dns", server.Hostname()+" resolves", lookUp(ctx, net.DefaultResolver, server.Hostname(), "; check /etc/resolv.conf, or put an address in cluster.server"))
+	}
+	if j, err := journal.Open(d.machine); err == nil && j.Member != nil && join.LacksDNS(j, d.config) {
+		d.add("dns", Warning, "the cluster shows this node no kubelet-config, so pods cannot look up Services; set cluster.dns")
 	}
 	file, err := host.Resolver(d.machine)
 	if set := d.config.Kubelet["resolvConf"]; set != nil {

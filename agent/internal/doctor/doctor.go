@@ -59,8 +59,12 @@ func Examine(ctx context.Context, root, configPath string) Result {
 	d.disk()
 	d.services(ctx)
 	d.guard()
+	d.metadata()
+	d.lookups(ctx)
+	d.logins(ctx)
 	d.overrides()
 	if config != nil {
+		d.mirrors()
 		d.drift(ctx)
 	}
 	return d.Result

@@ -10,6 +10,7 @@ import (
 	"github.com/coreos/go-systemd/v22/unit"
 
 	"github.com/nodekiln/nodekiln/agent/internal/host"
+	"github.com/nodekiln/nodekiln/agent/internal/runtime"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/confdir"
 	"github.com/nodekiln/nodekiln/units"
@@ -40,6 +41,12 @@ func (d *doctor) overrides() {
 	}
 	if len(d.Checks) == before {
 		d.add("overrides", OK, "no file wins over nodekiln's")
+	}
+}
+
+func (d *doctor) mirrors() {
+	for _, file := range runtime.ForeignHosts(d.machine, d.config.Containerd.Mirrors) {
+		d.add("mirrors", Warning, "someone else wrote "+file+", so it counts in place of containerd.mirrors; name your mirrors to that program, or remove the file")
 	}
 }
 

@@ -2,9 +2,7 @@ package guard
 
 import (
 	"bytes"
-	"os"
 	"path"
-	"strings"
 
 	"github.com/coreos/go-systemd/v22/unit"
 
@@ -31,10 +29,7 @@ func Explain(m *machine.Machine, settings api.RouterAdvertisements) ([]Link, err
 	explained := make([]Link, len(links))
 	for i, l := range links {
 		e := Link{Name: l.Attrs().Name, Uplink: l.uplink, Handler: "none", Setting: "IPv6 is off"}
-		read := func(key string) string {
-			value, _ := os.ReadFile(path.Join("/proc/sys/net/ipv6/conf", e.Name, key)) // IPv6 is off, or the link has gone
-			return strings.TrimSpace(string(value))
-		}
+		read := func(key string) string { return readSysctl(e.Name, key) }
 		switch accept := read("accept_ra"); {
 		case read("disable_ipv6") != "0":
 		case accept == "2" || accept == "1" && read("forwarding") == "0":

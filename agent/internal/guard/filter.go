@@ -1,101 +1,49 @@
 package guard
 
 import (
+	"errors"
 	"fmt"
-	"slices"
+	"strings"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
-	"github.com/google/nftables/userdata"
 	"github.com/vishvananda/netlink"
 
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/api"
 )
 
-// installed is what the kernel holds of our tables.
-type installed struct {
-	tables []*nftables.Table
-	// comments has one list for each of chains.
-	comments [][]string
-	dropped  uint64
-}
-
-func readFilter() (installed, error) {
-	conn := &nftables.Conn{}
-	tables, err := conn.ListTables()
-	if err != nil {
-		return installed{}, err
-	}
-	found := installed{tables: slices.DeleteFunc(tables, func(t *nftables.Table) bool { return t.Name != tableName }), comments: make([][]string, len(chains))}
-	for i, c := range chains {
-		if !slices.ContainsFunc(found.tables, func(t *nftables.Table) bool { return t.Family == c.Table.Family && t.Flags == 0 }) {
-			continue // absent, or dormant
-		}
-		list, err := conn.GetRules(c.Table, c)
-		if err != nil {
-			return installed{}, err
-		}
-		for _, r := range list {
-			comment, _ := userdata.GetString(r.UserData, userdata.TypeComment)
-			found.comments[i] = append(found.comments[i], comment)
-			for _, e := range r.Exprs {
-				if counter, ok := e.(*expr.Counter); ok {
-					found.dropped += counter.Packets
-				}
-			}
-		}
-	}
-	return found, nil
-}
-
-func (f installed) holds(want []rule) bool {
-	return !slices.ContainsFunc(f.comments, func(comments []string) bool {
-		return !slices.EqualFunc(comments, want, func(comment string, r rule) bool { return comment == r.comment })
-	})
-}
-
-// installFilter replaces our two tables in one transaction, and touches no other.
+// installFilter replaces our tables in one transaction, and touches no other.
 func installFilter(m *machine.Machine, links []link) error {
-	want := rules(links)
-	found, err := readFilter()
-	if err != nil || found.holds(want) {
+	entries := entryChains(links)
+	found, errFound := readChains(tableName, chains)
+	marking, errMarking := readChains(tableName, entries)
+	if err := errors.Join(errFound, errMarking); err != nil || found.holds(rules(links, chains[0])) && marking.holds(markRules()) {
 		return err
 	}
-	// The count goes on across a change of uplinks.
-	for _, e := range want[len(want)-1].exprs {
-		if counter, ok := e.(*expr.Counter); ok {
-			counter.Packets = found.dropped
-		}
-	}
 	conn := &nftables.Conn{}
-	for _, table := range []*nftables.Table{inetTable, bridgeTable} {
+	for _, table := range found.tables {
 		conn.DelTable(conn.AddTable(table)) // added first, so that the delete cannot fail
-		conn.AddTable(table)
 	}
-	for _, c := range chains {
-		conn.AddChain(c)
-		for _, r := range want {
-			conn.AddRule(&nftables.Rule{Table: c.Table, Chain: c, Exprs: r.exprs, UserData: userdata.AppendString(nil, userdata.TypeComment, r.comment)})
+	replaceTable(conn, inetTable)
+	replaceTable(conn, bridgeTable)
+	for i, c := range chains {
+		list := rules(links, c)
+		// The count goes on across a change of uplinks.
+		for _, e := range list[len(list)-1].exprs {
+			if counter, ok := e.(*expr.Counter); ok && i == 0 {
+				counter.Packets = found.dropped
+			}
 		}
-		want = rules(links)
+		addChain(conn, c, list)
+	}
+	if entries != nil {
+		replaceTable(conn, netdevTable)
+	}
+	for _, c := range entries {
+		addChain(conn, c, markRules())
 	}
 	return m.Do("installed the nftables tables "+tableName, conn.Flush)
-}
-
-func removeFilter(m *machine.Machine) error {
-	found, err := readFilter()
-	if err == nil && len(found.tables) > 0 {
-		conn := &nftables.Conn{}
-		for _, table := range found.tables {
-			conn.DelTable(table)
-		}
-		err = m.Do("removed the nftables tables "+tableName, conn.Flush)
-	}
-	if err != nil {
-		return fmt.Errorf("removing the packet filter: %w; run as root", err)
-	}
-	return nil
 }
 
 // Status is what the kernel says of the guard.
@@ -106,9 +54,12 @@ type Status struct {
 	Dropped uint64 `json:"dropped"`
 }
 
+// maxReported is how many uplinks a KilnNode holds.
+const maxReported = 64
+
 // Observe reads the filter back. It changes nothing.
 func Observe(policy api.GuardPolicy) (Status, error) {
-	found, err := readFilter()
+	found, err := readChains(tableName, chains)
 	if err != nil {
 		return Status{}, fmt.Errorf("reading the packet filter: %w; run as root", err)
 	}
@@ -117,12 +68,13 @@ func Observe(policy api.GuardPolicy) (Status, error) {
 	for _, comment := range found.comments[0] {
 		var attrs netlink.LinkAttrs
 		if _, err := fmt.Sscanf(comment, uplinkComment, &attrs.Index, &attrs.Name); err == nil {
-			uplinks = append(uplinks, link{Link: &netlink.Device{LinkAttrs: attrs}, uplink: true})
+			uplinks = append(uplinks, link{Link: &netlink.Device{LinkAttrs: attrs}, uplink: true, shared: strings.HasSuffix(comment, sharedComment)})
 			status.Uplinks = append(status.Uplinks, attrs.Name)
 		}
 	}
+	status.Uplinks = status.Uplinks[:min(len(status.Uplinks), maxReported)]
 	switch {
-	case found.holds(rules(uplinks)):
+	case found.holds(rules(uplinks, chains[0])):
 	case policy == api.GuardUnmanaged:
 		status.State = api.GuardOff
 	default:

@@ -1,12 +1,11 @@
 // Package guard lets router advertisements in on uplinks alone. Three layers do
 // it, since each has a gap: nftables, per-link sysctls, and networkd's policy.
+// It also keeps pods from the cloud's metadata service.
 package guard
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"time"
 
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
@@ -18,7 +17,7 @@ import (
 // systemd, so it only reports whether networkd has yet to read new files.
 func Apply(m *machine.Machine, settings api.RouterAdvertisements) (reload bool, err error) {
 	if settings.Policy == api.GuardUnmanaged {
-		if err := removeFilter(m); err != nil {
+		if err := removeTables(m, tableName); err != nil {
 			return false, err
 		}
 		return removeDropIns(m)
@@ -57,27 +56,4 @@ func Enforce(ctx context.Context, m *machine.Machine, settings api.RouterAdverti
 		}
 		return nil
 	})
-}
-
-// setSysctls sets each link, since the kernel reads neither accept_ra of "all" nor that of "default" for one that exists.
-func setSysctls(m *machine.Machine, links []link) error {
-	errs := []error{sysctl(m, "default", "accept_ra", "0"), sysctl(m, "default", "accept_redirects", "0")}
-	for _, l := range links {
-		switch {
-		case !l.uplink:
-			errs = append(errs, sysctl(m, l.Attrs().Name, "accept_ra", "0"), sysctl(m, l.Attrs().Name, "accept_redirects", "0"))
-		case l.kernels() && l.Attrs().MasterIndex == 0:
-			// Under networkd this would start a second client.
-			errs = append(errs, sysctl(m, l.Attrs().Name, "accept_ra", "2"))
-		}
-	}
-	return errors.Join(errs...)
-}
-
-func sysctl(m *machine.Machine, link, key, value string) error {
-	err := m.Sysctl("net/ipv6/conf/"+link+"/"+key, value)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil // IPv6 is off, or the link has gone
-	}
-	return err
 }

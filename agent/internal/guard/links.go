@@ -1,9 +1,12 @@
 package guard
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"net"
+	"os"
+	"path"
 	"slices"
 	"strings"
 
@@ -19,6 +22,14 @@ type link struct {
 	netlink.Link
 
 	uplink bool
+	// carries is true for an uplink that the node's own traffic takes, or that the config names.
+	carries bool
+	// shared is true for an uplink that pods send to as well, past any bridge's filter. It hears only what has come by an entry.
+	shared, entry bool
+	// port is true for a link that hands its packets to its master.
+	port bool
+	// attachable is true for an EC2 NIC, of which a CNI attaches more and routes them itself.
+	attachable bool
 	// networkFile is the .network file by which networkd manages it, if any.
 	networkFile string
 	// undecided is true until networkd has looked for that file, as after its restart.
@@ -33,7 +44,7 @@ func classify(m *machine.Machine, settings api.RouterAdvertisements) ([]link, er
 	var links []link
 	for _, l := range all {
 		if l.Attrs().Flags&net.FlagLoopback == 0 {
-			links = append(links, link{Link: l})
+			links = append(links, link{Link: l, attachable: l.Type() == "device" && isENI(m, l.Attrs().Name)})
 			if err := links[len(links)-1].askNetworkd(m); err != nil {
 				return nil, err
 			}
@@ -47,10 +58,17 @@ func classify(m *machine.Machine, settings api.RouterAdvertisements) ([]link, er
 		var routes []netlink.Route
 		if routes, err = defaultRoutes(); err == nil {
 			markFound(links, routes)
+			markOthers(links)
 		}
 	}
 	markPorts(links)
+	markShared(links)
 	return links, err
+}
+
+func isENI(m *machine.Machine, name string) bool {
+	driver, _ := os.Readlink(m.Path("/sys/class/net/" + name + "/device/driver")) // it may have none
+	return path.Base(driver) == "ena" || path.Base(driver) == "ixgbevf"
 }
 
 // dump asks again when a pod's link comes or goes in the middle of an answer.
@@ -87,7 +105,13 @@ func markNamed(links []link, names []string) error {
 			found = true
 			// A port hands its packets to its bridge or bond.
 			for at := i; at >= 0; at = byIndex(links, links[at].Attrs().MasterIndex) {
-				links[at].uplink = true
+				links[at].uplink, links[at].carries = true, true
+			}
+			// Only Open vSwitch itself knows which of its bridges has the port.
+			if master := byIndex(links, l.Attrs().MasterIndex); master >= 0 && links[master].Type() == openVSwitch {
+				for other := range links {
+					links[other].uplink = links[other].uplink || links[other].Type() == openVSwitch
+				}
 			}
 		}
 	}
@@ -109,12 +133,27 @@ func markFound(links []link, defaults []netlink.Route) {
 		}
 		for _, hop := range hops {
 			if i := byIndex(links, hop); i >= 0 && (route.Protocol != unix.RTPROT_RA || physical(links, i)) {
-				links[i].uplink, routed = true, true
+				links[i].uplink, links[i].carries, routed = true, true, true
 			}
 		}
 	}
 	for i, l := range links {
-		if l.Attrs().MasterIndex == 0 && (l.networkFile != "" || !routed && l.Attrs().Flags&net.FlagUp != 0) && physical(links, i) {
+		if !isPort(links, i) && (l.networkFile != "" || !routed && l.Attrs().Flags&net.FlagUp != 0) && physical(links, i) {
+			links[i].uplink, links[i].carries = true, true
+		}
+	}
+}
+
+// markOthers trusts the routers of further networks: on a second NIC, in a VRF, or behind a bridge that pods share with a NIC.
+func markOthers(links []link) {
+	for i, l := range links {
+		// Azure gives a virtual function the MAC of its NIC, and enslaves it a moment later.
+		function := l.Type() == "device" && l.Attrs().HardwareAddr != nil && slices.ContainsFunc(links, func(other link) bool {
+			return other.carries && other.Type() == "device" && bytes.Equal(other.Attrs().HardwareAddr, l.Attrs().HardwareAddr)
+		})
+		// Most of Open vSwitch's own links are the gateways of a CNI.
+		cnis := l.attachable || l.Type() == openVSwitch
+		if l.Attrs().Flags&net.FlagUp != 0 && !function && !cnis && !isPort(links, i) && physical(links, i) {
 			links[i].uplink = true
 		}
 	}
@@ -123,30 +162,33 @@ func markFound(links []link, defaults []netlink.Route) {
 // markPorts lets an uplink that is a bridge hear its NICs, and none of its other ports.
 func markPorts(links []link) {
 	for i, l := range links {
-		if master := byIndex(links, l.Attrs().MasterIndex); master >= 0 && links[master].uplink && physical(links, i) {
+		master := byIndex(links, l.Attrs().MasterIndex)
+		links[i].port = isPort(links, i)
+		switch {
+		case links[i].port && links[master].uplink && physical(links, i):
 			links[i].uplink = true
+		case master >= 0 && !links[i].port && l.uplink:
+			// A packet passes the filter by its own link, and then once more as the VRF's.
+			links[master].uplink = true
 		}
 	}
 }
 
-// physical reports whether a link is a NIC, or a VLAN, bond or bridge on one.
-func physical(links []link, i int) bool {
-	switch l := links[i]; l.Type() {
-	case "device":
-		return true
-	case "vlan":
-		parent := byIndex(links, l.Attrs().ParentIndex)
-		return parent >= 0 && l.Attrs().NetNsID < 0 && physical(links, parent)
-	case "bond", "bridge":
-		for port := range links {
-			if links[port].Attrs().MasterIndex == l.Attrs().Index && physical(links, port) {
-				return true
+// markShared finds the uplinks that hear pods and NICs alike, and the entries by which the NICs reach them.
+func markShared(links []link) {
+	for i, l := range links {
+		switch {
+		case !l.uplink:
+		case l.Type() == openVSwitch:
+			links[i].shared = true
+			for port := range links {
+				links[port].entry = links[port].entry || inOpenVSwitch(links, port)
+			}
+		case l.Type() == "macvlan" || l.Type() == "ipvlan":
+			// With its parent in another namespace, it is this node that is the guest.
+			if parent := parentOf(links, i); parent >= 0 {
+				links[i].shared, links[parent].entry = true, true
 			}
 		}
 	}
-	return false
-}
-
-func byIndex(links []link, index int) int {
-	return slices.IndexFunc(links, func(l link) bool { return l.Attrs().Index == index })
 }

@@ -63,6 +63,53 @@ func TestUplinksAreFoundFromRoutesAndDevices(t *testing.T) {
 	}
 }
 
+func TestRealRoutersAreHeardOnEveryKindOfUplink(t *testing.T) {
+	of := func(kind string, index int, name string, master, parent int) link {
+		attrs := netlink.LinkAttrs{Index: index, Name: name, MasterIndex: master, ParentIndex: parent, Flags: net.FlagUp, NetNsID: -1}
+		return link{Link: &netlink.GenericLink{LinkAttrs: attrs, LinkType: kind}}
+	}
+	eni, down := of("device", 3, "eni", 0, 0), of("device", 4, "down", 0, 0)
+	eni.attachable, down.Attrs().Flags = true, 0
+	// Link 2 has a default route from an advertisement. A ~ marks an uplink that hears only entries, and a < an entry.
+	for want, links := range map[string][]link{
+		"team a b":  {of("team", 2, "team", 0, 0), of("device", 3, "a", 2, 0), of("device", 4, "b", 2, 0)},
+		"mac~ nic<": {of("macvlan", 2, "mac", 0, 3), of("device", 3, "nic", 0, 0)},
+		"br-ex~ <": {
+			of(openVSwitch, 2, "br-ex", 0, 0), of(openVSwitch, 3, "ovs-system", 0, 0), of("device", 4, "nic", 3, 0),
+			of("veth", 5, "pod", 3, 0), of(openVSwitch, 6, "gateway", 0, 0), of("vlan", 7, "loop", 3, 6),
+		},
+		"nic second":    {of("device", 2, "nic", 0, 0), of("device", 3, "second", 0, 0)},
+		"nic":           {of("device", 2, "nic", 0, 0), eni, down},
+		"nic red inner": {of("device", 2, "nic", 0, 0), of("vrf", 3, "red", 0, 0), of("device", 4, "inner", 3, 0), of("veth", 5, "pod", 3, 0)},
+		"nic multus port": {
+			of("device", 2, "nic", 0, 0), of("bridge", 3, "multus", 0, 0), of("device", 4, "port", 3, 0), of("veth", 5, "pod", 3, 0),
+		},
+		"": {of("macvlan", 2, "on-pod", 0, 3), of("veth", 3, "pod", 0, 0), of(openVSwitch, 4, "ovs-system", 0, 0)},
+	} {
+		markFound(links, []netlink.Route{{LinkIndex: 2, Protocol: unix.RTPROT_RA}})
+		markOthers(links)
+		markPorts(links)
+		markShared(links)
+		var got []string
+		for _, l := range links {
+			var word string
+			if l.uplink {
+				word = l.Attrs().Name
+			}
+			if l.shared {
+				word += "~"
+			}
+			if l.entry {
+				word += "<"
+			}
+			got = append(got, word)
+		}
+		if found := strings.Join(strings.Fields(strings.Join(got, " ")), " "); found != want {
+			t.Errorf("got %q, want %q", found, want)
+		}
+	}
+}
+
 // Azure gives a virtual function the address of its synthetic NIC, may list it first, and enslaves it a moment later.
 // From then on it counts as a port of that NIC, which gets no setting of its own.
 func TestAVirtualFunctionNeverTakesItsNICsPlace(t *testing.T) {
@@ -73,6 +120,7 @@ func TestAVirtualFunctionNeverTakesItsNICsPlace(t *testing.T) {
 			{Link: &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 3, Name: "eth1", HardwareAddr: mac, Flags: net.FlagUp, NetNsID: -1}}, networkFile: "10-any.network"},
 		}
 		markFound(links, []netlink.Route{{LinkIndex: 3, Protocol: unix.RTPROT_DHCP}})
+		markOthers(links)
 		if markPorts(links); links[0].uplink != (master != 0) || !links[1].uplink {
 			t.Errorf("with master %d, the function is an uplink: %v; the NIC: %v", master, links[0].uplink, links[1].uplink)
 		}

@@ -2,6 +2,7 @@ package guard
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/binaryutil"
@@ -14,9 +15,10 @@ const tableName = "nodekiln_guard"
 var (
 	inetTable   = &nftables.Table{Family: nftables.TableFamilyINet, Name: tableName}
 	bridgeTable = &nftables.Table{Family: nftables.TableFamilyBridge, Name: tableName}
+	netdevTable = &nftables.Table{Family: nftables.TableFamilyNetdev, Name: tableName}
 )
 
-// chains all hold the same rules.
+// chains all hold rules with the same comments.
 var chains = []*nftables.Chain{
 	// Before conntrack reassembles fragments, at -400.
 	chain(inetTable, "prerouting", nftables.ChainHookPrerouting, -450),
@@ -39,29 +41,78 @@ type rule struct {
 const (
 	loopbackIndex = 1
 	uplinkComment = "uplink %d %s"
+	sharedComment = " from a NIC"
+	// fromNIC marks an advertisement on its way from a NIC to a link that pods send to as well. A pod's own mark does not leave its namespace.
+	fromNIC = 0x6e6b0001
 
 	routerAdvertisement = 134
 	redirect            = 137
 )
 
-func rules(links []link) []rule {
-	accept := &expr.Verdict{Kind: expr.VerdictAccept}
-	from := func(index int) []expr.Any {
-		return []expr.Any{meta(expr.MetaKeyIIF), equals(binaryutil.NativeEndian.PutUint32(uint32(index))...), accept}
+var accept = &expr.Verdict{Kind: expr.VerdictAccept}
+
+func from(index int) []expr.Any {
+	return []expr.Any{meta(expr.MetaKeyIIF), equals(binaryutil.NativeEndian.PutUint32(uint32(index))...)}
+}
+
+func acceptFrom(index int) []expr.Any { return append(from(index), accept) }
+
+// isICMP relies on l4proto, which walks the extension headers.
+func isICMP(kind byte) []expr.Any {
+	return []expr.Any{meta(expr.MetaKeyL4PROTO), equals(unix.IPPROTO_ICMPV6), load(expr.PayloadBaseTransportHeader, 0, 1), equals(kind)}
+}
+
+func setMark(mark uint32) []expr.Any {
+	return []expr.Any{
+		&expr.Immediate{Register: 1, Data: binaryutil.NativeEndian.PutUint32(mark)},
+		&expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: 1},
 	}
+}
+
+// entryChains has one for each link by which the outside reaches a shared uplink.
+func entryChains(links []link) (entries []*nftables.Chain) {
+	for _, l := range links {
+		if l.entry {
+			c := chain(netdevTable, fmt.Sprintf("entry_%d_%s", l.Attrs().Index, l.Attrs().Name), nftables.ChainHookIngress, -450)
+			c.Device = l.Attrs().Name
+			entries = append(entries, c)
+		}
+	}
+	return entries
+}
+
+func markRules() []rule {
+	return []rule{
+		{"router advertisement", append(isICMP(routerAdvertisement), setMark(fromNIC)...)},
+		{"redirect", append(isICMP(redirect), setMark(fromNIC)...)},
+	}
+}
+
+// uplinkRule goes by index, which a rename keeps and no later link inherits.
+func uplinkRule(l link, c *nftables.Chain) rule {
+	r := rule{fmt.Sprintf(uplinkComment, l.Attrs().Index, l.Attrs().Name), acceptFrom(l.Attrs().Index)}
+	if !l.shared {
+		return r
+	}
+	r.comment += sharedComment
+	// The first hook takes the mark off again, before any rule of a CNI can misread it.
+	if c.Hooknum == nftables.ChainHookPrerouting {
+		marked := []expr.Any{meta(expr.MetaKeyMARK), equals(binaryutil.NativeEndian.PutUint32(fromNIC)...)}
+		r.exprs = slices.Concat(from(l.Attrs().Index), marked, setMark(0), []expr.Any{accept})
+	}
+	return r
+}
+
+func rules(links []link, c *nftables.Chain) []rule {
 	drop := func(match ...expr.Any) []expr.Any {
 		return append(match, &expr.Counter{}, &expr.Verdict{Kind: expr.VerdictDrop})
 	}
-	// l4proto walks the extension headers.
-	icmp := func(kind byte) []expr.Any {
-		return drop(meta(expr.MetaKeyL4PROTO), equals(unix.IPPROTO_ICMPV6), load(expr.PayloadBaseTransportHeader, 0, 1), equals(kind))
-	}
+	icmp := func(kind byte) []expr.Any { return drop(isICMP(kind)...) }
 
-	list := []rule{{"loopback", from(loopbackIndex)}}
+	list := []rule{{"loopback", acceptFrom(loopbackIndex)}}
 	for _, l := range links {
 		if l.uplink {
-			// By index, which a rename keeps and no later link inherits.
-			list = append(list, rule{fmt.Sprintf(uplinkComment, l.Attrs().Index, l.Attrs().Name), from(l.Attrs().Index)})
+			list = append(list, uplinkRule(l, c))
 		}
 	}
 	// The filter sees through one VLAN tag, but a receiver strips any number of tags of VLAN 0.

@@ -26,7 +26,7 @@ func AdoptedFiles(image store.Image) (own, dropIns []distros.File, err error) {
 		return nil, nil, exit.Refuse("%w; use the agent that adopted this machine", err)
 	}
 	for _, file := range recipe.Files {
-		if strings.HasPrefix(path.Base(file.Path), "nodekiln-") {
+		if name := path.Base(file.Path); strings.HasPrefix(name, "nodekiln-") && name != distros.IdentityUnit {
 			own = append(own, file)
 		}
 	}

@@ -25,23 +25,33 @@ import (
 // swapMark says that swap was on in this boot.
 const swapMark = machine.Run + "/swap"
 
+// Node is all that Prepare depends on.
+type Node struct {
+	Image  api.BootImage
+	Name   string
+	Config *api.NodeConfig
+	// KeepsSwap is true if the kubelet is allowed to run with swap, which whoever did that then means to keep.
+	KeepsSwap bool
+	// Direct lists the cluster's own addresses and domains, which no proxy reaches.
+	Direct []string
+	// OwnENIs holds, on AWS, the MACs of the NICs that the machine joined with. Any other is a CNI's.
+	OwnENIs []string
+}
+
 // Prepare sets up units, the proxy, swap, modules, the BPF mount, sysctls and the node's own name. One that fails does not hold up the others.
-func Prepare(ctx context.Context, m *machine.Machine, image api.BootImage, name string, config *api.NodeConfig) error {
-	errs := []error{writeUnits(ctx, m, image), writeProxy(m, config)}
-	// Whoever lets the kubelet run with swap means to keep it.
-	if string(config.Kubelet["failSwapOn"]) != "false" {
+func Prepare(ctx context.Context, m *machine.Machine, n Node) error {
+	errs := []error{writeUnits(ctx, m, n.Image), writeProxy(m, n.Config, n.Direct), yieldDefaults(ctx, m), leaveENIs(ctx, m, n.OwnENIs)}
+	if n.KeepsSwap {
+		errs = append(errs, restoreSwap(ctx, m))
+	} else {
 		errs = append(errs, disableSwap(ctx, m))
 	}
-	return errors.Join(append(errs, loadModules(ctx, m), mountBPF(m), setSysctls(m), listInHosts(m, name))...)
+	return errors.Join(append(errs, loadModules(ctx, m), mountBPF(m), setSysctls(m), listInHosts(m, n.Name))...)
 }
 
 // Undo takes back what Prepare did for one node. Units, modules and the mount belong to the image.
 func Undo(ctx context.Context, m *machine.Machine) error {
-	errs := []error{m.RemoveAll(proxy.Dir), listInHosts(m, ""), m.RestoreSysctls()}
-	if _, err := os.Stat(m.Path(swapMark)); err == nil {
-		errs = append(errs, run(ctx, m, "turned swap on", "swapon", "--all"))
-	}
-	return errors.Join(errs...)
+	return errors.Join(m.RemoveAll(proxy.Dir), listInHosts(m, ""), m.RestoreSysctls(), leaveENIs(ctx, m, nil), restoreSwap(ctx, m))
 }
 
 func run(ctx context.Context, m *machine.Machine, what, program string, args ...string) error {
@@ -51,11 +61,11 @@ func run(ctx context.Context, m *machine.Machine, what, program string, args ...
 	})
 }
 
-func writeProxy(m *machine.Machine, config *api.NodeConfig) error {
+func writeProxy(m *machine.Machine, config *api.NodeConfig, direct []string) error {
 	if config.Proxy == nil {
 		return errors.Join(m.Remove(proxy.EnvironmentFile), m.Remove(proxy.CAFile))
 	}
-	err := m.WriteFile(proxy.EnvironmentFile, proxy.Environment(config), 0o600)
+	err := m.WriteFile(proxy.EnvironmentFile, proxy.Environment(config, direct), 0o600)
 	if config.Proxy.CA == "" {
 		return errors.Join(err, m.Remove(proxy.CAFile))
 	}
@@ -117,6 +127,17 @@ func disableSwap(ctx context.Context, m *machine.Machine) error {
 		return fmt.Errorf("turning swap off: %w; free some memory, or set kubelet.failSwapOn to false", err)
 	}
 	return m.Quiet().WriteFile(swapMark, nil, 0o600)
+}
+
+// restoreSwap undoes a disableSwap of this boot.
+func restoreSwap(ctx context.Context, m *machine.Machine) error {
+	if mark, err := m.ReadFile(swapMark); mark == nil {
+		return err
+	}
+	if err := run(ctx, m, "turned swap on", "swapon", "--all"); err != nil {
+		return fmt.Errorf("turning swap on again: %w", err)
+	}
+	return m.Quiet().Remove(swapMark)
 }
 
 // loadModules looks for each module's effect, since a kernel may have it built in.

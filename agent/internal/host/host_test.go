@@ -8,6 +8,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/confdir"
 	"github.com/nodekiln/nodekiln/internal/exit"
 )
 
@@ -110,7 +111,7 @@ func TestOnlyASysctlFileThatWinsIsNamed(t *testing.T) {
 func FuzzHostFiles(f *testing.F) {
 	f.Add("-net.ipv4.conf.a/1.x = 1\nnameserver ::1%a\n=\n- =")
 	f.Fuzz(func(t *testing.T, text string) {
-		if found, lines := len(parseSysctls(text))+len(Nameservers(text)), strings.Count(text, "\n")+1; found > 2*lines {
+		if found, lines := len(confdir.ParseSysctls(text))+len(Nameservers(text)), strings.Count(text, "\n")+1; found > 2*lines {
 			t.Errorf("%d lines gave %d settings", lines, found)
 		}
 	})

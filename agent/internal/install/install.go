@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"path"
 	"runtime"
@@ -17,6 +18,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nodekiln/nodekiln/agent/internal/host"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/systemd"
 	"github.com/nodekiln/nodekiln/api"
@@ -47,6 +49,9 @@ func Run(ctx context.Context, configPath string) error {
 		config, _, _ := spec.LoadNodeConfig(configPath)
 		if err := installLayer(ctx, cmp.Or(config, &api.NodeConfig{}), plan, recipe); err != nil {
 			return fmt.Errorf("install: %w", err)
+		}
+		if err := host.StartDefaults(ctx, &machine.Machine{Root: "/"}); err != nil {
+			slog.Warn(err.Error() + "; its new settings take effect at the next boot")
 		}
 	}
 	var masked, enabled []string

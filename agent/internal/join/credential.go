@@ -26,7 +26,7 @@ import (
 )
 
 // ensureCredential keeps a certificate that is still valid, so a reboot needs no token.
-func ensureCredential(ctx context.Context, m *machine.Machine, j *journal.Journal, config *api.NodeConfig, name string) error {
+func ensureCredential(ctx context.Context, m *machine.Machine, j *journal.Journal, config *api.NodeConfig, name string, first *journal.FirstJoin) error {
 	member := &journal.Member{Name: name, Pool: config.Pool, Trust: trustOf(config.Cluster)}
 	held, err := Certificate(m)
 	if err != nil {
@@ -57,9 +57,18 @@ func ensureCredential(ctx context.Context, m *machine.Machine, j *journal.Journa
 	if err != nil {
 		return err
 	}
+	if first != nil {
+		if err := first.Save(m); err != nil {
+			return err
+		}
+	}
+
 	// A kubelet that still runs would go on with the old certificate.
 	delete(j.Units, kubelet.Unit)
 	member.Proven = credential.proven
+	if j.Member != nil {
+		member.DNS, member.Service = j.Member.DNS, j.Member.Service
+	}
 	// The kubelet's own layout, which lets it rotate. The link comes last, and commits the join.
 	dated := path.Join(path.Dir(kube.CredentialFile), time.Now().Format("kubelet-client-2006-01-02-15-04-05.pem"))
 	j.Member = member
@@ -82,6 +91,12 @@ func Certificate(m *machine.Machine) (*x509.Certificate, error) {
 		return pair.Leaf, nil
 	}
 	return nil, nil
+}
+
+// Fresh reports whether the machine has never had a certificate, and is to get one from the agent.
+func Fresh(m *machine.Machine, j *journal.Journal, config *api.NodeConfig) bool {
+	_, err := os.Lstat(m.Path(kube.CredentialFile))
+	return err != nil && j.Member == nil && !config.Adopted
 }
 
 // Name returns the name in the node's certificate, if it has one.
@@ -124,7 +139,8 @@ func keep(m *machine.Machine, j *journal.Journal, ca string, member *journal.Mem
 			return err
 		}
 	}
-	member.DNS, member.Proven, member.Left, j.Member = joined.DNS, joined.Proven, joined.Left, member
+	member.DNS, member.Service, member.Proven, member.Left = joined.DNS, joined.Service, joined.Proven, joined.Left
+	j.Member = member
 	return errors.Join(j.Save(), m.Remove(pendingKey))
 }
 

@@ -4,17 +4,16 @@ package join
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"sigs.k8s.io/yaml"
 
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/systemd"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/retry"
@@ -22,27 +21,18 @@ import (
 
 const registerPatience = 90 * time.Second
 
-// Start gets the node a certificate if it has none, and runs the kubelet. A node that has joined needs no API server for it.
-func Start(ctx context.Context, services systemd.Services, node kubelet.Node) error {
-	m, j, server := services.Machine, services.Journal, node.Config.Cluster.Server
-	if err := ensureCredential(ctx, m, j, node.Config, node.Name); err != nil {
+// Enrol gets the node a certificate if it has none, and asks the cluster what the node has yet to know of it.
+// A node that has joined needs no API server for it. first, unless it is nil, is stored with the certificate.
+func Enrol(ctx context.Context, m *machine.Machine, j *journal.Journal, config *api.NodeConfig, name string, first *journal.FirstJoin) error {
+	if err := ensureCredential(ctx, m, j, config, name, first); err != nil || m.DryRun {
 		return err
 	}
-	if m.DryRun {
-		node.DNS = KnownDNS(j, node.Config)
-		return kubelet.Start(ctx, services, node)
+	err := Learn(ctx, m, j, config)
+	if err != nil && kubelet.Configured(m) && ctx.Err() == nil {
+		slog.Warn(err.Error() + "; the node has joined, and goes on with what it knew")
+		return nil
 	}
-	client, err := kube.AsNode(server)
-	if err != nil {
-		return err
-	}
-	if asksDNS(node.Config) {
-		if err := learnDNS(ctx, client, j); err != nil {
-			return err
-		}
-	}
-	node.DNS = KnownDNS(j, node.Config)
-	return kubelet.Start(ctx, services, node)
+	return err
 }
 
 // AwaitNode returns once the Node exists. Without a CNI it stays NotReady, which is no failure.
@@ -77,35 +67,4 @@ func AwaitNode(ctx context.Context, services systemd.Services, node kubelet.Node
 			return err
 		}
 	}
-}
-
-func asksDNS(config *api.NodeConfig) bool {
-	return !config.Adopted && len(config.Cluster.DNS) == 0 && config.Kubelet["clusterDNS"] == nil
-}
-
-// KnownDNS returns what the cluster has said of its resolver, unless the config names one.
-func KnownDNS(j *journal.Journal, config *api.NodeConfig) journal.DNS {
-	if !asksDNS(config) || j.Member == nil || j.Member.DNS == nil {
-		return journal.DNS{}
-	}
-	return *j.Member.DNS
-}
-
-// learnDNS asks once, so that later boots need no API server to start the kubelet.
-func learnDNS(ctx context.Context, client kube.Client, j *journal.Journal) error {
-	if j.Member.DNS != nil {
-		return nil
-	}
-	var dns journal.DNS
-	published, err := kube.Get[corev1.ConfigMap](ctx, client, "/api/v1/namespaces/kube-system/configmaps/kubelet-config")
-	if err == nil {
-		err = yaml.Unmarshal([]byte(published.Data["kubelet"]), &dns)
-	}
-	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-		slog.Warn("the cluster publishes no kubelet-config, so pods get the node's resolver; set cluster.dns")
-	} else if err != nil {
-		return fmt.Errorf("reading the cluster's DNS address: %w; set cluster.dns", err)
-	}
-	j.Member.DNS = &dns
-	return j.Save()
 }

@@ -54,6 +54,8 @@ type Member struct {
 	Trust string `json:"trust"`
 	// DNS is what the cluster said of its own. It is nil until the cluster has answered.
 	DNS *DNS `json:"dns,omitempty"`
+	// Service holds the addresses of the kubernetes Service, on a node that has a proxy.
+	Service []string `json:"service,omitempty"`
 	// Proven is true if the controller knows which instance this is, and so approves serving certificates.
 	Proven bool `json:"proven,omitempty"`
 	// Left is true once the Node has said that no controller looks after it.
@@ -136,7 +138,7 @@ func load[T Journal | Update | Repairs](m *machine.Machine, name string) (conten
 	return content, damaged, err
 }
 
-func read[T Journal | Update | Repairs](m *machine.Machine, name string) (content T, damaged bool, err error) {
+func read[T Journal | Update | Repairs | FirstJoin](m *machine.Machine, name string) (content T, damaged bool, err error) {
 	text, err := m.ReadFile(name)
 	if err != nil {
 		return content, false, fmt.Errorf("reading the journal: %w", err)
@@ -173,7 +175,7 @@ func (j *Journal) lasting() string {
 	return string(text)
 }
 
-func save[T Journal | Update | Repairs](m *machine.Machine, name string, content T) error {
+func save[T Journal | Update | Repairs | FirstJoin](m *machine.Machine, name string, content T) error {
 	text, err := json.MarshalIndent(content, "", "  ")
 	if err != nil {
 		return fmt.Errorf("encoding the journal: %w", err)

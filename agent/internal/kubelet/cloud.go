@@ -32,7 +32,7 @@ func (n *Node) fitCloud(m *machine.Machine, j *journal.Journal) error {
 	if err := syscall.Sysinfo(&system); err != nil {
 		return fmt.Errorf("measuring the memory: %w", err)
 	}
-	n.onCloud = cloudDefaults(n.Config.Kubelet, served(m, j.Member, time.Now()), int64(runtime.NumCPU()), int64(system.Totalram*uint64(system.Unit)>>20))
+	n.onCloud = cloudDefaults(n.Chosen(), served(m, j.Member, time.Now()), int64(runtime.NumCPU()), int64(system.Totalram*uint64(system.Unit)>>20))
 	n.onCloud.ProviderID = n.instance.ProviderID
 	return nil
 }
@@ -50,7 +50,7 @@ func served(m *machine.Machine, member *journal.Member, now time.Time) bool {
 	return err == nil && held[0].NotAfter.Sub(now) > held[0].NotAfter.Sub(held[0].NotBefore)/20
 }
 
-// cloudDefaults leaves out each group of which the user has set a part: the kubelet refuses many mixtures.
+// cloudDefaults leaves out each group of which the user or the cluster has set a part: the kubelet refuses many mixtures.
 func cloudDefaults(user api.KubeletSettings, proven bool, cores, mebibytes int64) (c onCloud) {
 	sets := func(fields ...string) bool {
 		return slices.ContainsFunc(fields, func(field string) bool { return user[field] != nil })

@@ -1,7 +1,6 @@
 package kubelet
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -24,6 +23,7 @@ const defaults = `{
 	"authentication": {"anonymous": {"enabled": false}, "webhook": {"enabled": true}, "x509": {"clientCAFile": "` + kube.CAFile + `"}},
 	"authorization": {"mode": "Webhook"},
 	"cgroupDriver": "systemd",
+	"clusterDomain": "cluster.local",
 	"containerRuntimeEndpoint": "` + runtime.Endpoint + `",
 	"rotateCertificates": true,
 	"staticPodPath": "` + staticPods + `"
@@ -34,18 +34,21 @@ type derived struct {
 	onCloud
 
 	ClusterDNS         []string    `json:"clusterDNS,omitempty"`
-	ClusterDomain      string      `json:"clusterDomain"`
+	ClusterDomain      string      `json:"clusterDomain,omitempty"`
 	ResolvConf         string      `json:"resolvConf"`
 	RegisterWithTaints []api.Taint `json:"registerWithTaints,omitempty"`
 }
 
 // render merges the user's settings as written, so that 0 and false survive.
 func (n Node) render(taints []api.Taint) ([]byte, error) {
-	found := derived{n.onCloud, n.Config.Cluster.DNS, cmp.Or(n.DNS.Domain, "cluster.local"), n.Resolver, taints}
+	found := derived{n.onCloud, n.Config.Cluster.DNS, n.DNS.Domain, n.Resolver, taints}
 	if len(found.ClusterDNS) == 0 {
 		found.ClusterDNS = n.DNS.Servers
 	}
-	config, err := merge([]byte(defaults), found)
+	config, err := merge([]byte(defaults), n.inherited())
+	if err == nil {
+		config, err = merge(config, found)
+	}
 	if err == nil && n.Config.Kubelet != nil {
 		config, err = merge(config, n.Config.Kubelet)
 	}

@@ -33,6 +33,8 @@ type Node struct {
 	Config   *api.NodeConfig
 	Resolver string
 	DNS      journal.DNS
+	// Inherited is what the node took of the cluster's config when it joined.
+	Inherited api.KubeletSettings
 	// Binary is the digest of the kubelet component.
 	Binary    string
 	Providers []store.Provider

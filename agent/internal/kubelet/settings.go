@@ -2,6 +2,7 @@ package kubelet
 
 import (
 	"fmt"
+	"os"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,6 +22,12 @@ type Settings struct {
 
 type priorityGrace struct {
 	Seconds int64 `json:"shutdownGracePeriodSeconds"`
+}
+
+// Configured reports whether the kubelet has been set up before.
+func Configured(m *machine.Machine) bool {
+	_, err := os.Stat(m.Path(configFile))
+	return err == nil
 }
 
 // ReadSettings returns empty ones on a node that has no such file.

@@ -31,6 +31,12 @@ func (m *Machine) Sysctl(key, value string) error {
 	return err
 }
 
+// ChangedSysctl reports whether Sysctl has changed a key in this boot.
+func (m *Machine) ChangedSysctl(key string) bool {
+	_, err := os.Stat(m.Path(path.Join(formerDir, url.PathEscape(key))))
+	return err == nil
+}
+
 // setSysctl returns the former value, if it was another.
 func (m *Machine) setSysctl(key, value string) ([]byte, error) {
 	file := filepath.Join("/proc/sys", key)

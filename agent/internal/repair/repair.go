@@ -38,6 +38,7 @@ type Repairer struct {
 
 	containerd, kubelet pulse
 	rejoin, register    backoff
+	askDNS              backoff
 	goneSince           atomic.Pointer[time.Time]
 	// left is nil until the Node has said whether a controller looks after it.
 	left atomic.Pointer[bool]
@@ -102,6 +103,10 @@ func (r *Repairer) round(ctx context.Context, latest *api.NodeConfig) error {
 	if err := r.heedController(ctx, j, set); err != nil {
 		return err
 	}
+	var errDNS error
+	if join.LacksDNS(j, r.applied) && r.askDNS.due(time.Now()) {
+		errDNS = join.Learn(ctx, r.machine, j, r.applied)
+	}
 	plan, err := boot.NewPlan(services, r.applied)
 	if err != nil {
 		return err
@@ -110,7 +115,7 @@ func (r *Repairer) round(ctx context.Context, latest *api.NodeConfig) error {
 	if errors.Is(err, boot.ErrUpdating) {
 		return err
 	}
-	errs := []error{errSpare, err}
+	errs := []error{errSpare, errDNS, err}
 	for _, warning := range warnings {
 		errs = append(errs, errors.New(warning))
 	}

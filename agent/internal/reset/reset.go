@@ -2,6 +2,7 @@
 package reset
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -16,6 +17,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/redact"
 	"github.com/nodekiln/nodekiln/agent/internal/report"
 	"github.com/nodekiln/nodekiln/agent/internal/runtime"
 	"github.com/nodekiln/nodekiln/agent/internal/systemd"
@@ -55,6 +57,9 @@ func Run(ctx context.Context, m *machine.Machine) (*journal.Member, error) {
 	if config, _, err := spec.LoadNodeConfig(m.Path(Retired)); err == nil {
 		report.Withdraw(ctx, m, config.Cluster.Server, j.Member)
 	}
+	if err := removeSecrets(m); err != nil {
+		return nil, fmt.Errorf("taking the secrets out of %s: %w; remove that file, and reset again", Retired, err)
+	}
 	for _, step := range []func() error{
 		func() error { return canary.Remove(m) },
 		func() error { return stop(ctx, m, kubelet.Unit) },
@@ -64,6 +69,7 @@ func Run(ctx context.Context, m *machine.Machine) (*journal.Member, error) {
 		func() error { return kubelet.Undo(m) },
 		func() error { return runtime.Undo(m, j) },
 		func() error { return guard.Enforce(ctx, m, api.RouterAdvertisements{Policy: api.GuardUnmanaged}) },
+		func() error { return guard.RemoveMetadataBlock(m) },
 		func() error { return host.Undo(ctx, m) },
 		func() error {
 			return errors.Join(m.RemoveAll(machine.Cache), m.RemoveAll(journal.Dir), m.Quiet().RemoveAll(machine.Run))
@@ -74,6 +80,24 @@ func Run(ctx context.Context, m *machine.Machine) (*journal.Member, error) {
 		}
 	}
 	return j.Member, nil
+}
+
+// retiredHeader starts a file whose secrets are out.
+const retiredHeader = "# This node was reset. Its token, its passwords and containerd.config were taken out.\n"
+
+func removeSecrets(m *machine.Machine) error {
+	raw, err := m.ReadFile(Retired)
+	if raw == nil || bytes.HasPrefix(raw, []byte(retiredHeader)) {
+		return err
+	}
+	text, secrets, err := redact.Config(m.Path(Retired))
+	if err != nil {
+		return err
+	}
+	if text == nil {
+		text = []byte(secrets.Hide(string(raw))) // it is not even YAML, so only their shapes tell
+	}
+	return m.WriteFile(Retired, append([]byte(retiredHeader), text...), 0o600)
 }
 
 func stop(ctx context.Context, m *machine.Machine, units ...string) error {

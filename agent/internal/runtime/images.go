@@ -37,10 +37,7 @@ func (d *Daemon) preload(ctx context.Context, m *machine.Machine, archive store.
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(archive.Names, func(name string) bool {
-		image, err := client.ImageService().Get(ctx, name)
-		return err != nil || image.Labels[archiveLabel] != archive.SHA256 || image.Labels[pinnedLabel] != "pinned"
-	}) {
+	if !holds(ctx, client, archive) {
 		err := m.Do("imported "+strings.Join(archive.Names, ", "), func() error {
 			if archive.Pull && config.Mirror != nil {
 				return copyFromMirror(ctx, client, archive, config)
@@ -53,6 +50,9 @@ func (d *Daemon) preload(ctx context.Context, m *machine.Machine, archive store.
 			return err
 		}
 	}
+	if err := m.Quiet().Do("", func() error { return keepPinned(ctx, client, archive) }); err != nil {
+		return err
+	}
 	// CRI learns of an image by an event, and the kubelet would try to pull one that CRI lacks.
 	service := cri.NewImageServiceClient(d.ClientConn)
 	return poll(ctx, func(ctx context.Context) error {
@@ -62,6 +62,37 @@ func (d *Daemon) preload(ctx context.Context, m *machine.Machine, archive store.
 		}
 		return err
 	})
+}
+
+// importedLabel marks the namespace. An image's own labels would not do: a pod's pull of its tag replaces them.
+func importedLabel(archive store.Archive) string { return archiveLabel + "." + archive.SHA256 }
+
+// holds reports whether the archive was imported whole, and each of its names is still there.
+func holds(ctx context.Context, client *containerd.Client, archive store.Archive) bool {
+	labels, _ := client.NamespaceService().Labels(ctx, "k8s.io") // it has none before the first import
+	return !slices.ContainsFunc(archive.Names, func(name string) bool {
+		image, err := client.ImageService().Get(ctx, name)
+		return err != nil || labels[importedLabel(archive)] == "" && image.Labels[archiveLabel] != archive.SHA256
+	})
+}
+
+// keepPinned records an import that is complete, and pins again what a pull has unpinned.
+func keepPinned(ctx context.Context, client *containerd.Client, archive store.Archive) error {
+	for _, name := range archive.Names {
+		image, err := client.ImageService().Get(ctx, name)
+		if err == nil && image.Labels[pinnedLabel] != "pinned" {
+			image.Labels = map[string]string{pinnedLabel: "pinned"}
+			_, err = client.ImageService().Update(ctx, image, "labels."+pinnedLabel)
+		}
+		if err != nil {
+			return fmt.Errorf("pinning %s: %w", name, err)
+		}
+	}
+	labels, err := client.NamespaceService().Labels(ctx, "k8s.io")
+	if err != nil || labels[importedLabel(archive)] != "" {
+		return err
+	}
+	return client.NamespaceService().SetLabel(ctx, "k8s.io", importedLabel(archive), "imported")
 }
 
 func importArchive(ctx context.Context, client *containerd.Client, path string, archive store.Archive) error {

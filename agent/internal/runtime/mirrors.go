@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/agent/internal/machine"
-	"github.com/nodekiln/nodekiln/internal/exit"
 )
 
 const (
@@ -33,16 +32,13 @@ func writeMirrors(m *machine.Machine, mirrors map[string][]string) error {
 		}
 	}
 	for _, registry := range registries {
-		file := path.Join(hostsDir, registry, "hosts.toml")
-		old, err := m.ReadFile(file)
-		ours := old == nil || bytes.HasPrefix(old, []byte(hostsHeader))
+		file := hostsPath(registry)
+		var err error
 		switch hosts := mirrors[registry]; {
-		case err != nil:
-		case len(hosts) > 0 && !ours:
-			err = exit.Refuse("%s was written by someone else; remove it, or remove %s from containerd.mirrors", file, registry)
+		case foreign(m, file):
 		case len(hosts) > 0:
 			err = m.WriteFile(file, hostsFile(hosts), 0o644)
-		case ours:
+		default:
 			err = m.Remove(file)
 		}
 		if err != nil {
@@ -50,6 +46,27 @@ func writeMirrors(m *machine.Machine, mirrors map[string][]string) error {
 		}
 	}
 	return nil
+}
+
+func hostsPath(registry string) string { return path.Join(hostsDir, registry, "hosts.toml") }
+
+// foreign reports whether someone else, such as a registry cache, has put anything at that path.
+func foreign(m *machine.Machine, file string) bool {
+	if _, err := os.Lstat(m.Path(file)); errors.Is(err, fs.ErrNotExist) {
+		return false
+	}
+	text, _ := m.ReadFile(file) // ours can be read
+	return !bytes.HasPrefix(text, []byte(hostsHeader))
+}
+
+// ForeignHosts lists the files of others that stand where a mirror's file would.
+func ForeignHosts(m *machine.Machine, mirrors map[string][]string) (files []string) {
+	for _, registry := range slices.Sorted(maps.Keys(mirrors)) {
+		if file := hostsPath(registry); len(mirrors[registry]) > 0 && foreign(m, file) {
+			files = append(files, file)
+		}
+	}
+	return files
 }
 
 // hostsFile is not marshalled, since the order of its tables is the order of trial.

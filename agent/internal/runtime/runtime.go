@@ -40,9 +40,10 @@ func Configure(set store.Set, image store.Image, settings api.ContainerdSettings
 		return configureAdopted(set, image.Adopted)
 	}
 	config, err := render(set.Components[api.Containerd].Version, image.Sandbox(), settings)
+	// The current set is on the PATH for wrappers of runc, such as NVIDIA's.
 	set.Config = map[string]string{
 		configFile:      config,
-		environmentFile: "PATH=" + set.Dir(api.Containerd) + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n",
+		environmentFile: "PATH=" + set.Dir(api.Containerd) + ":" + store.Current + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n",
 	}
 	return set, err
 }

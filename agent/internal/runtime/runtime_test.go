@@ -80,8 +80,10 @@ func TestMirrorsKeepTheirOrderAndSpareForeignFiles(t *testing.T) {
 	if got, _ := m.ReadFile(ours); string(got) != hostsHeader+"\n[host.\"https://z.example\"]\n"+capabilities+"\n[host.\"https://a.example/v2/hub\"]\n"+capabilities+"override_path = true\n" {
 		t.Errorf("got:\n%s", got)
 	}
-	if err := writeMirrors(m, map[string][]string{"quay.io": {"https://a.example"}}); exit.Code(err) != exit.BadInput {
-		t.Errorf("over another's file: %v", err)
+	contested := map[string][]string{"quay.io": {"https://a.example"}, "docker.io": {"https://a.example"}}
+	must(t, writeMirrors(m, contested))
+	if got := ForeignHosts(m, contested); len(got) != 1 || got[0] != theirs {
+		t.Errorf("the foreign files are %q", got)
 	}
 	must(t, writeMirrors(m, nil))
 	dropped, _ := m.ReadFile(ours)

@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/keymutex"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -37,18 +38,22 @@ type reconciler struct {
 	live   client.Reader
 	clouds *identity.Clouds
 	events events.EventRecorder
+	// machines lets one request of each instance through at a time.
+	machines keymutex.KeyMutex
 
 	decisions, postponed *prometheus.CounterVec
 }
 
 // Add registers the reconciler.
-func Add(manager ctrl.Manager, clouds *identity.Clouds) error {
+func Add(ctx context.Context, manager ctrl.Manager, clouds *identity.Clouds) error {
 	r := &reconciler{
 		client: manager.GetClient(), live: manager.GetAPIReader(), clouds: clouds, events: manager.GetEventRecorder("nodekiln-controller"),
+		machines:  keymutex.NewHashed(64),
 		decisions: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "nodekiln_admissions_total", Help: "Requests to join that were decided."}, []string{"pool", "decision"}),
 		postponed: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "nodekiln_cloud_errors_total", Help: "Times that a request waited for a cloud."}, []string{"pool"}),
 	}
 	return errors.Join(
+		manager.GetFieldIndexer().IndexField(ctx, &api.KilnNode{}, byInstance, instanceOf),
 		metrics.Registry.Register(r.decisions), metrics.Registry.Register(r.postponed),
 		ctrl.NewControllerManagedBy(manager).Named("admit").For(&certificatesv1.CertificateSigningRequest{}).
 			WithOptions(controller.Options{MaxConcurrentReconciles: 16}).Complete(reconcile.AsReconciler(r.client, r)),
@@ -83,6 +88,15 @@ func (r *reconciler) Reconcile(ctx context.Context, csr *certificatesv1.Certific
 			return r.postpone(ctx, pool, c.node, err)
 		}
 		reason = proof.Proven
+
+		r.machines.LockKey(c.instance)
+		defer r.machines.UnlockKey(c.instance) //nolint:errcheck // it is always nil
+		if other, err := r.otherName(ctx, c); err != nil {
+			return ctrl.Result{}, err
+		} else if other != "" {
+			message := fmt.Sprintf("%s has joined as %s, and gets no second name; use that one, or delete its Node and KilnNode", c.instance, other)
+			return r.deny(ctx, csr, name, &identity.Refusal{Message: message})
+		}
 	}
 	h, err := r.holderOf(ctx, c.node)
 	if err != nil {
@@ -139,6 +153,7 @@ func (r *reconciler) bind(ctx context.Context, c claim, record *api.KilnNode) er
 	if err := r.client.Status().Update(ctx, record); err != nil {
 		return err
 	}
+	record.Spec.AbsentSince = nil
 	record.Spec.Identity, record.Spec.Adopted, record.Spec.Released = admitted, false, false
 	rollout.Release(&record.Spec)
 	return r.client.Update(ctx, record)

@@ -77,20 +77,28 @@ func TestWhoMayTakeAName(t *testing.T) {
 		return &coordinationv1.Lease{Spec: coordinationv1.LeaseSpec{RenewTime: new(metav1.NewMicroTime(now.Add(-age))), LeaseDurationSeconds: new(int32(40))}}
 	}
 	old := record("web", "other", time.Hour)
+	adopted, rebooting, staging, controlPlane := old.DeepCopy(), old.DeepCopy(), old.DeepCopy(), node(corev1.ConditionUnknown)
+	adopted.Spec.Adopted, rebooting.Spec.Update, staging.Spec.Order = true, &api.Update{}, &api.Order{Action: "Stage"}
+	controlPlane.Labels = map[string]string{api.ControlPlaneLabel: ""}
 	for name, c := range map[string]struct {
 		holder holder
 		deny   string
 		wait   time.Duration
 	}{
-		"free":                    {},
-		"same key":                {holder: holder{record("web", "key", 0), node(corev1.ConditionTrue), lease(0)}},
-		"dead":                    {holder: holder{old, node(corev1.ConditionUnknown), lease(time.Minute)}},
-		"Node deleted":            {holder: holder{record: old}},
-		"foreign Node, even dead": {holder: holder{node: node(corev1.ConditionUnknown)}, deny: "belongs to no pool"},
-		"another pool":            {holder: holder{record: record("db", "key", time.Hour)}, deny: "belongs to pool db"},
-		"fresh Lease":             {holder: holder{old, node(corev1.ConditionUnknown), lease(time.Second)}, deny: "is alive"},
-		"alive with a slow clock": {holder: holder{old, node(corev1.ConditionFalse), lease(time.Hour)}, deny: "is alive"},
-		"another is joining":      {holder: holder{record: record("web", "other", time.Minute)}, wait: time.Minute},
+		"free":                                  {},
+		"same key":                              {holder: holder{record("web", "key", 0), node(corev1.ConditionTrue), lease(0)}},
+		"dead":                                  {holder: holder{old, node(corev1.ConditionUnknown), lease(time.Minute)}},
+		"Node deleted":                          {holder: holder{record: old}},
+		"foreign Node, even dead":               {holder: holder{node: node(corev1.ConditionUnknown)}, deny: "belongs to no pool"},
+		"another pool":                          {holder: holder{record: record("db", "key", time.Hour)}, deny: "belongs to pool db"},
+		"fresh Lease":                           {holder: holder{old, node(corev1.ConditionUnknown), lease(time.Second)}, deny: "is alive"},
+		"alive with a slow clock":               {holder: holder{old, node(corev1.ConditionFalse), lease(time.Hour)}, deny: "is alive"},
+		"adopted":                               {holder: holder{record: adopted, node: node(corev1.ConditionUnknown)}, deny: "was adopted"},
+		"adopted, and gone":                     {holder: holder{record: adopted}, deny: "was adopted"},
+		"control plane":                         {holder: holder{record: old, node: controlPlane}, deny: "control plane"},
+		"in an update":                          {holder: holder{record: rebooting, node: node(corev1.ConditionUnknown)}, deny: "in the middle of an update"},
+		"dead with an order that it never read": {holder: holder{record: staging, node: node(corev1.ConditionUnknown)}},
+		"another is joining":                    {holder: holder{record: record("web", "other", time.Minute)}, wait: time.Minute},
 	} {
 		got := judge(claim{node: "a", pool: "web", key: "key"}, c.holder, now)
 		if (got.deny == "") != (c.deny == "") || !strings.Contains(got.deny, c.deny) || got.wait != c.wait {

@@ -8,10 +8,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/cluster"
+	"github.com/nodekiln/nodekiln/internal/order"
 )
 
 // joinTime is how long an admitted machine holds its name before its first heartbeat.
 const joinTime = 2 * time.Minute
+
+const replaceRemedy = "give this machine another name, or delete that Node and KilnNode"
 
 // holder is what the cluster has under one name. Each part may be nil.
 type holder struct {
@@ -36,9 +40,15 @@ func judge(c claim, h holder, now time.Time) verdict {
 	case h.hasOtherInstance(c):
 		return verdict{deny: fmt.Sprintf("the name %s belongs to %s; it is freed once that machine is gone, or when you delete its Node and KilnNode", c.node, h.record.Spec.Identity.Instance)}
 	case h.record.Spec.Pool != c.pool:
-		return verdict{deny: fmt.Sprintf("the name %s belongs to pool %s; give this machine another name, or delete that Node and KilnNode", c.node, h.record.Spec.Pool)}
+		return verdict{deny: fmt.Sprintf("the name %s belongs to pool %s; %s", c.node, h.record.Spec.Pool, replaceRemedy)}
 	case h.record.Spec.Identity.Key == c.key:
 		return verdict{}
+	case h.record.Spec.Adopted && (h.node != nil || c.instance == ""):
+		return verdict{deny: fmt.Sprintf("the name %s belongs to a node that was adopted, and not admitted by a token; %s", c.node, replaceRemedy)}
+	case h.node != nil && cluster.ControlPlane(h.node):
+		return verdict{deny: fmt.Sprintf("Node %s is part of the control plane; %s", c.node, replaceRemedy)}
+	case h.updating():
+		return verdict{deny: fmt.Sprintf("Node %s is in the middle of an update; wait for its end, %s", c.node, replaceRemedy)}
 	case h.heartbeats(now):
 		return verdict{deny: fmt.Sprintf("Node %s is alive under another key; give this machine another name, or stop the other and wait until its Node is Unknown", c.node)}
 	}
@@ -49,6 +59,12 @@ func judge(c claim, h holder, now time.Time) verdict {
 func (h holder) hasOtherInstance(c claim) bool {
 	held := h.record.Spec.Identity
 	return c.instance != "" && held.Instance != "" && (held.Instance != c.instance || held.VMID != c.vmID)
+}
+
+// updating is true while a rollout may be the reason that the node is silent, as in a reboot.
+func (h holder) updating() bool {
+	spec := &h.record.Spec
+	return h.node != nil && (spec.Update != nil || spec.Order != nil && spec.Order.Action != order.Stage)
 }
 
 // heartbeats takes either sign of life. The Lease is the earlier one, but is

@@ -22,6 +22,8 @@ type claim struct {
 	publicKey       []byte
 	// instance and vmID are set once they are proven.
 	instance, vmID string
+	// names are all that the instance could ask for.
+	names []string
 }
 
 // poolOf returns the pool whose token made a pending request for a kubelet's

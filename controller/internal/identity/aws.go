@@ -142,7 +142,8 @@ func (c *awsCloud) enter(ctx context.Context, settings aws.Config, id arn.ARN) (
 }
 
 func awsMachine(id arn.ARN, instance types.Instance) Machine {
-	names := []string{aws.ToString(instance.PrivateDnsName), aws.ToString(instance.InstanceId)}
+	dnsName := aws.ToString(instance.PrivateDnsName)
+	names := slices.DeleteFunc([]string{dnsName, aws.ToString(instance.InstanceId)}, func(name string) bool { return name == "" })
 	addresses := []*string{instance.PrivateIpAddress, instance.PublicIpAddress}
 	for _, nic := range instance.NetworkInterfaces {
 		for _, address := range nic.PrivateIpAddresses {
@@ -154,7 +155,7 @@ func awsMachine(id arn.ARN, instance types.Instance) Machine {
 			addresses = append(addresses, address.Ipv6Address)
 		}
 	}
-	return Machine{ID: id.String(), Names: names, own: func(context.Context) ([]string, []netip.Addr, error) {
+	return Machine{ID: id.String(), Names: names, unnamed: dnsName == "", own: func(context.Context) ([]string, []netip.Addr, error) {
 		return append(slices.Clone(names), aws.ToString(instance.PublicDnsName)), parseAddresses(aws.ToStringSlice(addresses)), nil
 	}}
 }

@@ -37,6 +37,8 @@ type Machine struct {
 	ID, VMID string
 	// Names holds what its Node may be called.
 	Names []string
+	// unnamed is true while EC2 lists a new instance without its DNS name.
+	unnamed bool
 
 	// own returns every name and address that it may serve under.
 	own func(context.Context) ([]string, []netip.Addr, error)
@@ -95,10 +97,17 @@ func (c *Clouds) Check(ctx context.Context, text string, r Request) (m Machine, 
 	default:
 		return m, refuse("the proof is from no cloud that the pool lists; add this machine to spec.members")
 	}
-	if err == nil && !slices.Contains(m.Names, r.Node) {
-		err = refuse("%s is called %s, not %s; remove `name` from the NodeConfig", m.ID, strings.Join(m.Names, " or "), r.Node)
+	switch {
+	case err != nil || slices.Contains(m.Names, r.Node):
+		return m, err
+	case m.unnamed:
+		return m, m.nameAwaited()
 	}
-	return m, err
+	return m, refuse("%s is called %s, not %s; remove `name` from the NodeConfig", m.ID, strings.Join(m.Names, " or "), r.Node)
+}
+
+func (m Machine) nameAwaited() error {
+	return fmt.Errorf("EC2 lists no private DNS name for %s yet", m.ID)
 }
 
 // Find looks up the instance of a KilnNode.
@@ -120,9 +129,13 @@ func (m Machine) Owns(ctx context.Context, names []string, addresses []netip.Add
 		return err
 	}
 	for _, name := range names {
-		if name == "" || !slices.Contains(ownNames, strings.ToLower(name)) {
-			return refuse("%.253q is no name of %s; let the kubelet ask for the machine's own", name, m.ID)
+		if name != "" && slices.Contains(ownNames, strings.ToLower(name)) {
+			continue
 		}
+		if m.unnamed {
+			return m.nameAwaited()
+		}
+		return refuse("%.253q is no name of %s; let the kubelet ask for the machine's own", name, m.ID)
 	}
 	for _, address := range addresses {
 		if !slices.Contains(ownAddresses, address.Unmap()) {

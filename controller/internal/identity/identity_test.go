@@ -77,6 +77,7 @@ func expect(t *testing.T, name, got, want string) {
 func TestCloudJoinByAWSProof(t *testing.T) {
 	const other = "444455556666"
 	members := api.Members{AWS: []api.AWSMember{{Account: fakecloud.Account, Role: "Nodes"}, {Account: other, Role: "theirs"}}}
+	fakeAWS.Do(func() { fakeAWS.Lag = time.Hour })
 	type attempt struct {
 		*fakecloud.Instance
 
@@ -93,6 +94,7 @@ func TestCloudJoinByAWSProof(t *testing.T) {
 		"their role here":    {before: func(i *fakecloud.Instance) { i.Role = "theirs" }, want: "refused: no instance of a member"},
 		"a person's session": {before: func(i *fakecloud.Instance) { i.ID = "alice" }, want: "refused: no instance of a member"},
 		"not listed yet":     {before: func(i *fakecloud.Instance) { i.Launched = time.Now().Add(time.Hour) }, want: "waits: does not list"},
+		"no name yet":        {before: func(i *fakecloud.Instance) { i.Launched = time.Now().Add(-90 * time.Minute) }, want: "waits: no private DNS name"},
 		"pending":            {before: func(i *fakecloud.Instance) { i.State = "pending" }, want: "waits: still pending"},
 		"stopped":            {before: func(i *fakecloud.Instance) { i.State = "stopped" }, want: "again: is stopped"},
 		"keys not known":     {after: func(a *attempt) { a.query.Set("X-Amz-Security-Token", "x") }, want: "again: InvalidClientTokenId"},

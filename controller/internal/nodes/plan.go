@@ -65,7 +65,7 @@ func (p *plan) planLabels(wanted, present map[string]string) {
 func (p *plan) planTaints(wanted []api.Taint, report api.KilnNodeStatus, present []corev1.Taint, mayStart bool) {
 	reported := report.Set != ""
 	// A node's word on its taints counts only as it registers, when it could set any.
-	if reported && slices.ContainsFunc(present, func(t corev1.Taint) bool { return t.Key == api.StartingTaint }) {
+	if reported && slices.ContainsFunc(present, func(t corev1.Taint) bool { return api.IsStartingTaint(t.Key) }) {
 		p.spec.RegisteredTaints = slices.Clone(report.Taints)
 	}
 	overruled := func(t api.Taint) bool {
@@ -77,7 +77,7 @@ func (p *plan) planTaints(wanted []api.Taint, report api.KilnNodeStatus, present
 		t := api.Taint{Key: taint.Key, Value: taint.Value, Effect: string(taint.Effect)}
 		ours := slices.Contains(owned, taintID(t)) || slices.Contains(p.spec.RegisteredTaints, t) && overruled(t)
 		switch {
-		case t.Key == api.StartingTaint && reported && mayStart:
+		case api.IsStartingTaint(t.Key) && reported && mayStart:
 		case !ours:
 			p.taints = append(p.taints, taint)
 		case slices.Contains(wanted, t):

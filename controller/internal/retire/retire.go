@@ -1,4 +1,4 @@
-// Package retire removes what the cluster still has of cloud machines that are gone.
+// Package retire removes what the cluster still has of machines that are gone.
 package retire
 
 import (
@@ -57,12 +57,12 @@ func quietSince(object client.Object) time.Time {
 
 func (r *reconciler) Reconcile(ctx context.Context, record *api.KilnNode) (ctrl.Result, error) {
 	id := record.Spec.Identity
-	if id.Instance == "" {
-		return ctrl.Result{}, nil
-	}
 	var node corev1.Node
 	if err := r.client.Get(ctx, client.ObjectKey{Name: record.Name}, &node); client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, fmt.Errorf("reading the Node: %w", err)
+	}
+	if id.Instance == "" {
+		return r.expire(ctx, record, node.UID != "")
 	}
 	since := quietSince(&node)
 	switch {

@@ -39,7 +39,7 @@ func (r *reconciler) otherControlPlane(ctx context.Context, pool string) (found 
 		}
 	}
 	var nodes corev1.NodeList
-	if err := r.client.List(ctx, &nodes, client.HasLabels{cluster.ControlPlaneLabel}, client.UnsafeDisableDeepCopy); err != nil {
+	if err := r.client.List(ctx, &nodes, client.HasLabels{api.ControlPlaneLabel}, client.UnsafeDisableDeepCopy); err != nil {
 		return found, fmt.Errorf("listing the control-plane nodes: %w", err)
 	}
 	for i := range nodes.Items {

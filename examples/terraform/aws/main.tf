@@ -139,10 +139,9 @@ output "members" {
 }
 
 output "autoscaler_flags" {
-  description = "Without the second, the autoscaler takes the startup taint for a lasting one, and scales nothing up."
+  description = "For the cluster autoscaler, so that it finds these groups and keeps their zones even."
   value = [
     "--node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/${var.cluster_name}",
-    "--startup-taint=nodekiln.dev/starting",
     "--balance-similar-node-groups",
   ]
 }

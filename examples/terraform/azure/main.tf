@@ -6,6 +6,19 @@ terraform {
   }
 }
 
+# By default the provider reimages every running machine, undrained, when the image or the custom data changes.
+# Only the provider's own block can turn that off, so this module has one. Its credentials come from `az login` or ARM_ variables.
+provider "azurerm" {
+  subscription_id = split("/", var.subnet_id)[2]
+
+  features {
+    virtual_machine_scale_set {
+      reimage_on_manual_upgrade    = false
+      roll_instances_when_required = false
+    }
+  }
+}
+
 variable "image" {
   description = "What `nodekiln publish azure -o json` prints, decoded."
   type        = object({ id = string, trustedLaunch = bool, acceleratedNetworking = bool })
@@ -141,10 +154,9 @@ output "members" {
 }
 
 output "autoscaler_flags" {
-  description = "Without the second, the autoscaler takes the startup taint for a lasting one, and scales nothing up."
+  description = "For the cluster autoscaler, so that it finds these groups and keeps their zones even."
   value = [
     "--node-group-auto-discovery=label:cluster-autoscaler-enabled=true,cluster-autoscaler-name=${var.cluster_name}",
-    "--startup-taint=nodekiln.dev/starting",
     "--balance-similar-node-groups",
   ]
 }

@@ -95,6 +95,5 @@ output "taints" {
   value = merge(
     { for taint in var.taints : taint.key => "${taint.value}:${taint.effect}" },
     { for taint in var.pool_taints : taint.key => "${taint.value}:${taint.effect}" },
-    { "nodekiln.dev/starting" = ":NoSchedule" },
   )
 }

@@ -3,6 +3,7 @@ package ami
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -316,6 +317,29 @@ func TestPublishedAMIsArePrunedOnlyWhenUnused(t *testing.T) {
 		prune(publish.Keep{IncludeShared: true}, false, "other", "shared", "newer", "newest")
 		if len(r.Snapshots) != len(r.Images)+1 || r.Snapshot("snap-backup") == nil {
 			w.t.Errorf("%d snapshots are left for %d images and a backup", len(r.Snapshots), len(r.Images))
+		}
+	})
+}
+
+func TestPruneAsksFirstAndSparesWhatWasLaunchedLately(t *testing.T) {
+	inWorld(t, "with users that it cannot see", func(w world) {
+		var ids []string
+		for i, layout := range []string{"a", "b"} {
+			ids = append(ids, w.publish(diskOf(layout), Options{}).Images[home])
+			w.Region(home).Image(ids[i]).Attributes["lastLaunchedTime"] = time.Now().UTC().Format(time.RFC3339)
+			time.Sleep(20 * 24 * time.Hour)
+		}
+		refusal := exit.Refuse("no")
+		for left, answer := range []error{refusal, nil} {
+			var asked []publish.Item
+			keep := publish.Keep{LaunchedWithin: 30 * 24 * time.Hour, Confirm: func(doomed []publish.Item) error {
+				asked = doomed
+				return answer
+			}}
+			if _, err := Prune(w.t.Context(), settingsFor(&fakecloud.Wire{To: w}), nil, keep); !errors.Is(err, answer) || len(asked) != 1 || asked[0].ID != ids[0] {
+				w.t.Errorf("it asked about %v, and ended with %v", asked, err)
+			}
+			w.holds(2-left, home)
 		}
 	})
 }

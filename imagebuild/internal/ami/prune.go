@@ -67,6 +67,9 @@ func (r region) prune(ctx context.Context, keep publish.Keep) ([]publish.Item, e
 		}
 	}
 	items = keep.Sift(items)
+	if err := keep.Ask(items); err != nil {
+		return nil, err
+	}
 	for i, item := range items {
 		if item.Kept != "" || keep.DryRun {
 			continue
@@ -95,9 +98,13 @@ func (r region) consider(ctx context.Context, image types.Image, user string, ke
 	if image.State == types.ImageStateAvailable {
 		item.Family = item.Image + " " + string(image.Architecture)
 	}
+	launched, _ := time.Parse(time.RFC3339, aws.ToString(image.LastLaunchedTime)) // one that was never launched has none
 	switch {
 	case user != "":
 		item.Kept = "is used by " + user
+	case time.Since(launched) < keep.LaunchedWithin:
+		// Karpenter, an EC2 Fleet or another account may name it, and none of those can be seen from here.
+		item.Kept = "was last launched on " + launched.Format(time.DateOnly)
 	case strings.HasPrefix(aws.ToString(image.DeregistrationProtection), "enabled"), strings.HasPrefix(aws.ToString(image.DeregistrationProtection), "disabled-until"):
 		item.Kept = "is protected from deregistration"
 	case image.State == types.ImageStatePending:

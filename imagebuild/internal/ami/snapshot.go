@@ -10,6 +10,7 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ebs"
@@ -55,6 +56,7 @@ func (t *target) snapshot(ctx context.Context) (types.Snapshot, error) {
 		return types.Snapshot{}, err
 	}
 	if i := slices.IndexFunc(ours, func(s types.Snapshot) bool { return s.State == types.SnapshotStatePending }); i >= 0 {
+		u.started = aws.ToTime(ours[i].StartTime)
 		if done, err := u.finish(ctx, aws.ToString(ours[i].SnapshotId), tagOf(ours[i].Tags, parentTag)); !errors.Is(err, errSpent) {
 			return done, err
 		}
@@ -79,6 +81,8 @@ type upload struct {
 
 	ebs    *ebs.Client
 	blocks blocks
+	// started is when the snapshot at hand was made.
+	started time.Time
 }
 
 // start gives only our own tags: with others, a rerun's request might not match its token.
@@ -99,7 +103,17 @@ func (u *upload) start(ctx context.Context, attempt int) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	u.started = aws.ToTime(started.StartTime)
 	return aws.ToString(started.SnapshotId), nil
+}
+
+// whileNew repeats a call that fails only because EBS does not know a new snapshot yet. Later, that answer means it was deleted.
+func (u *upload) whileNew(ctx context.Context, call func() error) (err error) {
+	errWait := publish.Await(ctx, lag, func() (bool, error) {
+		err = call()
+		return !awsapi.Is(err, "ResourceNotFoundException") || time.Since(u.started) > lag, nil
+	})
+	return cmp.Or(err, errWait)
 }
 
 // finish writes every block, also those that an earlier run did: EBS lists none of a pending snapshot's.
@@ -164,9 +178,12 @@ func (u *upload) write(ctx context.Context, id string, send blocks, written *ato
 			if err := u.disk.Read(data, int64(index)*blockSize); err != nil {
 				return err
 			}
-			_, err := u.ebs.PutSnapshotBlock(writing, &ebs.PutSnapshotBlockInput{
-				SnapshotId: &id, BlockIndex: &index, BlockData: bytes.NewReader(data), DataLength: new(int32(blockSize)),
-				Checksum: new(encode(digest)), ChecksumAlgorithm: ebstypes.ChecksumAlgorithmChecksumAlgorithmSha256,
+			err := u.whileNew(writing, func() error {
+				_, err := u.ebs.PutSnapshotBlock(writing, &ebs.PutSnapshotBlockInput{
+					SnapshotId: &id, BlockIndex: &index, BlockData: bytes.NewReader(data), DataLength: new(int32(blockSize)),
+					Checksum: new(encode(digest)), ChecksumAlgorithm: ebstypes.ChecksumAlgorithmChecksumAlgorithmSha256,
+				})
+				return err
 			})
 			if err != nil {
 				return fmt.Errorf("writing block %d of %s: %w", index, id, err)
@@ -179,9 +196,13 @@ func (u *upload) write(ctx context.Context, id string, send blocks, written *ato
 	if err := cmp.Or(group.Wait(), ctx.Err(), u.disk.Unchanged()); err != nil {
 		return err
 	}
-	_, err := u.ebs.CompleteSnapshot(ctx, &ebs.CompleteSnapshotInput{
+	seal := &ebs.CompleteSnapshotInput{
 		SnapshotId: &id, ChangedBlocksCount: new(int32(len(send))), Checksum: new(encode([sha256.Size]byte(whole.Sum(nil)))),
 		ChecksumAlgorithm: ebstypes.ChecksumAlgorithmChecksumAlgorithmSha256, ChecksumAggregationMethod: ebstypes.ChecksumAggregationMethodChecksumAggregationLinear,
+	}
+	err := u.whileNew(ctx, func() error {
+		_, err := u.ebs.CompleteSnapshot(ctx, seal)
+		return err
 	})
 	if err != nil {
 		return fmt.Errorf("completing %s: %w", id, err)

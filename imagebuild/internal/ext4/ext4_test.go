@@ -2,6 +2,7 @@ package ext4
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -97,5 +98,22 @@ func TestViewReadsAsTheBootedSystemWould(t *testing.T) {
 	}
 	if _, err := fs.Stat(root, "loop"); err == nil {
 		t.Error("a loop was followed")
+	}
+}
+
+func TestEachFileIsReadWithItsPathAndMode(t *testing.T) {
+	f, source := newFS(t)
+	empty := source + ".empty"
+	entries := []Entry{{Path: `/lib/a/b/ "odd" <2>`, Source: source, Mode: 0o600}, {Path: "/etc/empty", Source: empty, Mode: 0o644}, {Path: "/unwanted", Source: source}}
+	if err := errors.Join(os.WriteFile(empty, nil, 0o644), f.Write(t.Context(), entries)); err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	err := f.EachFile(t.Context(), func(path string, _ int64) bool { return path != "/unwanted" }, func(path string, mode fs.FileMode, content []byte) {
+		got = append(got, fmt.Sprintf("%s %o %s", path, mode&0o604, content))
+	})
+	slices.Sort(got)
+	if want := []string{"/etc/empty 604 ", "/etc/motd 604 old\n", "/usr/lib/a/b/ \"odd\" <2> 600 content\n"}; err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %q, %v", got, err)
 	}
 }

@@ -42,7 +42,7 @@ const maxLinks = 40
 var errNotFolder = errors.New("not a folder")
 
 // listLine reads /INODE/MODE/UID/GID/NAME/SIZE/.
-var listLine = regexp.MustCompile(`(?m)^/([1-9]\d*)/(\d\d)\d{4}/\d+/\d+/([^/]+)/(\d*)/$`)
+var listLine = regexp.MustCompile(`(?m)^/([1-9]\d*)/(\d\d)(\d{4})/\d+/\d+/([^/]+)/(\d*)/$`)
 
 func (t *tree) children(ctx context.Context, dir *inode) (map[string]*inode, error) {
 	if dir.children != nil {
@@ -55,14 +55,14 @@ func (t *tree) children(ctx context.Context, dir *inode) (map[string]*inode, err
 	dir.children = map[string]*inode{}
 	for _, line := range listLine.FindAllStringSubmatch(out, -1) {
 		child := &inode{kind: other, number: line[1]}
-		child.size, _ = strconv.ParseInt(line[4], 10, 64) // a folder has none
+		child.size, _ = strconv.ParseInt(line[5], 10, 64) // a folder has none
 		switch line[2] {
 		case "04":
 			child.kind = folder
 		case "12":
 			child.kind = link
 		}
-		dir.children[line[3]] = child
+		dir.children[line[4]] = child
 	}
 	return dir.children, nil
 }

@@ -135,6 +135,23 @@ func TestPublishGalleryImage(t *testing.T) {
 		w.Allowed = w.Allowed[:len(w.Allowed)-2]
 		w.refused(w.disk(3), o, exit.Failed, "403 AuthorizationPermissionMismatch; --dry-run lists")
 	})
+	inWorld(t, "each region has three replicas, or as many as a rerun asks for", func(w world) {
+		d := w.disk(1)
+		for _, c := range []struct {
+			o    Options
+			want string
+		}{
+			{Options{CopyTo: []string{"eastus"}}, "[{West Europe 3} {eastus 3}]"},
+			{Options{Replicas: 10}, "[{West Europe 10} {eastus 10}]"},
+			{Options{Replicas: 2, CopyTo: []string{"northeurope"}}, "[{West Europe 10} {eastus 10} {northeurope 2}]"},
+		} {
+			w.publish(d, c.o)
+			if got := fmt.Sprint(w.versions()[0].Properties.Publishing.Regions); got != c.want {
+				w.t.Errorf("got %s, want %s", got, c.want)
+			}
+		}
+		w.refused(d, Options{Replicas: 101}, exit.BadInput, "--replicas 101")
+	})
 	inWorld(t, "a definition promises no more than the disk keeps", func(w world) {
 		plain, warnings := w.disk(2), &strings.Builder{}
 		plain.SecureBoot, plain.Accelerated = false, false

@@ -21,10 +21,15 @@ type Options struct {
 	// Definition defaults to NAME-ARCH, and Version to the time of the upload.
 	Definition, Version string
 	CopyTo              []string
+	// Replicas is the least number in each region. With 0, a new version gets defaultReplicas, and one that exists keeps its own.
+	Replicas int32
 	// Tags holds KEY=VALUE pairs.
 	Tags     []string
 	Progress io.Writer
 }
+
+// Azure advises three replicas for production, and one for each 20 machines or each scale set that start at once.
+const defaultReplicas, maxReplicas = 3, 100
 
 var (
 	definitionForm = regexp.MustCompile(`^[A-Za-z0-9]([\w.-]{0,78}[A-Za-z0-9])?$`)
@@ -51,6 +56,9 @@ func newJob(d *publish.Disk, o Options) (j job, err error) {
 		}
 		o.Version = fmt.Sprintf("%d.%d.%d", numbers[0], numbers[1], numbers[2])
 	}
+	if o.Replicas < 0 || o.Replicas > maxReplicas {
+		return j, exit.Refuse("--replicas %d is not valid; give 1 to %d, with one for each 20 machines that start at once", o.Replicas, maxReplicas)
+	}
 	o.CopyTo = slices.Clone(o.CopyTo)
 	for i, region := range o.CopyTo {
 		o.CopyTo[i] = regionName(region)
@@ -76,6 +84,8 @@ func parseVersion(text string) (numbers []uint64) {
 	return numbers
 }
 
+func (j job) replicas() int32 { return cmp.Or(j.Replicas, defaultReplicas) }
+
 func (j job) blobName() string {
 	return strings.ToLower(j.Gallery+"/"+j.Definition) + "/" + j.disk.Digest + ".vhd"
 }
@@ -94,11 +104,12 @@ func DryRun(ctx context.Context, d *publish.Disk, o Options) (plan publish.Plan,
 	for _, f := range j.features() {
 		features = append(features, value(f.Name)+"="+value(f.Value))
 	}
+	regions := strings.Join(append([]string{"the gallery's region"}, j.CopyTo...), ", ")
 	plan.Resources = []publish.Resource{
 		{Kind: "container", Where: j.StorageAccount, Name: j.Container, Detail: "private"},
 		{Kind: "page blob", Where: j.StorageAccount, Name: j.blobName(), Detail: fmt.Sprintf("%d MiB are uploaded; it is removed at the end", size>>20)},
 		{Kind: "definition", Where: j.Gallery, Name: j.Definition, Detail: fmt.Sprintf("V2, %s, %s", j.architecture(), strings.Join(features, ", "))},
-		{Kind: "version", Where: j.Gallery, Name: cmp.Or(j.Version, "YEAR.MMDD.HHMMSS"), Detail: "in " + strings.Join(append([]string{"the gallery's region"}, j.CopyTo...), ", ")},
+		{Kind: "version", Where: j.Gallery, Name: cmp.Or(j.Version, "YEAR.MMDD.HHMMSS"), Detail: fmt.Sprintf("%d replicas in %s", j.replicas(), regions)},
 	}
 	const galleries, accounts = "Microsoft.Compute/galleries/", "Microsoft.Storage/storageAccounts/"
 	plan.Permissions = []string{

@@ -47,6 +47,9 @@ func (c *client) prune(ctx context.Context, subscriptions []string, keep publish
 		}
 	}
 	items := keep.Sift(all.items)
+	if err := keep.Ask(items); err != nil {
+		return nil, err
+	}
 	for i, item := range items {
 		if item.Kept == "" && !keep.DryRun {
 			if err := all.remove[item.ID](); err != nil {

@@ -189,20 +189,29 @@ func (p *publisher) create(ctx context.Context, name string) (*armcompute.Galler
 				Location: &p.location, Tags: pointers(p.tags, ""),
 				Properties: &armcompute.GalleryImageVersionProperties{
 					StorageProfile:    &armcompute.GalleryImageVersionStorageProfile{OSDiskImage: &armcompute.GalleryOSDiskImage{Source: source}},
-					PublishingProfile: &armcompute.GalleryImageVersionPublishingProfile{TargetRegions: []*armcompute.TargetRegion{{Name: &p.location}}},
+					PublishingProfile: &armcompute.GalleryImageVersionPublishingProfile{TargetRegions: []*armcompute.TargetRegion{p.target(p.location)}},
 				},
 			}, nil)
 		})
 	})
 }
 
-// replicate adds regions and tags, and takes none away.
+func (p *publisher) target(region string) *armcompute.TargetRegion {
+	return &armcompute.TargetRegion{Name: &region, RegionalReplicaCount: new(p.replicas())}
+}
+
+// replicate adds regions, replicas and tags, and takes none away.
 func (p *publisher) replicate(ctx context.Context, name string, version *armcompute.GalleryImageVersion) (*armcompute.GalleryImageVersion, error) {
 	publishing, have, tags := profile(version), regionsOf(version), maps.Clone(version.Tags)
 	current := state(version) == armcompute.GalleryProvisioningStateSucceeded
 	for _, region := range p.CopyTo {
 		if !slices.Contains(have, region) {
-			publishing.TargetRegions, have, current = append(publishing.TargetRegions, &armcompute.TargetRegion{Name: &region}), append(have, region), false
+			publishing.TargetRegions, have, current = append(publishing.TargetRegions, p.target(region)), append(have, region), false
+		}
+	}
+	for _, region := range publishing.TargetRegions {
+		if cmp.Or(value(region.RegionalReplicaCount), value(publishing.ReplicaCount), 1) < p.Replicas {
+			region.RegionalReplicaCount, current = &p.Replicas, false
 		}
 	}
 	for key, text := range p.tags {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/ext4"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/pull"
 	"github.com/nodekiln/nodekiln/internal/fetch"
 	"github.com/nodekiln/nodekiln/internal/oci"
@@ -18,14 +19,15 @@ import (
 
 func (l *Layer) addImages(ctx context.Context, step *progress.Step) error {
 	var entries []ext4.Entry
-	for _, image := range l.lock.Images {
+	claims := map[string]claim{}
+	for i, image := range l.lock.Images {
 		step.Note(image.Source)
 		file, err := l.archiveOf(ctx, image, step)
 		if err != nil {
 			return err
 		}
 		digest, errDigest := fetch.Digest(file)
-		names, errNames := oci.Names(file)
+		held, errNames := oci.Images(file)
 		if err := errors.Join(errDigest, errNames); err != nil {
 			return fmt.Errorf("reading %s: %w", image.Source, err)
 		}
@@ -35,11 +37,36 @@ func (l *Layer) addImages(ctx context.Context, step *progress.Step) error {
 		if slices.ContainsFunc(l.Image.Archives, func(a store.Archive) bool { return a.SHA256 == digest }) {
 			continue
 		}
-		archive := store.Archive{SHA256: digest, Names: names}
+		archive := store.Archive{SHA256: digest}
+		for _, one := range held {
+			if err := l.claim(claims, one, i); err != nil {
+				return err
+			}
+			archive.Names = append(archive.Names, one.Name)
+		}
 		l.Image.Archives = append(l.Image.Archives, archive)
 		entries = append(entries, ext4.Entry{Path: archive.Path(), Source: file, Mode: 0o644})
 	}
 	l.groups = append(l.groups, entries)
+	return nil
+}
+
+// claim is the image that has a name, and the source that it came from.
+type claim struct{ id, source string }
+
+// claim refuses a second image under one name, since a node would keep only one of them. i counts the lock's images.
+func (l *Layer) claim(claims map[string]claim, image oci.Image, i int) error {
+	refuse := func(cause, remedy string) error {
+		return api.Problems{l.project.Doc.Problem(project.ImageField(i), cause, remedy)}
+	}
+	id, err := image.IDFor(string(l.target.Arch))
+	if err != nil {
+		return refuse(err.Error(), "name an image that is built for that architecture")
+	}
+	if first, taken := claims[image.Name]; taken && first.id != id {
+		return refuse(fmt.Sprintf("holds %s, and %s holds another image of that name", image.Name, first.source), "give one of them another tag, or remove it")
+	}
+	claims[image.Name] = claim{id, l.lock.Images[i].Source}
 	return nil
 }
 

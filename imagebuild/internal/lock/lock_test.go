@@ -158,8 +158,8 @@ func TestLockMovesOnlyWhatIsAskedFor(t *testing.T) {
 	must(t, pull.Archive(t.Context(), &online, pause, first, p.Blobs, io.Discard))
 	images.Close()
 	must(t, pull.Archive(t.Context(), &offline, pause, first, p.Blobs, io.Discard), os.WriteFile(filepath.Join(dir, "pause.tar"), online.Bytes(), 0o644))
-	names, err := oci.Names(filepath.Join(dir, "pause.tar"))
-	if err != nil || !slices.Equal(names, []string{pause}) || online.String() != offline.String() || !strings.Contains(online.String(), "blobs/sha256/"+first) {
-		t.Errorf("the archive holds %v, or differs offline: %v", names, err)
+	held, err := oci.Images(filepath.Join(dir, "pause.tar"))
+	if err != nil || len(held) != 1 || held[0].Name != pause || online.String() != offline.String() || !strings.Contains(online.String(), "blobs/sha256/"+first) {
+		t.Errorf("the archive holds %v, or differs offline: %v", held, err)
 	}
 }

@@ -89,7 +89,7 @@ func (p *Plan) images() {
 		for _, arch := range p.project.Image.Archs {
 			switch {
 			case api.IsImageArchive(source):
-				next.SHA256[arch] = p.archive(project.ImageField(i), p.project.LocalArchive(source, arch))
+				next.SHA256[arch] = p.archive(project.ImageField(i), p.project.LocalArchive(source, arch), arch)
 			case old >= 0 && !slices.Contains(p.update, source):
 				next.SHA256[arch] = p.Old.Images[old].SHA256[arch]
 			default:
@@ -100,11 +100,21 @@ func (p *Plan) images() {
 	}
 }
 
-func (p *Plan) archive(field, path string) string {
+func (p *Plan) archive(field, path string, arch api.Arch) string {
 	digest := p.digest(field, path)
-	if digest != "" {
-		if _, err := oci.Names(path); err != nil {
-			p.problems = append(p.problems, p.project.Doc.Problem(field, fmt.Sprintf("%s: %v", path, err), "make it with `docker save NAME:TAG` or `ctr images export`"))
+	if digest == "" {
+		return ""
+	}
+	refuse := func(err error, remedy string) {
+		p.problems = append(p.problems, p.project.Doc.Problem(field, fmt.Sprintf("%s: %v", path, err), remedy))
+	}
+	images, err := oci.Images(path)
+	if err != nil {
+		refuse(err, "make it with `docker save NAME:TAG` or `ctr images export`")
+	}
+	for _, image := range images {
+		if _, err := image.IDFor(string(arch)); err != nil {
+			refuse(err, "save it with --platform linux/"+string(arch)+"; for an archive of each architecture, put {arch} in the path")
 		}
 	}
 	return digest

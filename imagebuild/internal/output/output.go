@@ -55,7 +55,9 @@ type Manifest struct {
 	VendorDisk *api.VendorDisk                   `json:"vendorDisk,omitempty"`
 	// Files describes each file and link of the node layer by its path: "sha256:DIGEST" or "-> TARGET".
 	Files map[string]string `json:"files,omitempty"`
-	SBOM  File              `json:"sbom,omitzero"`
+	// AllowShared is the Image's.
+	AllowShared []string `json:"allowShared,omitempty"`
+	SBOM        File     `json:"sbom,omitzero"`
 }
 
 // File describes a file of the folder.

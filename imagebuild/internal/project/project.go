@@ -56,7 +56,7 @@ func Load(path string, progress io.Writer) (*Project, error) {
 	if err := p.findTargets(); err != nil {
 		return nil, err
 	}
-	if problems := slices.Concat(p.checkSignatures(), p.checkFiles()); len(problems) > 0 {
+	if problems := slices.Concat(p.checkSignatures(), CheckFiles(image, doc)); len(problems) > 0 {
 		return nil, problems
 	}
 	compat.Warn(progress, warnings)

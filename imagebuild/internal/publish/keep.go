@@ -16,15 +16,19 @@ type Keep struct {
 	// Newest counts the images of each name and architecture.
 	Newest    int
 	OlderThan time.Duration
+	// LaunchedWithin spares an AMI from which anyone has started an instance so lately.
+	LaunchedWithin time.Duration
 	// IncludeShared also removes images whose users are out of sight.
 	IncludeShared bool
 	DryRun        bool
+	// Confirm, if set, is shown what is about to be removed in one region or gallery, and may refuse that.
+	Confirm func(doomed []Item) error
 }
 
 // Check refuses values that make no sense.
 func (k Keep) Check() error {
-	if k.Newest < 0 || k.OlderThan < 0 {
-		return exit.Refuse("--keep or --older-than is negative; give 0 or more")
+	if k.Newest < 0 || k.OlderThan < 0 || k.LaunchedWithin < 0 {
+		return exit.Refuse("--keep, --older-than or --launched-within is negative; give 0 or more")
 	}
 	return nil
 }
@@ -60,4 +64,13 @@ func (k Keep) Sift(items []Item) []Item {
 		}
 	}
 	return items
+}
+
+// Ask calls Confirm, if any of the sifted items is about to be removed.
+func (k Keep) Ask(items []Item) error {
+	doomed := slices.DeleteFunc(slices.Clone(items), func(item Item) bool { return item.Kept != "" })
+	if k.DryRun || k.Confirm == nil || len(doomed) == 0 {
+		return nil
+	}
+	return k.Confirm(doomed)
 }

@@ -13,8 +13,11 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/ProtonMail/go-crypto/openpgp"
+	pgperrors "github.com/ProtonMail/go-crypto/openpgp/errors"
+	"github.com/ProtonMail/go-crypto/openpgp/packet"
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/distros"
@@ -123,10 +126,26 @@ func (s site) pin(ctx context.Context, keys openpgp.EntityList, path, digest str
 		return "", err
 	}
 	defer file.Close()
-	if _, err := openpgp.CheckDetachedSignature(keys, file, bytes.NewReader(signature), nil); err != nil {
+	if err := checkSignature(keys, file, signature); err != nil {
 		return "", fmt.Errorf("the signature of %s does not hold: %w; distrust that server or, if the vendor has a new subkey, name its current key in archive.keyring", s.url+path, err)
 	}
 	return filepath.Base(blob), nil
+}
+
+// checkSignature takes the word of a subkey that has expired since it signed. The vendor does not sign its old releases again.
+func checkSignature(keys openpgp.EntityList, signed io.Reader, signature []byte) error {
+	made, _, err := openpgp.VerifyDetachedSignature(keys, signed, bytes.NewReader(signature), nil)
+	// The library looks at expiry only once the signature itself holds, and no key is revoked.
+	if !errors.Is(err, pgperrors.ErrKeyExpired) || made == nil || made.IssuerKeyId == nil || made.SigExpired(time.Now()) {
+		return err
+	}
+	for _, key := range keys.KeysByIdUsage(*made.IssuerKeyId, packet.KeyFlagSign) {
+		primary, _ := key.Entity.PrimarySelfSignature()
+		if !key.Revoked(time.Now()) && !key.Entity.PrimaryKey.KeyExpired(primary, time.Now()) && !key.PublicKey.KeyExpired(key.SelfSignature, made.CreationTime) {
+			return nil
+		}
+	}
+	return err
 }
 
 // get returns the cached path of a file that a lock pins.

@@ -2,6 +2,7 @@ package signed
 
 import (
 	"bytes"
+	"crypto"
 	"errors"
 	"fmt"
 	"io"
@@ -43,7 +44,7 @@ func export(t *testing.T, key *openpgp.Entity) (binary, armored []byte) {
 	return plain.Bytes(), append(text.Bytes(), '\n')
 }
 
-func TestOnlyACurrentSubkeyOfTheTrustedKeySigns(t *testing.T) {
+func TestOnlyASubkeyThatWasCurrentSigns(t *testing.T) {
 	past := time.Now().Add(-48 * time.Hour)
 	vendor, errVendor := openpgp.NewEntity("vendor", "", "", at(past, 0))
 	stranger, errStranger := openpgp.NewEntity("stranger", "", "", at(past, 0))
@@ -54,25 +55,35 @@ func TestOnlyACurrentSubkeyOfTheTrustedKeySigns(t *testing.T) {
 	}
 	must(t, errVendor, errStranger, vendor.AddSigningSubkey(at(past, 3600)))
 	_, beforeRotation := export(t, vendor)
-	expired := sign(vendor, past)
+	inItsTime := sign(vendor, past)
+	// The library signs with no expired key, so a thief's signature is made by hand.
+	first, late := vendor.Subkeys[1].PrivateKey, &bytes.Buffer{}
+	forged := &packet.Signature{Version: 4, SigType: packet.SigTypeBinary, PubKeyAlgo: first.PubKeyAlgo, Hash: crypto.SHA256, CreationTime: time.Now(), IssuerKeyId: &first.KeyId}
+	digest := crypto.SHA256.New()
+	digest.Write([]byte("disk"))
+	must(t, forged.Sign(digest, first, nil), forged.Serialize(late))
 	must(t, vendor.AddSigningSubkey(at(past.Add(time.Hour), 0)))
 	current := sign(vendor, time.Now())
 	binary, armored := export(t, vendor)
 	_, strangers := export(t, stranger)
+	must(t, vendor.RevokeSubkey(&vendor.Subkeys[1], packet.KeyCompromised, "", nil))
+	_, revoked := export(t, vendor)
 
 	for name, c := range map[string]struct {
 		served, own, signature []byte
 		want                   string
 	}{
-		"the served key":       {served: armored, signature: current},
-		"another served key":   {served: strangers, signature: sign(stranger, past), want: "does not hold the key"},
-		"an expired subkey":    {served: armored, signature: expired, want: "key expired"},
-		"an outdated own key":  {served: armored, own: beforeRotation, signature: current, want: "name its current key in archive.keyring"},
-		"a binary own key":     {own: binary, signature: current},
-		"joined keys":          {own: append(bytes.Clone(strangers), armored...), signature: current},
-		"a key from Windows":   {own: append([]byte("\ufeff"), bytes.ReplaceAll(armored, []byte("\n"), []byte("\r\n"))...), signature: current},
-		"a page, not a key":    {own: []byte("<html>"), signature: current, want: "holds no OpenPGP key"},
-		"a signature of blank": {served: armored, want: "does not hold"},
+		"the served key":                  {served: armored, signature: current},
+		"another served key":              {served: strangers, signature: sign(stranger, past), want: "does not hold the key"},
+		"a subkey that has expired since": {served: armored, signature: inItsTime},
+		"a subkey that had expired":       {served: armored, signature: late.Bytes(), want: "key expired"},
+		"a subkey that is revoked":        {served: revoked, signature: inItsTime, want: "revoked"},
+		"an outdated own key":             {served: armored, own: beforeRotation, signature: current, want: "name its current key in archive.keyring"},
+		"a binary own key":                {own: binary, signature: current},
+		"joined keys":                     {own: append(bytes.Clone(strangers), armored...), signature: current},
+		"a key from Windows":              {own: append([]byte("\ufeff"), bytes.ReplaceAll(armored, []byte("\n"), []byte("\r\n"))...), signature: current},
+		"a page, not a key":               {own: []byte("<html>"), signature: current, want: "holds no OpenPGP key"},
+		"a signature of blank":            {served: armored, want: "does not hold"},
 	} {
 		server := httptest.NewServer(http.FileServerFS(fstest.MapFS{
 			"key": {Data: c.served}, "latest": {Data: []byte("A_VERSION=9.9.9\r\nVERSION=1.2.3\r\n")},

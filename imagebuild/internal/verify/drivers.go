@@ -1,8 +1,6 @@
 package verify
 
 import (
-	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -12,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/cavaliergopher/cpio"
-	"github.com/containerd/containerd/v2/pkg/archive/compression"
 )
 
 var (
@@ -32,7 +29,11 @@ func drivers(root fs.FS, wanted []string) (string, error) {
 	_, errKernel := fs.Stat(root, "boot/vmlinuz-"+kernel)
 	builtIn, errBuiltIn := fs.ReadFile(root, modules+"modules.builtin")
 	index, errIndex := fs.ReadFile(root, modules+"modules.dep")
-	early, errEarly := initramfsModules(root, "boot/initrd.img-"+kernel)
+	early := map[string]bool{}
+	errEarly := walkInitramfs(root, "boot/initrd.img-"+kernel, func(entry *cpio.Header, _ io.Reader) error {
+		early[moduleName(entry.Name)] = true
+		return nil
+	})
 	if err := errors.Join(err, errKernel, errBuiltIn, errIndex, errEarly); err != nil {
 		return "", fmt.Errorf("kernel %s is incomplete: %s%s", kernel, strings.ReplaceAll(err.Error(), "\n", ", "), again)
 	}
@@ -69,56 +70,4 @@ func modulePaths(list []byte) map[string]string {
 		paths[moduleName(file)] = file
 	}
 	return paths
-}
-
-func initramfsModules(root fs.FS, name string) (map[string]bool, error) {
-	file, err := root.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	modules := map[string]bool{}
-	if err := listArchives(bufio.NewReader(file), modules); err != nil {
-		return nil, fmt.Errorf("reading /%s: %w", name, err)
-	}
-	return modules, nil
-}
-
-// listArchives reads an initramfs: plain cpio archives with zeros between them, and then a compressed one.
-func listArchives(r *bufio.Reader, modules map[string]bool) error {
-	for {
-		start, err := r.Peek(6)
-		switch {
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
-			return err
-		case start[0] == 0:
-			_, err = r.Discard(1)
-		case bytes.HasPrefix(start, []byte("07070")):
-			err = listArchive(r, modules)
-		default:
-			plain, err := compression.DecompressStream(r)
-			if err != nil {
-				return err
-			}
-			defer plain.Close()
-			return listArchive(plain, modules)
-		}
-		if err != nil {
-			return err
-		}
-	}
-}
-
-func listArchive(r io.Reader, modules map[string]bool) error {
-	for archive := cpio.NewReader(r); ; {
-		entry, err := archive.Next()
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		modules[moduleName(entry.Name)] = true
-	}
 }

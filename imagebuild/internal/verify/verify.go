@@ -67,6 +67,9 @@ func Content(ctx context.Context, path string, m output.Manifest, recipe distros
 	result.Add("boot", detail, err)
 	Leftovers(&result, root, m.Files)
 	if recipe.Vendor == nil {
+		search := leftover.NewSearch(m.Files, m.AllowShared)
+		err = searchDisk(ctx, partition, root, search)
+		Generated(&result, search, err)
 		detail, err = drivers(root, recipe.Apt.Drivers)
 		result.Add("drivers", detail, err)
 	}
@@ -92,6 +95,19 @@ func Leftovers(result *selfcheck.Result, root fs.FS, layer map[string]string) {
 		}
 		result.Add(string(kind), "nothing that every node would share", err)
 	}
+}
+
+// Generated adds the check for what the packages' scripts wrote, from a search and how it ended.
+func Generated(result *selfcheck.Result, search *leftover.Search, failure error) {
+	var named []string
+	for _, l := range search.Found() {
+		named = append(named, l.String())
+	}
+	if failure == nil && named != nil {
+		failure = fmt.Errorf("%s; every node would share that: remove the package that made it or, if that does no harm, list the path in the Image's allowShared",
+			strings.Join(named, ", "))
+	}
+	result.Add("generated", "no package's script has left a key or a random secret", failure)
 }
 
 var loaders = map[api.Arch]string{api.AMD64: "EFI/BOOT/BOOTX64.EFI", api.ARM64: "EFI/BOOT/BOOTAA64.EFI"}

@@ -22,7 +22,7 @@ type Published struct {
 func RoundTrip(t *testing.T, p Project, platform api.Platform, run func(args ...string) Result, place []string, check func(Published)) {
 	t.Helper()
 	name := "round-trip-" + strings.ToLower(rand.Text()[:8])
-	prune := slices.Concat([]string{"prune", string(platform), "--image", name, "--keep", "0", "--older-than", "0", "-o", "json"}, place)
+	prune := slices.Concat([]string{"prune", string(platform), "--image", name, "--keep", "0", "--older-than", "0", "--yes", "-o", "json"}, place)
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("cleaning up: %+v", run(prune...))

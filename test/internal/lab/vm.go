@@ -19,6 +19,7 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/qemu"
+	"github.com/nodekiln/nodekiln/internal/spec"
 	"github.com/nodekiln/nodekiln/internal/tool"
 )
 
@@ -88,6 +89,20 @@ func NewVM(t T, disk Disk, hostname string, config *api.NodeConfig, edits ...fun
 		showJournal(t, hostname, vm)
 	})
 	return vm
+}
+
+// NoCluster fills in the NodeConfig of an Idle machine.
+var NoCluster = api.Cluster{Server: "https://" + Gateway + ":1", Token: "nobody.0123456789abcdef", CAHash: strings.Repeat("1", 64)}
+
+// Idle keeps a machine from joining: its NodeConfig lands where the agent does not look.
+func Idle(m *qemu.Machine) {
+	m.Seed["user-data"] = strings.ReplaceAll(m.Seed["user-data"], spec.NodeConfigPath, "/root/node.yaml")
+}
+
+// AwaitLogin returns once the machine runs scripts.
+func (vm *VM) AwaitLogin(t T) {
+	t.Helper()
+	Eventually(t, "a login on "+vm.Name, func() error { return vm.Sh("true").Err() })
 }
 
 // Monitor gives QEMU one command.

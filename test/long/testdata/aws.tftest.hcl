@@ -37,7 +37,6 @@ run "plan" {
       "k8s.io/cluster-autoscaler/node-template/label/team.example/cost_centre=1.10",
       "k8s.io/cluster-autoscaler/node-template/label/nodekiln.node-restriction.kubernetes.io/pool=web",
       "k8s.io/cluster-autoscaler/node-template/taint/dedicated=no:NoSchedule",
-      "k8s.io/cluster-autoscaler/node-template/taint/nodekiln.dev/starting=:NoSchedule",
     ], [for tag in aws_autoscaling_group.zone["eu-west-1a"].tag : "${tag.key}=${tag.value}"])) == 0
     error_message = "A tag for the autoscaler is missing."
   }

@@ -27,7 +27,6 @@ run "plan" {
       "cluster-autoscaler-name=1st", "min=0", "max=10",
       "k8s.io_cluster-autoscaler_node-template_label_team.example_cost~2centre=1.10",
       "k8s.io_cluster-autoscaler_node-template_taint_dedicated=no:NoSchedule",
-      "k8s.io_cluster-autoscaler_node-template_taint_nodekiln.dev_starting=:NoSchedule",
     ], [for key, value in azurerm_linux_virtual_machine_scale_set.zone["1"].tags : "${key}=${value}"])) == 0
     error_message = "A tag for the autoscaler is missing."
   }

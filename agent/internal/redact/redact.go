@@ -1,9 +1,11 @@
-package bundle
+// Package redact takes the secrets out of a NodeConfig, and out of any text that may repeat them.
+package redact
 
 import (
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"net/url"
 	"regexp"
@@ -14,6 +16,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
 const hidden = "[secret]"
@@ -27,11 +30,27 @@ var shapes = []*regexp.Regexp{
 	regexp.MustCompile(`(?i)((?:password|passwd|secret|token|signature|credential|authorization|\bauth|[?&]sig)\\*"?(?:=|:\s?)\\*"?(?:bearer |basic )?)[^\s"\\&,]+`),
 }
 
-// secrets holds the texts of a config that no file may repeat. containerd logs its whole config as it starts.
-type secrets map[string]bool
+// Secrets holds the texts of a config that no file may repeat. containerd logs its whole config as it starts.
+type Secrets map[string]bool
+
+// Config returns a file's NodeConfig without its secrets, or nothing if it holds none that can be read.
+// Even one that is not valid tells which texts to hide.
+func Config(path string) (text []byte, found Secrets, err error) {
+	docs, _ := spec.Read(path)
+	found = Secrets{}
+	for _, doc := range docs {
+		if config, ok := doc.Object.(*api.NodeConfig); ok {
+			if text, err = spec.Encode(found.takeFrom(*config)); err != nil {
+				return nil, nil, fmt.Errorf("encoding the NodeConfig: %w", err)
+			}
+			text = []byte(found.Hide(string(text)))
+		}
+	}
+	return text, found, nil
+}
 
 // takeFrom returns the config without them.
-func (s secrets) takeFrom(config api.NodeConfig) *api.NodeConfig {
+func (s Secrets) takeFrom(config api.NodeConfig) *api.NodeConfig {
 	_, secret, _ := strings.Cut(config.Cluster.Token, ".")
 	s[cmp.Or(secret, config.Cluster.Token)] = true
 	if config.Proxy != nil {
@@ -67,7 +86,7 @@ func (s secrets) takeFrom(config api.NodeConfig) *api.NodeConfig {
 
 var sensitiveKey = regexp.MustCompile(`(?i)^auths?$|headers?$|password|secret|token|env$`)
 
-func (s secrets) takeValues(value any, sensitive bool) {
+func (s Secrets) takeValues(value any, sensitive bool) {
 	switch value := value.(type) {
 	case string:
 		s[value] = s[value] || sensitive
@@ -82,8 +101,8 @@ func (s secrets) takeValues(value any, sensitive bool) {
 	}
 }
 
-// in returns text with each secret hidden, also as a log would quote it.
-func (s secrets) in(text string) string {
+// Hide returns text with each secret hidden, also as a log would quote it.
+func (s Secrets) Hide(text string) string {
 	for _, secret := range slices.SortedFunc(maps.Keys(s), func(a, b string) int { return len(b) - len(a) }) {
 		if secret == "" || !s[secret] {
 			continue

@@ -1,4 +1,4 @@
-package bundle
+package redact
 
 import (
 	"encoding/json"
@@ -9,8 +9,8 @@ import (
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
-func TestNoSecretOutlastsTheBundle(t *testing.T) {
-	hide := secrets{}
+func TestNoSecretOutlastsARedaction(t *testing.T) {
+	hide := Secrets{}
 	config, err := spec.Encode(hide.takeFrom(api.NodeConfig{
 		Cluster:    api.Cluster{Server: "https://api.example", Token: "abcdef.hunter2hunter2xx"},
 		Proxy:      &api.Proxy{HTTP: "me:hunter2@no-scheme", HTTPS: "http://me:hunter2%22%3C@proxy.example"},
@@ -20,7 +20,7 @@ func TestNoSecretOutlastsTheBundle(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got := hide.in(string(config) + `
+	got := hide.Hide(string(config) + `
 		plain hunter2"< and hunter2 header, as JSON hunter2\"\u003c, twice quoted hunter2 \\\"x
 		another token: zzzzzz.hunter2hunter2yy in https://you:hunter2b@mirror.example/a?X-Amz-Signature=hunter2c&b=c
 		Authorization: Bearer hunter2d, {Password:hunter2e} \"token\":\"hunter2f\" eyJhbGci.hunter2.sig

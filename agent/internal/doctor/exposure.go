@@ -1,0 +1,68 @@
+package doctor
+
+import (
+	"context"
+	"strings"
+
+	"github.com/nodekiln/nodekiln/agent/internal/guard"
+	"github.com/nodekiln/nodekiln/agent/internal/journal"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/tool"
+)
+
+func (d *doctor) metadata() {
+	first, err := journal.ReadFirstJoin(d.machine)
+	switch access := d.config.MetadataAccess; {
+	case err != nil:
+		d.judge("metadata", "", err)
+	case guard.MetadataBlocked():
+		d.add("metadata", OK, "only the node and pods on its network reach the cloud's metadata service")
+	case access == api.MetadataPods:
+		d.add("metadata", OK, "every pod may reach the cloud's metadata service, as metadataAccess says")
+	case access == api.MetadataHost || first != nil:
+		d.add("metadata", Fault, "the rules that keep pods from the cloud's metadata service are missing; run `nodekiln-agent up`")
+	default:
+		d.add("metadata", Warning, "on a cloud, every pod can read this node's identity and user data; "+
+			"see what `nodekiln preflight` says of metadata, and set `metadataAccess: Host`")
+	}
+}
+
+// lookups asks the resolver that runs, since distros differ in what it does by default.
+func (d *doctor) lookups(ctx context.Context) {
+	const resolved = "org.freedesktop.resolve1"
+	var on []string
+	for _, protocol := range []string{"LLMNR", "MulticastDNS"} {
+		// An error is a node with no systemd-resolved, and so with neither protocol.
+		value, err := tool.Output(tool.Command(ctx, "busctl", "--auto-start=no", "get-property", resolved, "/org/freedesktop/resolve1", resolved+".Manager", protocol))
+		if err == nil && !strings.Contains(value, `"no"`) {
+			on = append(on, protocol)
+		}
+	}
+	if on == nil {
+		d.add("lookups", OK, "LLMNR and mDNS are off")
+		return
+	}
+	d.add("lookups", Warning, "a pod can answer this node's look-ups of names; unless you mean that, set "+strings.Join(on, "=no and ")+
+		"=no in a file of /etc/systemd/resolved.conf.d, and restart systemd-resolved")
+}
+
+func (d *doctor) logins(ctx context.Context) {
+	if tool.Require(tool.Need{Name: "sshd"}) != nil {
+		d.add("ssh", OK, "there is no sshd")
+		return
+	}
+	// -G came with OpenSSH 9.3. -T needs the host's keys, and a folder that only a running sshd has.
+	settings, err := tool.Output(tool.Command(ctx, "sshd", "-G"))
+	if err != nil {
+		settings, err = tool.Output(tool.Command(ctx, "sshd", "-T"))
+	}
+	switch {
+	case err != nil:
+		d.add("ssh", Warning, "sshd does not show its settings: "+err.Error()+"; check them with `sshd -T`")
+	case strings.Contains(settings, "\npasswordauthentication yes") || strings.Contains(settings, "\nkbdinteractiveauthentication yes"):
+		d.add("ssh", Warning, "sshd takes passwords, and pods can reach it; unless you mean that, set `PasswordAuthentication no` and "+
+			"`KbdInteractiveAuthentication no` in a file of /etc/ssh/sshd_config.d, and restart it")
+	default:
+		d.add("ssh", OK, "sshd takes keys only")
+	}
+}

@@ -1,0 +1,1 @@
+../azure/gallery.pkr.hcl

@@ -1,0 +1,1 @@
+../shared/spec.pkr.hcl

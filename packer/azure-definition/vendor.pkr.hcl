@@ -1,0 +1,1 @@
+../azure/vendor.pkr.hcl
