@@ -4,7 +4,8 @@
 #
 #   setup.sh           for `make test` and `make demo`
 #   setup.sh long      also Packer, Ignition, OpenTofu, moto, Azurite, ECR's and ACR's credential providers,
-#                      kube-proxy, crictl, dnsmasq, Debian 13's containerd package, and the Debian 11 packages that stand in for Ubuntu's
+#                      kube-proxy, crictl, dnsmasq, Debian 13's containerd package, the Debian 11 packages that stand in for Ubuntu's,
+#                      and the last release of nodekiln, built from this checkout's history
 #   setup.sh arm64     also emulators, and components for arm64
 #   setup.sh upstream  also Ubuntu's keyring
 #   setup.sh bench     also a Debian 13 root with mkosi
@@ -14,6 +15,8 @@ set -euo pipefail
 umask 022
 
 lab=${NODEKILN_LAB:-/var/cache/nodekiln-lab}
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+released=d2557dd
 go_version=1.26.8
 lint_version=2.12.2
 kubernetes=1.34.3
@@ -174,6 +177,13 @@ get_proxy() {
 
 get_crictl() { GOBIN=$PWD go install -ldflags '-s -w' "sigs.k8s.io/cri-tools/cmd/crictl@v$crictl"; }
 
+get_released() {
+	mkdir source
+	git -c safe.directory="$checkout" -C "$checkout" archive "$released" | tar -x -C source
+	go build -C source -ldflags '-s -w' -o "$PWD/" ./cmd/...
+	rm -r source
+}
+
 get_moto() { conda_env moto="$moto" flask flask-cors; }
 
 get_azurite() {
@@ -283,11 +293,12 @@ tool trixie 13-2
 tool unpatched "$unpatched"
 case ${1:-} in
 long)
-	install_packages apt-utils dnsmasq-base gcc libblkid-dev libc6-dev openssh-client unzip
+	install_packages apt-utils dnsmasq-base gcc git libblkid-dev libc6-dev openssh-client unzip
 	tool packer "$packer"
 	tool ignition "$ignition"
 	tool bullseye 11
 	tool packaged 13
+	tool released "$released"
 	tool moto "$moto"
 	tool azurite "$azurite"
 	tool opentofu "$opentofu"

@@ -24,8 +24,13 @@ func (c *Cluster) AddControlPlaneNode(t T, name string) *Container {
 // InstallController applies the printed manifests and the example pool.
 func (c *Cluster) InstallController(t T) {
 	t.Helper()
+	c.installController(t, "nodekiln")
+}
+
+func (c *Cluster) installController(t T, nodekiln string) {
+	t.Helper()
 	// The lab has no kube-proxy, and so no kubernetes Service.
-	c.ApplyYAML(t, Run("nodekiln", "manifests", "--api-server", c.Join.Server).Out(t)).Out(t)
+	c.ApplyYAML(t, Run(nodekiln, "manifests", "--api-server", c.Join.Server).Out(t)).Out(t)
 	Eventually(t, "the pool", func() error { return c.Kubectl("apply", "-f", Repository(t, "examples/lab/pool.yaml")).Err() })
 	t.Cleanup(func() {
 		if t.Failed() {

@@ -31,8 +31,13 @@ func Workload(kind, name, more string) string {
 // NewFleet needs a controller that runs. Its pool updates one node at a time, after a short soak.
 func NewFleet(t T, c *Cluster, containerd Part) *Fleet {
 	t.Helper()
-	f := &Fleet{Cluster: c, Mirror: NewMirror(t), token: c.PoolToken(t, "web"), Ledger: c.watchSlots(t)}
-	f.disk = f.Mirror.Disk(t, containerd)
+	mirror := NewMirror(t)
+	return newFleet(t, c, mirror, mirror.Disk(t, containerd))
+}
+
+func newFleet(t T, c *Cluster, mirror Mirror, disk Disk) *Fleet {
+	t.Helper()
+	f := &Fleet{Cluster: c, Mirror: mirror, disk: disk, token: c.PoolToken(t, "web"), Ledger: c.watchSlots(t)}
 	f.SetRules(t, `{"soak": "2s", "maxUnavailable": 1}`)
 	for _, name := range []string{"web-1", "web-2", "web-3"} {
 		f.Nodes = append(f.Nodes, f.Boot(t, name))

@@ -94,9 +94,13 @@ func (p Project) OwnCache(t T) Project {
 	return p
 }
 
-// Offline prepares nodekiln in the folder, as an unprivileged user on the lab's network.
+// Offline prepares nodekiln in the folder, as an unprivileged user on the lab's network. A nodekiln that lies in the folder wins.
 func (p Project) Offline(args ...string) *exec.Cmd {
-	cmd := Command("setpriv", append([]string{fmt.Sprint("--reuid=", nobody), fmt.Sprint("--regid=", nobody), "--clear-groups", "nodekiln"}, args...)...)
+	program := p.Path("nodekiln")
+	if _, err := os.Stat(program); err != nil {
+		program = "nodekiln"
+	}
+	cmd := Command("setpriv", append([]string{fmt.Sprint("--reuid=", nobody), fmt.Sprint("--regid=", nobody), "--clear-groups", program}, args...)...)
 	cache := p.Path("cache")
 	if _, err := os.Stat(cache); err != nil {
 		cache = Cache()

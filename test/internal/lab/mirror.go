@@ -67,13 +67,18 @@ func NewMirror(t T) Mirror {
 func (m Mirror) Disk(t T, containerd Part) Disk {
 	t.Helper()
 	p := LockedProject(t)
+	m.prepare(t, p, containerd)
+	Finish(p.Offline("lock", "image.yaml")).Out(t)
+	Finish(p.Offline("build", "image.yaml", "--out", "out")).Out(t)
+	return p.Disk()
+}
+
+func (m Mirror) prepare(t T, p Project, containerd Part) {
+	t.Helper()
 	p.Edit(t, func(image *api.Image) {
 		image.Components[api.Containerd] = api.Component{Version: containerd.Version, URL: "parts/" + containerd.File}
 		image.TrustedKeys = []string{Run("openssl", "pkey", "-pubout", "-in", m.key).Out(t)}
 	})
-	Finish(p.Offline("lock", "image.yaml")).Out(t)
-	Finish(p.Offline("build", "image.yaml", "--out", "out")).Out(t)
-	return p.Disk()
 }
 
 // Offer serves a part, and returns the flags of `rollout start` that pin it. The last two give its signature.

@@ -24,6 +24,10 @@ import (
 
 // Controller is the real program as a process, with its service account's rights. A relay sees its requests.
 type Controller struct {
+	// Stop ends it before the test does.
+	Stop func()
+
+	program string
 	killing atomic.Bool
 	kills   atomic.Int32
 }
@@ -37,6 +41,11 @@ func (m *Controller) Kills() int32 { return m.kills.Load() }
 // RunController starts it again after each death. It needs the manifests.
 func (c *Cluster) RunController(t T) *Controller {
 	t.Helper()
+	return c.runController(t, "nodekiln-controller")
+}
+
+func (c *Cluster) runController(t T, program string) *Controller {
+	t.Helper()
 	account := rest.AnonymousClientConfig(c.Admin)
 	account.BearerToken = c.Kubectl("create", "token", "-n", "nodekiln-system", "nodekiln-controller").Out(t)
 	transport, err := rest.TransportFor(account)
@@ -46,7 +55,7 @@ func (c *Cluster) RunController(t T) *Controller {
 	dir := Dir(t, "controller")
 	log, err := os.Create(filepath.Join(dir, "log"))
 	Must(t, err)
-	m, end := &Controller{}, make(chan struct{})
+	m, end := &Controller{program: program}, make(chan struct{})
 	relay := &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(server) }, Transport: transport, FlushInterval: -1,
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
@@ -58,10 +67,13 @@ func (c *Cluster) RunController(t T) *Controller {
 			c.Kubectl("delete", "lease", "-n", "nodekiln-system", "nodekiln-controller", "--wait=false")
 		}
 	})
-	t.Cleanup(func() {
+	m.Stop = sync.OnceFunc(func() {
 		close(end)
 		lives.Wait()
 		log.Close()
+	})
+	t.Cleanup(func() {
+		m.Stop()
 		if t.Failed() {
 			t.Logf("--- controller\n%s", tool.Tail(ReadFile(t, log.Name()), 10))
 		}
@@ -107,7 +119,7 @@ func (m *Controller) live(relay http.Handler, dir string, log *os.File, end <-ch
 	}))
 	defer front.Close()
 	config := filepath.Join(dir, "kubeconfig")
-	cmd := Command("nodekiln-controller", "--metrics-address", "0", "--health-address", "0")
+	cmd := Command(m.program, "--metrics-address", "0", "--health-address", "0")
 	cmd.Env, cmd.Stderr = append(os.Environ(), "KUBECONFIG="+config), log
 	err := os.WriteFile(config, fmt.Appendf(nil, "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}", front.URL), 0o600)
 	if err == nil {
