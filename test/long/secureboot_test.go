@@ -50,9 +50,9 @@ func TestSecureBootNodeKeepsItsPodsOut(t *testing.T) {
 		lab.AwaitOutput(t, vm, lookUp, forged)
 	})
 	t.Run("networkd and cloud-init leave the links of AWS's CNI alone", func(t *testing.T) {
-		vm.Sh(`printf '[Match]\nName=eni*\n[Network]\nDHCP=yes\n' >/etc/systemd/network/90-greedy.network; networkctl reload
-			ip link add eni0123456789a up type veth peer name eni-other`).Out(t)
-		lab.AwaitOutput(t, vm, "networkctl status eni-other | grep 'Network File'; networkctl --no-legend list eni0123456789a", "90-greedy", "unmanaged")
+		// The lab's own network config takes every link whose name starts with en.
+		vm.Sh("ip link add eni0123456789a up type veth peer name eni-other").Out(t)
+		lab.AwaitOutput(t, vm, "networkctl status eni-other | grep 'Network File'; networkctl --no-legend list eni0123456789a", "10-netplan", "unmanaged")
 		lab.Contains(t, vm.Sh(`cat /run/systemd/network/60-nodekiln-eni.network; cloud-init status --wait
 			python3 -c 'from cloudinit import stages; i = stages.Init(); i.read_cfg(); print(i.cfg["updates"])'`).Out(t),
 			"\nName=!enp", "status: done", "{'network': {'when': ['boot-new-instance']}}")
