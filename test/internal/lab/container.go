@@ -132,6 +132,9 @@ func (n *Container) Upload(t T, p Project) {
 // PowerOff kills every process of the node.
 func (n *Container) PowerOff(t T) {
 	t.Helper()
+	Run("runc", n.runc("kill", n.id(), "KILL")...) // it may be down already
+	// On cgroup v1, a pod that the agent has frozen dies only once it thaws.
+	Run("sh", "-c", `find /sys/fs/cgroup/freezer -path "*-$0/*" -name freezer.state -exec sh -c 'echo THAWED | tee "$@"' sh {} +`, n.id())
 	Run("runc", n.runc("delete", "--force", n.id())...).Out(t)
 }
 
