@@ -43,8 +43,10 @@ func TestAgentUpdate(t *testing.T) {
 	good := builtAgent().Altered(t, "echo later >>$0")
 
 	_ = t.Run("one that cannot be replaced in turn is refused", func(t *testing.T) {
+		f.SetRules(t, `{"allowDowngrade": true}`)
 		f.Start(t, lab.Part{Name: api.Agent, Version: "0.0.1", File: lab.WriteFile(t, lab.Dir(t, "agent")+"/agent", "#!/bin/sh\n[ $1 = version ] || exit 2\necho 0.0.1\n")})
 		f.halts(t, "could never be replaced")
+		f.SetRules(t, `{"allowDowngrade": null}`)
 	}) && t.Run("one that spoils the journal and crashes gives way to the old", func(t *testing.T) {
 		f.Began()
 		f.Start(t, badAgent(t, spoil+"exit 2"))
