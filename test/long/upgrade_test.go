@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 
@@ -60,7 +61,9 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 	}) && t.Run("the old image still makes nodes, which get every pin", func(t *testing.T) {
 		r.Close()
 		late := r.Boot(t, "web-4")
-		lab.Await(t, r.Cluster, late.Name, "to lose its startup taint", func(node *corev1.Node) bool { return len(node.Spec.Taints) == 0 })
+		lab.Await(t, r.Cluster, late.Name, "to lose its startup taint", func(node *corev1.Node) bool {
+			return node.Labels[api.PoolLabel] == "web" && !cluster.Starting(node)
+		})
 		lab.AwaitOutput(t, late, runningAgent, builtAgent().Digest(t))
 		lab.AwaitOutput(t, late, lab.Daemon, lab.Patched.Version)
 	})
