@@ -42,6 +42,7 @@ func Main(run func() int) int {
 		if !Script(func(t T) { prepare(t) }) {
 			return 1
 		}
+		defer printSummary()
 		return run()
 	}
 	code, err := enter()

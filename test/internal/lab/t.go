@@ -80,6 +80,7 @@ func Eventually(t T, what string, check func() error) {
 			return
 		}
 		if time.Since(start) > limit() {
+			noteForSummary(fmt.Sprintf("gave up waiting for %s: %v", what, err))
 			t.Fatalf("waiting for %s: %v", what, err)
 		}
 	}

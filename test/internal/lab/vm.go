@@ -82,6 +82,7 @@ func NewVM(t T, disk Disk, hostname string, config *api.NodeConfig, edits ...fun
 	cmd, err := machine.Command(context.Background())
 	Must(t, err)
 	Start(t, cmd)
+	vm.resetWhenStuck(t)
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("--- console\n%s", tool.Tail(vm.Console(t), 30))
@@ -108,18 +109,29 @@ func (vm *VM) AwaitLogin(t T) {
 // Monitor gives QEMU one command.
 func (vm *VM) Monitor(t T, command string) {
 	t.Helper()
+	Must(t, vm.monitor(command))
+}
+
+func (vm *VM) monitor(command string) error {
 	conn, err := new(net.Dialer).DialContext(context.Background(), "unix", filepath.Join(vm.dir, "monitor"))
-	Must(t, err)
+	if err != nil {
+		return err
+	}
 	defer conn.Close()
 	_, err = fmt.Fprintln(conn, command)
-	Must(t, errors.Join(err, conn.SetReadDeadline(time.Now().Add(time.Minute))))
+	if err := errors.Join(err, conn.SetReadDeadline(time.Now().Add(time.Minute))); err != nil {
+		return err
+	}
 	// The second prompt follows the command.
 	for said := []byte{}; bytes.Count(said, []byte("(qemu) ")) < 2; {
 		more := make([]byte, 4096)
 		n, err := conn.Read(more)
-		Must(t, err)
+		if err != nil {
+			return err
+		}
 		said = append(said, more[:n]...)
 	}
+	return nil
 }
 
 // Console returns all that the serial console has shown.
@@ -185,16 +197,7 @@ func (c *Cluster) Reboot(t T, vm *VM) *corev1.Node {
 // AwaitReboot returns the Node once it is Ready with another boot id.
 func (c *Cluster) AwaitReboot(t T, vm *VM, before string) *corev1.Node {
 	t.Helper()
-	lastSeen := time.Now()
 	return Await(t, c, vm.Name, "to be Ready after its reboot", func(n *corev1.Node) bool {
-		// Under emulation, OVMF now and then waits for ever for its second CPU, before it prints or reads anything.
-		if !strings.HasSuffix(strings.TrimSpace(vm.Console(t)), "reboot: Restarting system") {
-			lastSeen = time.Now()
-		} else if time.Since(lastSeen) > time.Minute {
-			t.Logf("the firmware of %s hangs, and is reset", vm.Name)
-			vm.Monitor(t, "system_reset")
-			lastSeen = time.Now()
-		}
 		return n.Status.NodeInfo.BootID != before && cluster.Ready(n)
 	})
 }

@@ -1,0 +1,60 @@
+package lab
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nodekiln/nodekiln/internal/qemu"
+	"github.com/nodekiln/nodekiln/internal/tool"
+)
+
+// Before 8.1, QEMU's emulation of two CPUs now and then hangs the firmware or panics the kernel. One CPU would boot half as fast.
+
+// beforeLinux matches the last line of a console on which no system is running yet.
+var beforeLinux = regexp.MustCompile("^$|reboot: Restarting system|BdsDxe: |Booting `|Loading (Linux|initial ramdisk)|EFI stub: ")
+
+const (
+	firmwareHangsAfter = 100 * time.Second
+	// A fault of the disk comes back after a reset, and so still fails its test.
+	maxResets = 2
+)
+
+// resetWhenStuck watches the machine's console until the test ends.
+func (vm *VM) resetWhenStuck(t T) {
+	done := make(chan struct{})
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		var seen string
+		changed, judged := time.Now(), 0
+		for resets := 0; resets < maxResets; {
+			select {
+			case <-done:
+				return
+			case <-time.After(5 * time.Second):
+			}
+			console, _ := os.ReadFile(filepath.Join(vm.dir, qemu.ConsoleFile)) // it is missing until QEMU has started
+			if string(console) != seen {
+				seen, changed = string(console), time.Now()
+				continue
+			}
+			hangs := time.Since(changed) > firmwareHangsAfter && beforeLinux.MatchString(tool.Tail(strings.TrimSpace(seen), 1))
+			if hangs || strings.Contains(seen[judged:], "Kernel panic - not syncing") {
+				outcome := vm.monitor("system_reset")
+				t.Logf("%s is stuck, and is reset (%v). Its console ends:\n%s", vm.Name, outcome, tool.Tail(seen, 40))
+				resets, changed, judged = resets+1, time.Now(), len(seen)
+			}
+		}
+	})
+	t.Cleanup(func() {
+		close(done)
+		watcher.Wait()
+		if t.Failed() {
+			noteForSummary(fmt.Sprintf("the console of %s ends with %q", vm.Name, tool.Tail(strings.TrimSpace(vm.Console(t)), 2)))
+		}
+	})
+}
