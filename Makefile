@@ -93,11 +93,11 @@ demo: lab
 # Run after a change to a type in api/.
 generate:
 	$(CONTROLLER_GEN) object crd paths=./api output:crd:dir=controller/manifests
-	go run ./internal/schema/comments >internal/schema/comments.json
+	go run ./cli/internal/schema/comments >cli/internal/schema/comments.json
 
 check-generated:
 	rm -rf out/_generated
 	$(CONTROLLER_GEN) object crd paths=./api output:dir=out/_generated
 	diff out/_generated/zz_generated.deepcopy.go api/
 	for crd in out/_generated/*.yaml; do diff $$crd controller/manifests/ || exit; done
-	go run ./internal/schema/comments | diff - internal/schema/comments.json
+	go run ./cli/internal/schema/comments | diff - cli/internal/schema/comments.json

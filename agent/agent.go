@@ -15,17 +15,17 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodekiln/nodekiln/agent/internal/boot"
-	"github.com/nodekiln/nodekiln/agent/internal/check"
+	"github.com/nodekiln/nodekiln/agent/internal/boot/install"
+	"github.com/nodekiln/nodekiln/agent/internal/boot/selfcheck"
 	"github.com/nodekiln/nodekiln/agent/internal/daemon"
-	"github.com/nodekiln/nodekiln/agent/internal/install"
-	"github.com/nodekiln/nodekiln/agent/internal/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/runtime"
-	"github.com/nodekiln/nodekiln/agent/internal/trial"
+	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/update/trial"
 	"github.com/nodekiln/nodekiln/internal/command"
-	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/order"
 	"github.com/nodekiln/nodekiln/internal/spec"
-	"github.com/nodekiln/nodekiln/internal/store"
 )
 
 // Main runs nodekiln-agent with the process's arguments, and returns its exit code.
@@ -52,7 +52,7 @@ func Main() int {
 		},
 		&cobra.Command{
 			Use: "selfcheck", Hidden: true, Args: cobra.NoArgs,
-			RunE: onNode(func(cmd *cobra.Command, m *machine.Machine) error { return check.Run(cmd.Context(), m) }),
+			RunE: onNode(func(cmd *cobra.Command, m *machine.Machine) error { return selfcheck.Run(cmd.Context(), m) }),
 		},
 	)
 	return command.Main(root)
@@ -93,7 +93,7 @@ func upCommand(config *string) *cobra.Command {
 			} else if err != nil {
 				return err
 			}
-			if why := runtime.NoNetwork(ctx); why != "" {
+			if why := containerd.NoNetwork(ctx); why != "" {
 				slog.Info(why)
 			}
 			return printChanges(cmd, m)

@@ -12,11 +12,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nodekiln/nodekiln/agent/internal/bundle"
 	"github.com/nodekiln/nodekiln/agent/internal/doctor"
-	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/doctor/bundle"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/internal/command"
-	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
 )
 
 const defaultBundle = "nodekiln-bundle-TIME.tar.gz"

@@ -14,11 +14,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodekiln/nodekiln/agent/internal/boot"
-	"github.com/nodekiln/nodekiln/agent/internal/guard"
-	"github.com/nodekiln/nodekiln/agent/internal/journal"
-	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/report"
-	"github.com/nodekiln/nodekiln/agent/internal/runtime"
+	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command"
 )
@@ -79,7 +79,7 @@ func readStatus(ctx context.Context, m *machine.Machine, configPath string) (sta
 	}
 	s := status{
 		Set: observed.Set, Running: observed.Running, Guard: guard.Status{GuardStatus: observed.Guard, Dropped: uint64(observed.Guard.Dropped)},
-		Update: observed.Progress, Broken: observed.Broken, OldShims: observed.OldShims, MTU: observed.MTU, NoNetwork: runtime.NoNetwork(ctx), Repairs: observed.Repairs,
+		Update: observed.Progress, Broken: observed.Broken, OldShims: observed.OldShims, MTU: observed.MTU, NoNetwork: containerd.NoNetwork(ctx), Repairs: observed.Repairs,
 		Kernel: observed.Kernel, RebootPending: observed.RebootPending,
 	}
 	if j.Member != nil {

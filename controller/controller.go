@@ -25,7 +25,7 @@ import (
 	"github.com/nodekiln/nodekiln/controller/internal/pools"
 	"github.com/nodekiln/nodekiln/controller/internal/retire"
 	"github.com/nodekiln/nodekiln/controller/internal/rollouts"
-	"github.com/nodekiln/nodekiln/internal/evict"
+	"github.com/nodekiln/nodekiln/internal/rollout/evict"
 )
 
 // Options are the flags of nodekiln-controller.

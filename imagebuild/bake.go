@@ -15,9 +15,9 @@ import (
 	"github.com/nodekiln/nodekiln/imagebuild/internal/live"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/verify"
-	"github.com/nodekiln/nodekiln/internal/exit"
-	"github.com/nodekiln/nodekiln/internal/progress"
-	"github.com/nodekiln/nodekiln/internal/selfcheck"
+	"github.com/nodekiln/nodekiln/internal/checks"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/command/progress"
 )
 
 // BakeOptions are the arguments of `nodekiln bake`.
@@ -31,7 +31,7 @@ type BakeOptions struct {
 }
 
 // Bake writes an Image's node layer to the running machine, generalizes it, and checks it for leftovers.
-func Bake(ctx context.Context, o BakeOptions) (result selfcheck.Result, err error) {
+func Bake(ctx context.Context, o BakeOptions) (result checks.Result, err error) {
 	if runtime.GOOS != "linux" {
 		return result, exit.Refuse("bake changes the machine that it runs on, which must be Linux; have Packer run it there")
 	}

@@ -17,11 +17,11 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/output"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/seed"
-	"github.com/nodekiln/nodekiln/internal/exit"
-	"github.com/nodekiln/nodekiln/internal/progress"
-	"github.com/nodekiln/nodekiln/internal/qemu"
-	"github.com/nodekiln/nodekiln/internal/selfcheck"
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/imagebuild/qemu"
+	"github.com/nodekiln/nodekiln/internal/checks"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/command/progress"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
 	"github.com/nodekiln/nodekiln/internal/userdata"
 )
 
@@ -49,7 +49,7 @@ WantedBy=multi-user.target
 )
 
 // Boot starts a throw-away overlay of a disk, cut off from every network, and returns its agent's self-check.
-func Boot(ctx context.Context, o BootOptions) (result selfcheck.Result, err error) {
+func Boot(ctx context.Context, o BootOptions) (result checks.Result, err error) {
 	manifest, err := output.Read(o.Dir)
 	if err != nil {
 		return result, err
@@ -71,7 +71,7 @@ func Boot(ctx context.Context, o BootOptions) (result selfcheck.Result, err erro
 		Seed: map[string]string{"meta-data": "instance-id: selfcheck\nlocal-hostname: selfcheck\n", "user-data": checkData},
 		Args: []string{
 			"-no-reboot", "-netdev", "user,id=net,restrict=on", "-device", "virtio-net-pci,netdev=net,romfile=",
-			"-chardev", "file,id=check,path=" + resultFile, "-device", "virtio-serial-pci", "-device", "virtserialport,chardev=check,name=" + selfcheck.Port,
+			"-chardev", "file,id=check,path=" + resultFile, "-device", "virtio-serial-pci", "-device", "virtserialport,chardev=check,name=" + checks.Port,
 		},
 	}
 	err = progress.Run(o.Progress, "booting", func(step *progress.Step) (err error) {
@@ -93,7 +93,7 @@ func Boot(ctx context.Context, o BootOptions) (result selfcheck.Result, err erro
 	return result, err
 }
 
-func awaitCheck(ctx context.Context, machine qemu.Machine, timeout time.Duration, step *progress.Step) (result selfcheck.Result, err error) {
+func awaitCheck(ctx context.Context, machine qemu.Machine, timeout time.Duration, step *progress.Step) (result checks.Result, err error) {
 	ctx, stop := context.WithTimeout(ctx, timeout)
 	defer stop()
 	cmd, err := machine.Command(ctx)

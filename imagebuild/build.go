@@ -23,9 +23,9 @@ import (
 	"github.com/nodekiln/nodekiln/imagebuild/internal/scratch"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/signed"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/verify"
-	"github.com/nodekiln/nodekiln/internal/exit"
-	"github.com/nodekiln/nodekiln/internal/progress"
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/command/progress"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
 // BuildOptions are the arguments of `nodekiln build`.

@@ -2,8 +2,8 @@ package imagebuild
 
 import (
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/imagebuild/compat"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
-	"github.com/nodekiln/nodekiln/internal/compat"
 )
 
 // Check returns what a build would refuse in an Image before it reads any other file, and what it would warn of.

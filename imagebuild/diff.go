@@ -9,10 +9,10 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/lock"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/output"
-	"github.com/nodekiln/nodekiln/internal/compat"
-	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/node/store"
+	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 	"github.com/nodekiln/nodekiln/internal/spec"
-	"github.com/nodekiln/nodekiln/internal/store"
 )
 
 // Difference lists what changed, and whether a running node must be drained to get all of it.
@@ -24,7 +24,7 @@ type Difference struct {
 type change struct {
 	lock.Change
 
-	Takes compat.Step `json:"takes"`
+	Takes versions.Step `json:"takes"`
 }
 
 // Diff compares two locks, or two builds, each named by its folder or its manifest.
@@ -55,12 +55,12 @@ func Diff(old, next string) (Difference, error) {
 	}
 	d := Difference{Changes: []change{}}
 	for _, c := range changes {
-		name, takes := api.ComponentName(c.Input), compat.Replace
+		name, takes := api.ComponentName(c.Input), versions.Replace
 		if pin, ok := to.pins.Components[name]; ok && !name.IsProvider() {
-			takes = compat.Takes(name, from.pins.Components[name].Version, pin.Version)
+			takes = versions.Takes(name, from.pins.Components[name].Version, pin.Version)
 		}
 		d.Changes = append(d.Changes, change{c, takes})
-		d.Drain = d.Drain || takes == compat.Drain || takes == compat.Replace
+		d.Drain = d.Drain || takes == versions.Drain || takes == versions.Replace
 	}
 	return d, nil
 }

@@ -10,9 +10,9 @@ import (
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/pull"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/signed"
-	"github.com/nodekiln/nodekiln/internal/exit"
-	"github.com/nodekiln/nodekiln/internal/mirror/fill"
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/internal/artifact/mirror/fill"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
 // Pinned lists all that a build of a spec would download, for every disk. Local files stay beside the spec.

@@ -3,11 +3,11 @@ package imagebuild
 import (
 	"context"
 
-	"github.com/nodekiln/nodekiln/imagebuild/internal/ami"
-	"github.com/nodekiln/nodekiln/imagebuild/internal/gallery"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/publish"
-	"github.com/nodekiln/nodekiln/internal/awsapi"
-	"github.com/nodekiln/nodekiln/internal/azureapi"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/publish/ami"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/publish/gallery"
+	"github.com/nodekiln/nodekiln/internal/cloud/awsapi"
+	"github.com/nodekiln/nodekiln/internal/cloud/azureapi"
 )
 
 type (

@@ -8,13 +8,13 @@ import (
 	"path/filepath"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/imagebuild/internal/ami"
-	"github.com/nodekiln/nodekiln/imagebuild/internal/gallery"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/output"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/publish"
-	"github.com/nodekiln/nodekiln/internal/awsapi"
-	"github.com/nodekiln/nodekiln/internal/azureapi"
-	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/publish/ami"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/publish/gallery"
+	"github.com/nodekiln/nodekiln/internal/cloud/awsapi"
+	"github.com/nodekiln/nodekiln/internal/cloud/azureapi"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
 )
 
 type (

@@ -14,13 +14,13 @@ import (
 	"github.com/nodekiln/nodekiln/imagebuild/internal/layer"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/lock"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
-	"github.com/nodekiln/nodekiln/internal/compat"
-	"github.com/nodekiln/nodekiln/internal/exit"
-	"github.com/nodekiln/nodekiln/internal/fetch"
-	"github.com/nodekiln/nodekiln/internal/oci"
-	"github.com/nodekiln/nodekiln/internal/release"
-	"github.com/nodekiln/nodekiln/internal/stock"
-	"github.com/nodekiln/nodekiln/internal/store"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/artifact/oci"
+	"github.com/nodekiln/nodekiln/internal/artifact/release"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/node/stock"
+	"github.com/nodekiln/nodekiln/internal/node/store"
+	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 	"github.com/nodekiln/nodekiln/internal/userdata"
 )
 
@@ -120,7 +120,7 @@ func checkStock(p *project.Project, target project.Target, config *api.NodeConfi
 	if len(p.Image.Packages) > 0 {
 		refuse("packages", "a node never runs apt at boot", "remove it, or use `nodekiln build` or `nodekiln bake`")
 	}
-	if kubelet := p.Image.Components[api.Kubelet].Version; target.Recipe.CgroupV1 && compat.RefusesCgroupV1(kubelet, config.Kubelet) {
+	if kubelet := p.Image.Components[api.Kubelet].Version; target.Recipe.CgroupV1 && versions.RefusesCgroupV1(kubelet, config.Kubelet) {
 		refuse("components.kubelet.version", fmt.Sprintf("kubelet %s exits on cgroup v1, which the vendor's %s %s boots with", kubelet, p.Image.Distro, p.Image.Release),
 			"use `nodekiln build` or `nodekiln bake`, which turn cgroup v2 on, or a later release")
 	}

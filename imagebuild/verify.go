@@ -7,14 +7,14 @@ import (
 	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/output"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/verify"
-	"github.com/nodekiln/nodekiln/internal/exit"
-	"github.com/nodekiln/nodekiln/internal/progress"
-	"github.com/nodekiln/nodekiln/internal/selfcheck"
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/internal/checks"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/command/progress"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
 // Verify reads the disk in a folder that Build wrote, and returns every check.
-func Verify(ctx context.Context, dir string, w io.Writer) (result selfcheck.Result, err error) {
+func Verify(ctx context.Context, dir string, w io.Writer) (result checks.Result, err error) {
 	manifest, err := output.Read(dir)
 	if err != nil {
 		return result, err
@@ -26,7 +26,7 @@ func Verify(ctx context.Context, dir string, w io.Writer) (result selfcheck.Resu
 	return verifyFolder(ctx, dir, manifest, recipe, w)
 }
 
-func verifyFolder(ctx context.Context, dir string, manifest output.Manifest, recipe distros.Recipe, w io.Writer) (result selfcheck.Result, err error) {
+func verifyFolder(ctx context.Context, dir string, manifest output.Manifest, recipe distros.Recipe, w io.Writer) (result checks.Result, err error) {
 	if err := tool.Require(verify.Needs...); err != nil {
 		return result, err
 	}

@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/nodekiln/nodekiln/internal/cli"
+	"github.com/nodekiln/nodekiln/cli"
 	"github.com/nodekiln/nodekiln/internal/command"
 )
 

@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/compat"
 	"github.com/nodekiln/nodekiln/internal/order"
+	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 )
 
 // absentFor is how long a machine with no Node still counts, since it may register again.
@@ -40,9 +40,9 @@ func (n Node) Contradiction() string {
 	switch runtime := strings.TrimPrefix(info.ContainerRuntimeVersion, "containerd://"); {
 	case differ(report.BootID, info.BootID), report.BootID == "" && differ(report.Kernel, info.KernelVersion):
 		return "its agent and its kubelet report different boots" + remedy
-	case !compat.Same(info.KubeletVersion, installed[api.Kubelet].Version):
+	case !versions.Same(info.KubeletVersion, installed[api.Kubelet].Version):
 		return "its Node shows kubelet " + info.KubeletVersion + ", not " + installed[api.Kubelet].Version + remedy
-	case runtime != "" && !compat.Same(runtime, installed[api.Containerd].Version):
+	case runtime != "" && !versions.Same(runtime, installed[api.Containerd].Version):
 		return "its Node shows containerd " + runtime + ", not " + installed[api.Containerd].Version + remedy
 	}
 	return ""
@@ -70,7 +70,7 @@ func (p *planner) doubt(n Node, kept []Change) string {
 		}
 	}
 	// A fix comes to each minor release in a patch of its own, so a later one may lack it.
-	if slices.ContainsFunc(kept, func(c Change) bool { return !compat.SameMinor(c.From, c.To) }) {
+	if slices.ContainsFunc(kept, func(c Change) bool { return !versions.SameMinor(c.From, c.To) }) {
 		return DescribeKept(kept)
 	}
 	return ""

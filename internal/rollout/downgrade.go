@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/compat"
 	"github.com/nodekiln/nodekiln/internal/order"
+	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 )
 
 // PinsFor returns those of the pins that one node takes.
@@ -43,7 +43,7 @@ func (p *planner) keeps(report *api.KilnNodeStatus) []Change {
 }
 
 // older takes no distro's suffix for a release candidate.
-func older(a, b string) bool { return a != b && compat.Below(a, b) && !compat.Same(a, b) }
+func older(a, b string) bool { return a != b && versions.Below(a, b) && !versions.Same(a, b) }
 
 // undone reports whether an undo has left that version, which then goes even from an image that has it.
 func undone(pool *api.KilnPool, name api.ComponentName, version string) bool {
@@ -53,7 +53,7 @@ func undone(pool *api.KilnPool, name api.ComponentName, version string) bool {
 	}
 	return slices.ContainsFunc(words(list), func(word string) bool {
 		left, ok := strings.CutPrefix(word, string(name)+"=")
-		return ok && compat.Same(left, version)
+		return ok && versions.Same(left, version)
 	})
 }
 

@@ -2,7 +2,7 @@ package rollout
 
 import (
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/compat"
+	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 )
 
 // OperationOf returns what a slot was given for.
@@ -31,7 +31,7 @@ func (m *member) next() api.Operation {
 
 // disrupts reports whether an operation takes a node's pods away.
 func (m *member) disrupts(op api.Operation) bool {
-	return op != api.OperationSwitch || m.Takes == compat.Drain
+	return op != api.OperationSwitch || m.Takes == versions.Drain
 }
 
 // needs reports whether an operation has yet to reach the node.

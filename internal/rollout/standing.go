@@ -6,8 +6,8 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"
-	"github.com/nodekiln/nodekiln/internal/compat"
 	"github.com/nodekiln/nodekiln/internal/order"
+	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 )
 
 // State is where one node stands.
@@ -41,10 +41,10 @@ var States = []State{Current, OldShims, Starting, Pending, Retrying, Staged, Upd
 
 // Standing is one node's place in the rollout.
 type Standing struct {
-	Name    string      `json:"name"`
-	State   State       `json:"state"`
-	Changes []Change    `json:"changes,omitempty"`
-	Takes   compat.Step `json:"takes,omitempty"`
+	Name    string        `json:"name"`
+	State   State         `json:"state"`
+	Changes []Change      `json:"changes,omitempty"`
+	Takes   versions.Step `json:"takes,omitempty"`
 	// Keeps lists the pins that the node does not take, since its image has a later version.
 	Keeps []Change `json:"keeps,omitempty"`
 	// Message may hold text that the node wrote.

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/compat"
 	"github.com/nodekiln/nodekiln/internal/order"
+	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 )
 
 // Change is one component that differs from what is wanted.
@@ -66,7 +66,7 @@ func changes(report *api.KilnNodeStatus, pins Pins) []Change {
 func differences(from, to map[api.ComponentName]api.Release) (found []Change) {
 	for _, name := range order.Runtime {
 		// The same file under another version is a change too, which the agent then refuses.
-		if from[name].SHA256 != to[name].SHA256 || !compat.Same(from[name].Version, to[name].Version) {
+		if from[name].SHA256 != to[name].SHA256 || !versions.Same(from[name].Version, to[name].Version) {
 			found = append(found, Change{name, from[name].Version, to[name].Version})
 		}
 	}
@@ -114,17 +114,17 @@ func (p *planner) group(m *member) string {
 }
 
 // takes returns the most that any of the changes takes.
-func takes(list []Change, drain string) compat.Step {
-	step := compat.Switch
+func takes(list []Change, drain string) versions.Step {
+	step := versions.Switch
 	for _, c := range list {
-		if next := compat.Takes(c.Component, c.From, c.To); step != compat.Drain && next != compat.Switch {
+		if next := versions.Takes(c.Component, c.From, c.To); step != versions.Drain && next != versions.Switch {
 			step = next
 		}
 	}
 	if drain == "Always" {
-		return compat.Drain
-	} else if drain == "Never" && step == compat.Drain {
-		return compat.Restart
+		return versions.Drain
+	} else if drain == "Never" && step == versions.Drain {
+		return versions.Restart
 	}
 	return step
 }
@@ -165,23 +165,23 @@ type verdictKey struct {
 func (p *planner) judge(report *api.KilnNodeStatus, pins Pins, fresh bool) error {
 	wanted := Wanted(report, pins)
 	for _, c := range changes(report, pins) {
-		if conflict := compat.OnDistro(report.Image.Distro, report.Image.Release, c.Component, c.To); conflict != nil {
+		if conflict := versions.OnDistro(report.Image.Distro, report.Image.Release, c.Component, c.To); conflict != nil {
 			return errors.New(conflict.Cause + "; " + conflict.Remedy)
 		}
 		var err error
 		if wanted[c.Component].SHA256 == "" {
 			return fmt.Errorf("the pin of %s has no sha256 for %s; add it", c.Component, report.Image.Arch)
 		} else if c.Component == api.Kubelet {
-			err = compat.Skew(c.To, p.Server)
+			err = versions.Skew(c.To, p.Server)
 		}
 		if err == nil && !fresh {
-			err = compat.Jump(c.Component, c.From, c.To, p.policy.drain != "Never")
+			err = versions.Jump(c.Component, c.From, c.To, p.policy.drain != "Never")
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if found := compat.Conflicts(func(name api.ComponentName) string { return wanted[name].Version }); found != nil {
+	if found := versions.Conflicts(func(name api.ComponentName) string { return wanted[name].Version }); found != nil {
 		return errors.New(found[0].Cause + "; " + found[0].Remedy)
 	}
 	return nil

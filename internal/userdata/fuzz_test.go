@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
 )
 
 // Whatever a user merges is either refused as bad input, or comes out with our part still readable.

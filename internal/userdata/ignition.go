@@ -13,7 +13,7 @@ import (
 	"github.com/coreos/vcontext/report"
 	"github.com/vincent-petithory/dataurl"
 
-	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
 )
 
 // limits are in bytes, before the base64 of the cloud's API.

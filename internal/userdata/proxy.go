@@ -11,7 +11,7 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_4/types"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/proxy"
+	"github.com/nodekiln/nodekiln/internal/node/proxy"
 )
 
 // way holds the proxy for the one download that comes before the agent runs.

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
 )
 
 func TestAStockImageIsToldOfItsProxy(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/oci"
+	"github.com/nodekiln/nodekiln/internal/artifact/oci"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 

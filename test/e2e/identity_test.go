@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/fakecloud"
+	"github.com/nodekiln/nodekiln/test/fakecloud"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 

@@ -18,8 +18,8 @@ import (
 	"testing"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/fetch"
-	"github.com/nodekiln/nodekiln/internal/oci"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/artifact/oci"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 

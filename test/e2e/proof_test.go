@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/nodekiln/nodekiln/internal/proof"
+	"github.com/nodekiln/nodekiln/internal/cloud/proof"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 

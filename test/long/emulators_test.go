@@ -18,7 +18,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"k8s.io/client-go/util/keyutil"
 
-	"github.com/nodekiln/nodekiln/internal/fakecloud"
+	"github.com/nodekiln/nodekiln/test/fakecloud"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 

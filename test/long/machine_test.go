@@ -11,8 +11,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodekiln/nodekiln/imagebuild/qemu"
 	"github.com/nodekiln/nodekiln/internal/cluster"
-	"github.com/nodekiln/nodekiln/internal/qemu"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 	"github.com/nodekiln/nodekiln/test/internal/ra"
 )

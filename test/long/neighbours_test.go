@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/fakecloud"
+	"github.com/nodekiln/nodekiln/test/fakecloud"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/fakecloud"
-	"github.com/nodekiln/nodekiln/internal/fetch"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/test/fakecloud"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 

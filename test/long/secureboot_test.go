@@ -8,8 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodekiln/nodekiln/internal/fakecloud"
-	"github.com/nodekiln/nodekiln/internal/qemu"
+	"github.com/nodekiln/nodekiln/imagebuild/qemu"
+	"github.com/nodekiln/nodekiln/test/fakecloud"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 

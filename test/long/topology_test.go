@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/qemu"
+	"github.com/nodekiln/nodekiln/imagebuild/qemu"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 	"github.com/nodekiln/nodekiln/test/internal/ra"
 )

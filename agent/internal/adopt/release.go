@@ -8,21 +8,21 @@ import (
 	"path"
 	"slices"
 
-	"github.com/nodekiln/nodekiln/agent/internal/canary"
-	"github.com/nodekiln/nodekiln/agent/internal/guard"
-	"github.com/nodekiln/nodekiln/agent/internal/host"
-	"github.com/nodekiln/nodekiln/agent/internal/journal"
-	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
-	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
+	"github.com/nodekiln/nodekiln/agent/internal/node/host"
+	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/report"
-	"github.com/nodekiln/nodekiln/agent/internal/runtime"
-	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/update/canary"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/compat"
-	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/order"
+	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 	"github.com/nodekiln/nodekiln/internal/spec"
-	"github.com/nodekiln/nodekiln/internal/store"
 )
 
 const (
@@ -50,13 +50,13 @@ func Release(ctx context.Context, m *machine.Machine) (warnings []string, err er
 		switch {
 		case err != nil:
 			return nil, exit.Refuse("%w; install the machine's own %s again", err, name)
-		case compat.Takes(name, running, own) == compat.Drain && compat.Below(own, running):
+		case versions.Takes(name, running, own) == versions.Drain && versions.Below(own, running):
 			return nil, exit.Refuse("%s is %s, and running pods do not survive that step back from %s; upgrade it first, or have the pool roll its pin back", program, own, running)
-		case compat.Below(own, running):
+		case versions.Below(own, running):
 			warnings = append(warnings, fmt.Sprintf("%s goes back from %s to %s; upgrade %s", name, running, own, program))
 		}
 	}
-	if err := runtime.CheckRestart(ctx); err != nil {
+	if err := containerd.CheckRestart(ctx); err != nil {
 		return nil, err
 	}
 	if err := giveBack(ctx, m, image); err != nil {
@@ -120,10 +120,10 @@ func removeIfEmpty(m *machine.Machine, dir string) {
 
 func restartOwn(ctx context.Context, m *machine.Machine, image store.Image) error {
 	services := systemd.Services{Machine: m}
-	if err := runtime.Restart(ctx, services); err != nil {
+	if err := containerd.Restart(ctx, services); err != nil {
 		return err
 	}
-	if err := runtime.Preload(ctx, m, image, nil); err != nil {
+	if err := containerd.Preload(ctx, m, image, nil); err != nil {
 		return err
 	}
 	if err := services.Restart(ctx, kubelet.Unit); err != nil || m.DryRun {

@@ -9,12 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodekiln/nodekiln/agent/internal/host"
-	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/host"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/compat"
-	"github.com/nodekiln/nodekiln/internal/exit"
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
+	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 )
 
 // service is containerd or the kubelet, as it runs now.
@@ -92,8 +92,8 @@ func versionOf(ctx context.Context, program string, args ...string) (string, err
 	out, err := tool.Output(tool.Command(ctx, program, args...))
 	if err != nil {
 		return "", fmt.Errorf("asking %s for its version: %w", program, err)
-	} else if compat.Number(out) == "" {
+	} else if versions.Number(out) == "" {
 		return "", exit.Refuse("%s names no version; use a released build", program)
 	}
-	return compat.Number(out), nil
+	return versions.Number(out), nil
 }

@@ -16,16 +16,16 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/nodekiln/nodekiln/agent/internal/join"
-	"github.com/nodekiln/nodekiln/agent/internal/kube"
-	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
-	"github.com/nodekiln/nodekiln/agent/internal/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/runtime"
+	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/distros"
-	"github.com/nodekiln/nodekiln/internal/compat"
-	"github.com/nodekiln/nodekiln/internal/exit"
-	"github.com/nodekiln/nodekiln/internal/store"
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
+	"github.com/nodekiln/nodekiln/internal/node/store"
+	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 )
 
 const shim = "containerd-shim-runc-v2"
@@ -49,7 +49,7 @@ func takeSurvey(ctx context.Context, m *machine.Machine) (*survey, error) {
 		programs: map[api.ComponentName]map[string]string{api.Agent: {"nodekiln-agent": "/proc/self/exe"}}, versions: map[api.ComponentName]string{},
 	}
 	err := errors.Join(s.readDistro(ctx, m), s.readContainerd(ctx), s.readKubelet(ctx, m))
-	if conflicts := compat.Conflicts(func(name api.ComponentName) string { return s.versions[name] }); conflicts != nil {
+	if conflicts := versions.Conflicts(func(name api.ComponentName) string { return s.versions[name] }); conflicts != nil {
 		err = errors.Join(err, exit.Refuse("%s; %s", conflicts[0].Cause, conflicts[0].Remedy))
 	}
 	return s, err
@@ -96,7 +96,7 @@ func (s *survey) readContainerd(ctx context.Context) error {
 	version, errVersion := versionOf(ctx, service.running, "--version")
 	shimVersion, errShim := versionOf(ctx, service.lookUp(shim), "-v")
 	runc, errRunc := versionOf(ctx, a.Programs[api.Runc], "--version")
-	settings, errSettings := runtime.ReadSettings(ctx, service.running, a.ConfigFile)
+	settings, errSettings := containerd.ReadSettings(ctx, service.running, a.ConfigFile)
 	if err := cmp.Or(errVersion, errShim, errRunc, errSettings); err != nil {
 		return err
 	}
@@ -118,7 +118,7 @@ func (s *survey) readContainerd(ctx context.Context) error {
 }
 
 // checkHandlers refuses those that a pin of runc or containerd would pass by unseen. One with a runtime of its own, as for a GPU, stays as it is.
-func checkHandlers(settings runtime.Settings) (err error) {
+func checkHandlers(settings containerd.Settings) (err error) {
 	for _, name := range slices.Sorted(maps.Keys(settings.Handlers)) {
 		switch h := settings.Handlers[name]; {
 		case h.Type == "io.containerd.runc.v1" || h.Type == "io.containerd.runtime.v1.linux":
@@ -133,15 +133,15 @@ func checkHandlers(settings runtime.Settings) (err error) {
 }
 
 func checkDaemon(ctx context.Context) error {
-	daemon, err := runtime.Connect()
+	daemon, err := containerd.Connect()
 	if err == nil {
 		defer daemon.Close()
 		err = daemon.Healthy(ctx)
 	}
 	if err != nil {
-		return exit.Refuse("the agent needs containerd's CRI at %s: %w", runtime.Endpoint, err)
+		return exit.Refuse("the agent needs containerd's CRI at %s: %w", containerd.Endpoint, err)
 	}
-	if err := runtime.CheckRestart(ctx); err != nil {
+	if err := containerd.CheckRestart(ctx); err != nil {
 		return exit.Refuse("%w", err)
 	}
 	return nil
@@ -157,7 +157,7 @@ func (s *survey) readPlugins(ctx context.Context) {
 	if loopback := s.programs[api.CNI]["loopback"]; loopback != "" {
 		out, _ := tool.Command(ctx, loopback).CombinedOutput() // distros build the plugins with no version
 		first, _, _ := strings.Cut(string(out), "\n")
-		s.versions[api.CNI] = cmp.Or(compat.Number(first), s.versions[api.CNI])
+		s.versions[api.CNI] = cmp.Or(versions.Number(first), s.versions[api.CNI])
 	}
 }
 

@@ -11,20 +11,20 @@ import (
 	"slices"
 
 	"github.com/nodekiln/nodekiln/agent/internal/cloud"
-	"github.com/nodekiln/nodekiln/agent/internal/guard"
-	"github.com/nodekiln/nodekiln/agent/internal/host"
 	"github.com/nodekiln/nodekiln/agent/internal/join"
-	"github.com/nodekiln/nodekiln/agent/internal/journal"
-	"github.com/nodekiln/nodekiln/agent/internal/kube"
-	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
+	"github.com/nodekiln/nodekiln/agent/internal/node/host"
+	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/node/spare"
 	"github.com/nodekiln/nodekiln/agent/internal/report"
-	"github.com/nodekiln/nodekiln/agent/internal/runtime"
-	"github.com/nodekiln/nodekiln/agent/internal/spare"
-	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/order"
-	"github.com/nodekiln/nodekiln/internal/store"
 )
 
 // Step is one stage of the boot. Run again, it changes nothing.
@@ -114,7 +114,7 @@ func (p *Plan) Fit(set store.Set) (store.Set, error) {
 	if err := host.CheckCgroups(p.services.Machine, set.Components[api.Kubelet].Version, p.node.Chosen()); err != nil && p.Image.Adopted == nil {
 		return set, err
 	}
-	return runtime.Configure(set, p.Image, p.node.Config.Containerd)
+	return containerd.Configure(set, p.Image, p.node.Config.Containerd)
 }
 
 // StartKubelet runs the kubelet of the current set on a node that has joined. It needs no API server.
@@ -166,10 +166,10 @@ func (p *Plan) runtime(ctx context.Context) error {
 			slog.Warn(warning)
 		}
 	}
-	if err := runtime.Start(ctx, p.services, p.set, p.Image, p.node.Config.Containerd.Mirrors); err != nil {
+	if err := containerd.Start(ctx, p.services, p.set, p.Image, p.node.Config.Containerd.Mirrors); err != nil {
 		return err
 	}
-	return runtime.Preload(ctx, p.services.Machine, p.Image, p.node.Config)
+	return containerd.Preload(ctx, p.services.Machine, p.Image, p.node.Config)
 }
 
 // Updating reports whether the updater has the node in hand.
@@ -182,7 +182,7 @@ func (p *Plan) Restore(ctx context.Context) (warnings []string, err error) {
 		return nil, ErrUpdating
 	}
 	warnings, err = spare.Restore(p.services.Machine, p.set)
-	return warnings, errors.Join(err, p.host(ctx), runtime.Start(ctx, p.services, p.set, p.Image, p.node.Config.Containerd.Mirrors), p.StartKubelet(ctx, p.set))
+	return warnings, errors.Join(err, p.host(ctx), containerd.Start(ctx, p.services, p.set, p.Image, p.node.Config.Containerd.Mirrors), p.StartKubelet(ctx, p.set))
 }
 
 func (p *Plan) join(ctx context.Context) error {

@@ -14,14 +14,14 @@ import (
 	notify "github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/nodekiln/nodekiln/agent/internal/cloud"
-	"github.com/nodekiln/nodekiln/agent/internal/journal"
-	"github.com/nodekiln/nodekiln/agent/internal/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/retry"
 	"github.com/nodekiln/nodekiln/internal/spec"
-	"github.com/nodekiln/nodekiln/internal/store"
 )
 
 // ConfigStep is the journal's name for reading the config and the cloud's metadata, which comes before the steps.

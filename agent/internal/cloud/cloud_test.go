@@ -10,12 +10,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodekiln/nodekiln/agent/internal/journal"
-	"github.com/nodekiln/nodekiln/agent/internal/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/exit"
-	"github.com/nodekiln/nodekiln/internal/fakecloud"
-	"github.com/nodekiln/nodekiln/internal/proof"
+	"github.com/nodekiln/nodekiln/internal/cloud/proof"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/test/fakecloud"
 )
 
 func serve(t *testing.T, cloud string, metadata http.Handler) *api.NodeConfig {

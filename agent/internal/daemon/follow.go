@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nodekiln/nodekiln/agent/internal/journal"
-	"github.com/nodekiln/nodekiln/agent/internal/kube"
+	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/retry"
 )

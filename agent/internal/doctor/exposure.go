@@ -4,10 +4,10 @@ import (
 	"context"
 	"strings"
 
-	"github.com/nodekiln/nodekiln/agent/internal/guard"
-	"github.com/nodekiln/nodekiln/agent/internal/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
+	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
 func (d *doctor) metadata() {

@@ -11,14 +11,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nodekiln/nodekiln/agent/internal/boot"
-	"github.com/nodekiln/nodekiln/agent/internal/guard"
-	"github.com/nodekiln/nodekiln/agent/internal/host"
-	"github.com/nodekiln/nodekiln/agent/internal/journal"
-	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
-	"github.com/nodekiln/nodekiln/agent/internal/runtime"
-	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
+	"github.com/nodekiln/nodekiln/agent/internal/node/host"
+	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/store"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 )
 
 func (d *doctor) steps() {
@@ -74,7 +74,7 @@ func (d *doctor) disk() {
 
 func (d *doctor) services(ctx context.Context) {
 	var version string
-	daemon, err := runtime.Connect()
+	daemon, err := containerd.Connect()
 	if err == nil {
 		defer daemon.Close()
 		if version, err = daemon.Version(ctx); err == nil {
@@ -82,7 +82,7 @@ func (d *doctor) services(ctx context.Context) {
 		}
 	}
 	if d.judge("cri", "containerd "+version+" answers", err); err == nil {
-		if why := runtime.NoNetwork(ctx); why != "" {
+		if why := containerd.NoNetwork(ctx); why != "" {
 			d.add("cni", Warning, why)
 		} else {
 			d.add("cni", OK, "containerd has loaded a network's config")

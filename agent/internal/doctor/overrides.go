@@ -9,10 +9,10 @@ import (
 
 	"github.com/coreos/go-systemd/v22/unit"
 
-	"github.com/nodekiln/nodekiln/agent/internal/host"
-	"github.com/nodekiln/nodekiln/agent/internal/runtime"
+	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/host"
+	"github.com/nodekiln/nodekiln/agent/internal/system/confdir"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/confdir"
 	"github.com/nodekiln/nodekiln/units"
 )
 
@@ -45,7 +45,7 @@ func (d *doctor) overrides() {
 }
 
 func (d *doctor) mirrors() {
-	for _, file := range runtime.ForeignHosts(d.machine, d.config.Containerd.Mirrors) {
+	for _, file := range containerd.ForeignHosts(d.machine, d.config.Containerd.Mirrors) {
 		d.add("mirrors", Warning, "someone else wrote "+file+", so it counts in place of containerd.mirrors; name your mirrors to that program, or remove the file")
 	}
 }

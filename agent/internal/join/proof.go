@@ -12,8 +12,8 @@ import (
 
 	"github.com/nodekiln/nodekiln/agent/internal/cloud"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/cloud/proof"
 	"github.com/nodekiln/nodekiln/internal/cluster"
-	"github.com/nodekiln/nodekiln/internal/proof"
 )
 
 // attachProof does so for every pool, since a token may not read whether its pool asks for one.

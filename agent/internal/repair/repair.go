@@ -15,16 +15,16 @@ import (
 
 	"github.com/nodekiln/nodekiln/agent/internal/boot"
 	"github.com/nodekiln/nodekiln/agent/internal/join"
-	"github.com/nodekiln/nodekiln/agent/internal/journal"
-	"github.com/nodekiln/nodekiln/agent/internal/kube"
-	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
-	"github.com/nodekiln/nodekiln/agent/internal/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/runtime"
-	"github.com/nodekiln/nodekiln/agent/internal/spare"
-	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/node/spare"
+	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"
-	"github.com/nodekiln/nodekiln/internal/store"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 )
 
 // goneFor gives whoever deleted a Node the time to end its machine.
@@ -122,7 +122,7 @@ func (r *Repairer) round(ctx context.Context, latest *api.NodeConfig) error {
 	if hung != "" {
 		errs = append(errs, r.restart(ctx, services, hung, "it had stopped answering"))
 	} else if criWorks {
-		errs = append(errs, runtime.Preload(ctx, r.machine, plan.Image, r.applied))
+		errs = append(errs, containerd.Preload(ctx, r.machine, plan.Image, r.applied))
 	}
 	return errors.Join(append(errs, r.registerAgain(ctx, services))...)
 }
@@ -151,13 +151,13 @@ func (r *Repairer) check(ctx context.Context, config *api.NodeConfig) (criWorks 
 		process, err := systemd.Inspect(ctx, unit)
 		return err == nil && ctx.Err() == nil && p.hung(time.Now(), process.PID, healthy)
 	}
-	if daemon, err := runtime.Connect(); err == nil {
+	if daemon, err := containerd.Connect(); err == nil {
 		defer daemon.Close()
 		criWorks = daemon.Healthy(ctx) == nil
 	}
 	switch {
-	case hangs(&r.containerd, runtime.Unit, criWorks):
-		return false, runtime.Unit
+	case hangs(&r.containerd, containerd.Unit, criWorks):
+		return false, containerd.Unit
 	case criWorks && hangs(&r.kubelet, kubelet.Unit, kubelet.Healthy(ctx, config.Kubelet) == nil):
 		return true, kubelet.Unit
 	}

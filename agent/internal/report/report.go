@@ -15,18 +15,18 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekiln/nodekiln/agent/internal/cloud"
-	"github.com/nodekiln/nodekiln/agent/internal/guard"
-	"github.com/nodekiln/nodekiln/agent/internal/host"
-	"github.com/nodekiln/nodekiln/agent/internal/journal"
-	"github.com/nodekiln/nodekiln/agent/internal/kube"
-	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
-	"github.com/nodekiln/nodekiln/agent/internal/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/runtime"
-	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
+	"github.com/nodekiln/nodekiln/agent/internal/node/host"
+	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/compat"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/order"
-	"github.com/nodekiln/nodekiln/internal/store"
+	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 	"github.com/nodekiln/nodekiln/internal/version"
 )
 
@@ -44,12 +44,12 @@ func Observe(ctx context.Context, m *machine.Machine, config *api.NodeConfig, in
 	baked, _, errBaked := s.Baked()
 	image, errImage := s.Image()
 	filter, errGuard := guard.Observe(config.RouterAdvertisements.Policy)
-	containerd, errContainerd := systemd.Inspect(ctx, runtime.Unit)
+	runtime, errContainerd := systemd.Inspect(ctx, containerd.Unit)
 	node, errKubelet := systemd.Inspect(ctx, kubelet.Unit)
 	agent, errAgent := systemd.Inspect(ctx, systemd.AgentUnit)
 	repairs, errRepairs := journal.ReadRepairs(m)
 	boot, errBoot := m.BootID()
-	daemon, errDaemon := runtime.Connect()
+	daemon, errDaemon := containerd.Connect()
 	if errDaemon == nil {
 		defer daemon.Close()
 	}
@@ -61,7 +61,7 @@ func Observe(ctx context.Context, m *machine.Machine, config *api.NodeConfig, in
 		Labels: cloud.Labels(instance, config.Labels), Taints: config.Taints, Image: image.BootImage, Guard: filter.GuardStatus,
 		Set: id, Running: maps.Clone(set.Components), Installed: set.Components, Baked: baked.Components,
 		Repairs: repairs, MTU: host.MTU(), Kernel: host.Kernel(m), BootID: boot, RebootPending: host.RebootPending(m, image.BootImage),
-		Restarts: int32(containerd.Restarts + node.Restarts + agent.Restarts), Broken: update.Broken, Capabilities: order.Capabilities,
+		Restarts: int32(runtime.Restarts + node.Restarts + agent.Restarts), Broken: update.Broken, Capabilities: order.Capabilities,
 	}
 	status.Running[api.Agent] = api.Release{Version: version.Version, SHA256: cmp.Or(machine.OwnAgent(), set.Components[api.Agent].SHA256)}
 	// An image records no version for its agent.
@@ -77,22 +77,22 @@ func Observe(ctx context.Context, m *machine.Machine, config *api.NodeConfig, in
 	old, errOld := daemon.OnOtherShims(ctx, s, set.Components[api.Containerd].SHA256)
 	if errVersion != nil || errOld != nil {
 		delete(status.Running, api.Containerd)
-	} else if !compat.Same(answer, set.Components[api.Containerd].Version) {
+	} else if !versions.Same(answer, set.Components[api.Containerd].Version) {
 		status.Running[api.Containerd] = api.Release{Version: answer}
 	}
-	foreign := runtime.ForeignPlugins(m, set, image)
+	foreign := containerd.ForeignPlugins(m, set, image)
 	status.OldShims, status.ForeignPlugins = oldShims(old), foreign[:min(len(foreign), maxPlugins)]
 	return status, nil
 }
 
-func oldShims(pods []runtime.ShimmedPod) *api.OldShims {
+func oldShims(pods []containerd.ShimmedPod) *api.OldShims {
 	if len(pods) == 0 {
 		return nil
 	}
 	old := &api.OldShims{Count: int32(len(pods)), Oldest: pods[0].Version}
 	for _, pod := range pods {
 		old.Pods = append(old.Pods, fmt.Sprintf("%.64s", pod.UID))
-		if old.Runc = cmp.Or(old.Runc, pod.Runc); compat.Below(pod.Version, old.Oldest) {
+		if old.Runc = cmp.Or(old.Runc, pod.Runc); versions.Below(pod.Version, old.Oldest) {
 			old.Oldest = pod.Version
 		}
 	}

@@ -11,21 +11,21 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/nodekiln/nodekiln/agent/internal/canary"
-	"github.com/nodekiln/nodekiln/agent/internal/guard"
-	"github.com/nodekiln/nodekiln/agent/internal/host"
-	"github.com/nodekiln/nodekiln/agent/internal/journal"
-	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
-	"github.com/nodekiln/nodekiln/agent/internal/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/redact"
+	"github.com/nodekiln/nodekiln/agent/internal/doctor/redact"
+	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
+	"github.com/nodekiln/nodekiln/agent/internal/node/host"
+	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/report"
-	"github.com/nodekiln/nodekiln/agent/internal/runtime"
-	"github.com/nodekiln/nodekiln/agent/internal/systemd"
-	"github.com/nodekiln/nodekiln/agent/internal/trial"
+	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/update/canary"
+	"github.com/nodekiln/nodekiln/agent/internal/update/trial"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/spec"
-	"github.com/nodekiln/nodekiln/internal/store"
 )
 
 // Retired is where the NodeConfig goes, so that the next boot does not join again.
@@ -65,9 +65,9 @@ func Run(ctx context.Context, m *machine.Machine) (*journal.Member, error) {
 		func() error { return stop(ctx, m, kubelet.Unit) },
 		func() error { return removePods(ctx, m) },
 		// The guard's unit takes containerd along, and must run again before that does.
-		func() error { return stop(ctx, m, runtime.Unit, "nodekiln-guard.service") },
+		func() error { return stop(ctx, m, containerd.Unit, "nodekiln-guard.service") },
 		func() error { return kubelet.Undo(m) },
-		func() error { return runtime.Undo(m, j) },
+		func() error { return containerd.Undo(m, j) },
 		func() error { return guard.Enforce(ctx, m, api.RouterAdvertisements{Policy: api.GuardUnmanaged}) },
 		func() error { return guard.RemoveMetadataBlock(m) },
 		func() error { return host.Undo(ctx, m) },
@@ -114,7 +114,7 @@ func stop(ctx context.Context, m *machine.Machine, units ...string) error {
 
 // removePods goes through CRI, so that each pod's CNI frees its address. Pods outlive a containerd that is down.
 func removePods(ctx context.Context, m *machine.Machine) error {
-	daemon, err := runtime.Connect()
+	daemon, err := containerd.Connect()
 	if err != nil {
 		return err
 	}
@@ -124,7 +124,7 @@ func removePods(ctx context.Context, m *machine.Machine) error {
 		removed++
 		return true
 	})
-	if err != nil && runtime.HasShims() {
+	if err != nil && containerd.HasShims() {
 		return fmt.Errorf("%w; start containerd or reboot, and reset again", err)
 	} else if removed > 0 {
 		m.Changed("removed the pods")

@@ -9,14 +9,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodekiln/nodekiln/agent/internal/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/runtime"
-	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/order"
-	"github.com/nodekiln/nodekiln/internal/store"
-	"github.com/nodekiln/nodekiln/internal/tool"
 )
 
 // checkAgent tries what a trial of the daemon does not reach: the boot steps, without which the node would not survive a reboot.
@@ -42,7 +42,7 @@ func (u *Updater) checkAgent(ctx context.Context, set store.Set) error {
 // ownFault is true for a refusal or a crash. What exits with 1, or was killed, may pass.
 func ownFault(err error) bool {
 	ended, ok := errors.AsType[*exec.ExitError](err)
-	return ok && (ended.ExitCode() > exit.Failed || runtime.Crashed(ended))
+	return ok && (ended.ExitCode() > exit.Failed || containerd.Crashed(ended))
 }
 
 // yield restarts the daemon as the current set's agent, if it is another one.

@@ -6,13 +6,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodekiln/nodekiln/agent/internal/canary"
 	"github.com/nodekiln/nodekiln/agent/internal/join"
-	"github.com/nodekiln/nodekiln/agent/internal/journal"
-	"github.com/nodekiln/nodekiln/agent/internal/runtime"
+	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/update/canary"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/order"
-	"github.com/nodekiln/nodekiln/internal/store"
 )
 
 // A test pod has podPatience to start. If the CNI's own pods have to start first, it has networkPatience.
@@ -23,11 +23,11 @@ const (
 
 // withTest hands do the canary's test, for the containerd of a set.
 func (n *node) withTest(ctx context.Context, set store.Set, do func(canary.Test) error) error {
-	image, err := runtime.Sandbox(ctx, set, n.plan.Image)
+	image, err := containerd.Sandbox(ctx, set, n.plan.Image)
 	if err != nil {
 		return err
 	}
-	daemon, err := runtime.Connect()
+	daemon, err := containerd.Connect()
 	if err != nil {
 		return err
 	}

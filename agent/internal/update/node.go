@@ -6,13 +6,13 @@ import (
 	"fmt"
 
 	"github.com/nodekiln/nodekiln/agent/internal/boot"
-	"github.com/nodekiln/nodekiln/agent/internal/journal"
-	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
-	"github.com/nodekiln/nodekiln/agent/internal/runtime"
-	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/compat"
-	"github.com/nodekiln/nodekiln/internal/store"
+	"github.com/nodekiln/nodekiln/internal/node/store"
+	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 )
 
 // node runs a set as the boot steps would. Nothing in it needs the API server.
@@ -48,12 +48,12 @@ func (u *Updater) locked(do func(*node) error) error {
 }
 
 func (n *node) startRuntime(ctx context.Context, set store.Set) error {
-	return runtime.Run(ctx, n.services, set, n.plan.Image, n.config)
+	return containerd.Run(ctx, n.services, set, n.plan.Image, n.config)
 }
 
 // prove starts a container on the set's containerd, and then sees to the kubelet.
 func (n *node) prove(ctx context.Context, set store.Set, newKubelet bool) error {
-	daemon, err := runtime.Connect()
+	daemon, err := containerd.Connect()
 	if err != nil {
 		return err
 	}
@@ -61,10 +61,10 @@ func (n *node) prove(ctx context.Context, set store.Set, newKubelet bool) error 
 	answer, err := daemon.Version(ctx)
 	if err != nil {
 		return err
-	} else if pinned := set.Components[api.Containerd].Version; !compat.Same(answer, pinned) {
+	} else if pinned := set.Components[api.Containerd].Version; !versions.Same(answer, pinned) {
 		return fmt.Errorf("CRI says it is containerd %s, not %s", answer, pinned)
 	}
-	image, err := runtime.Sandbox(ctx, set, n.plan.Image)
+	image, err := containerd.Sandbox(ctx, set, n.plan.Image)
 	if err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func (n *node) prove(ctx context.Context, set store.Set, newKubelet bool) error 
 // probe fails a set only on a try that no kubelet can have disturbed.
 func (n *node) probe(ctx context.Context, try func() error) (err error) {
 	for range 4 {
-		if err = try(); !errors.Is(err, runtime.ErrContainer) {
+		if err = try(); !errors.Is(err, containerd.ErrContainer) {
 			return err
 		}
 	}
@@ -132,7 +132,7 @@ func (u *Updater) prune() error {
 		return err
 	}
 	removed, err := u.store.Prune(func() ([]string, error) {
-		used, err := runtime.InUse()
+		used, err := containerd.InUse()
 		// That one tells our own copies in /opt/cni/bin from another's.
 		return append(used, store.ComponentDir(api.CNI, j.CNI)), err
 	})

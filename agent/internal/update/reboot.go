@@ -6,12 +6,12 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/nodekiln/nodekiln/agent/internal/journal"
-	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
-	"github.com/nodekiln/nodekiln/agent/internal/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/runtime"
-	"github.com/nodekiln/nodekiln/agent/internal/shutdown"
-	"github.com/nodekiln/nodekiln/agent/internal/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/update/shutdown"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/order"
 	"github.com/nodekiln/nodekiln/internal/retry"
@@ -81,7 +81,7 @@ func (n *node) endPods(ctx context.Context) error {
 	if err := systemd.Stop(ctx, kubelet.Unit); err != nil {
 		return err
 	}
-	daemon, err := runtime.Connect()
+	daemon, err := containerd.Connect()
 	if err != nil {
 		return err
 	}

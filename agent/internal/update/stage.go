@@ -10,15 +10,15 @@ import (
 	"os"
 	"slices"
 
-	"github.com/nodekiln/nodekiln/agent/internal/runtime"
+	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/exit"
-	"github.com/nodekiln/nodekiln/internal/fetch"
-	"github.com/nodekiln/nodekiln/internal/mirror"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/artifact/mirror"
+	"github.com/nodekiln/nodekiln/internal/artifact/release"
+	"github.com/nodekiln/nodekiln/internal/artifact/signature"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/order"
-	"github.com/nodekiln/nodekiln/internal/release"
-	"github.com/nodekiln/nodekiln/internal/signature"
-	"github.com/nodekiln/nodekiln/internal/store"
 )
 
 // sets holds what an order is judged against, and what it asks for.
@@ -75,13 +75,13 @@ func (u *Updater) stage(ctx context.Context, o *api.Order) error {
 		if err := u.fetch(ctx, name, set.Components[name].SHA256, release.Location(name, o.Components[name], s.image.Arch)); err != nil {
 			return err
 		}
-		if err := runtime.Check(ctx, u.machine, set, name, "the pool", "correct the pin"); err != nil {
+		if err := containerd.Check(ctx, u.machine, set, name, "the pool", "correct the pin"); err != nil {
 			return err
 		}
 		if name == api.Agent {
 			err = u.checkAgent(ctx, set)
 		} else if name == api.Containerd && s.image.Adopted != nil {
-			err = runtime.CheckSettings(ctx, s.current, set, s.image.Adopted)
+			err = containerd.CheckSettings(ctx, s.current, set, s.image.Adopted)
 		}
 		if err != nil {
 			return err
@@ -92,7 +92,7 @@ func (u *Updater) stage(ctx context.Context, o *api.Order) error {
 		return err
 	}
 	if set.Components[api.Containerd] != s.current.Components[api.Containerd] {
-		if err := runtime.Rehearse(ctx, u.machine, id, s.image); err != nil {
+		if err := containerd.Rehearse(ctx, u.machine, id, s.image); err != nil {
 			return err
 		}
 	}

@@ -8,16 +8,16 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/nodekiln/nodekiln/agent/internal/journal"
-	"github.com/nodekiln/nodekiln/agent/internal/kubelet"
-	"github.com/nodekiln/nodekiln/agent/internal/runtime"
-	"github.com/nodekiln/nodekiln/agent/internal/systemd"
-	"github.com/nodekiln/nodekiln/agent/internal/trial"
+	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/update/trial"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/compat"
-	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/order"
-	"github.com/nodekiln/nodekiln/internal/store"
+	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 )
 
 // maxBoots lets a switch outlast one power cut. A set that takes the machine down again is given up.
@@ -32,13 +32,13 @@ func (u *Updater) begin(ctx context.Context, n *node, o *api.Order, worked journ
 		return err
 	}
 	for _, name := range order.Runtime {
-		if was, next := from.Components[name].Version, to.Components[name].Version; !o.Drained && compat.Downgrade(name, was, next) {
+		if was, next := from.Components[name].Version, to.Components[name].Version; !o.Drained && versions.Downgrade(name, was, next) {
 			return exit.Refuse("%s %s to %s goes back a minor release with pods running; let the pool drain", name, was, next)
 		}
 	}
 	// What a drain has left on the node comes back by itself.
 	if !o.Drained && !maps.Equal(from.Config, to.Config) {
-		if err := runtime.CheckRestart(ctx); err != nil {
+		if err := containerd.CheckRestart(ctx); err != nil {
 			return err
 		}
 	}
@@ -66,7 +66,7 @@ func firstStep(from, to store.Set) string {
 }
 
 func crossesMinor(from, to store.Set) bool {
-	return compat.Takes(api.Containerd, from.Components[api.Containerd].Version, to.Components[api.Containerd].Version) == compat.Drain
+	return versions.Takes(api.Containerd, from.Components[api.Containerd].Version, to.Components[api.Containerd].Version) == versions.Drain
 }
 
 // change is a switch that the journal knows of. Each of its steps can run again.
@@ -159,7 +159,7 @@ func (c change) clear(ctx context.Context, drained bool) error {
 	if err := systemd.Stop(ctx, kubelet.Unit); err != nil || !drained {
 		return err
 	}
-	daemon, err := runtime.Connect()
+	daemon, err := containerd.Connect()
 	if err != nil {
 		return err
 	}
@@ -191,8 +191,8 @@ func (c change) dropNewShims(ctx context.Context) {
 	if systemd.Stop(ctx, kubelet.Unit) != nil {
 		return
 	}
-	onNew, errShims := runtime.OnShimsOf(c.to.Components[api.Containerd].SHA256)
-	daemon, errDaemon := runtime.Connect()
+	onNew, errShims := containerd.OnShimsOf(c.to.Components[api.Containerd].SHA256)
+	daemon, errDaemon := containerd.Connect()
 	if errDaemon != nil {
 		return
 	}

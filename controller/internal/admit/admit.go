@@ -25,8 +25,8 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/controller/internal/identity"
 	"github.com/nodekiln/nodekiln/controller/internal/pools"
+	"github.com/nodekiln/nodekiln/internal/cloud/proof"
 	"github.com/nodekiln/nodekiln/internal/cluster"
-	"github.com/nodekiln/nodekiln/internal/proof"
 	"github.com/nodekiln/nodekiln/internal/rollout"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/controller/internal/identity"
+	"github.com/nodekiln/nodekiln/internal/cloud/proof"
 	"github.com/nodekiln/nodekiln/internal/cluster"
-	"github.com/nodekiln/nodekiln/internal/proof"
 )
 
 // prove completes a claim with the member that made it.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/controller/internal/identity"
-	"github.com/nodekiln/nodekiln/internal/proof"
+	"github.com/nodekiln/nodekiln/internal/cloud/proof"
 )
 
 // serve decides on the serving certificates of proven nodes. Those of any other are left to others.

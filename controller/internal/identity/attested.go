@@ -16,7 +16,7 @@ import (
 
 	"github.com/smallstep/pkcs7"
 
-	"github.com/nodekiln/nodekiln/internal/proof"
+	"github.com/nodekiln/nodekiln/internal/cloud/proof"
 )
 
 type attested struct {

@@ -17,8 +17,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/awsapi"
-	"github.com/nodekiln/nodekiln/internal/proof"
+	"github.com/nodekiln/nodekiln/internal/cloud/awsapi"
+	"github.com/nodekiln/nodekiln/internal/cloud/proof"
 )
 
 // foreignRole is what the controller assumes in any account but its own.

@@ -11,8 +11,8 @@ import (
 	"sync"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/azureapi"
-	"github.com/nodekiln/nodekiln/internal/proof"
+	"github.com/nodekiln/nodekiln/internal/cloud/azureapi"
+	"github.com/nodekiln/nodekiln/internal/cloud/proof"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/proof"
+	"github.com/nodekiln/nodekiln/internal/cloud/proof"
 )
 
 const (

@@ -17,8 +17,8 @@ import (
 	"time"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/fakecloud"
-	"github.com/nodekiln/nodekiln/internal/proof"
+	"github.com/nodekiln/nodekiln/internal/cloud/proof"
+	"github.com/nodekiln/nodekiln/test/fakecloud"
 )
 
 // Go reads its roots and its proxy once, so all tests share these.

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodekiln/nodekiln/internal/awsapi"
-	"github.com/nodekiln/nodekiln/internal/proof"
+	"github.com/nodekiln/nodekiln/internal/cloud/awsapi"
+	"github.com/nodekiln/nodekiln/internal/cloud/proof"
 )
 
 // fixed holds every parameter of a proof, and its value where only one will do.

@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/evict"
 	"github.com/nodekiln/nodekiln/internal/rollout"
+	"github.com/nodekiln/nodekiln/internal/rollout/evict"
 )
 
 // drainer looks at pods with no cache: only those of the few nodes in a slot or a soak matter.

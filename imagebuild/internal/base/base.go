@@ -15,8 +15,8 @@ import (
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/scratch"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/signed"
-	"github.com/nodekiln/nodekiln/internal/exit"
-	"github.com/nodekiln/nodekiln/internal/progress"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/command/progress"
 )
 
 // Base is a finished base in the cache. Its files are never written again.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
-	"github.com/nodekiln/nodekiln/internal/progress"
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/internal/command/progress"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
 //go:embed install.sh

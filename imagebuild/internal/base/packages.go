@@ -16,9 +16,9 @@ import (
 	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/apt"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
-	"github.com/nodekiln/nodekiln/internal/fetch"
-	"github.com/nodekiln/nodekiln/internal/progress"
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/command/progress"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
 // keyringPath is where a node's apt finds the keys of archive.keyring.

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
 // FS is the file system at Offset in the file Disk.

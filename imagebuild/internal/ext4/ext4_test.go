@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
 func newFS(t *testing.T) (FS, string) {

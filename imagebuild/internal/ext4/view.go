@@ -13,7 +13,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
 // View returns the files for reading, with links followed as the booted system would. It is not safe for concurrent use.

@@ -13,9 +13,9 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/ext4"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
-	"github.com/nodekiln/nodekiln/internal/fetch"
-	"github.com/nodekiln/nodekiln/internal/release"
-	"github.com/nodekiln/nodekiln/internal/store"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/artifact/release"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 )
 
 // component is one that has been fetched and checked.

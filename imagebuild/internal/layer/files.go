@@ -9,8 +9,8 @@ import (
 	"strconv"
 
 	"github.com/nodekiln/nodekiln/imagebuild/internal/ext4"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/spec"
-	"github.com/nodekiln/nodekiln/internal/store"
 )
 
 // addFiles adds the small files, as the last group: any change touches them.

@@ -12,10 +12,10 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/ext4"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
-	"github.com/nodekiln/nodekiln/internal/fetch"
-	"github.com/nodekiln/nodekiln/internal/place"
-	"github.com/nodekiln/nodekiln/internal/progress"
-	"github.com/nodekiln/nodekiln/internal/store"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/command/progress"
+	"github.com/nodekiln/nodekiln/internal/node/place"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 )
 
 // Layer is staged on the host, checked, and ready to be written.

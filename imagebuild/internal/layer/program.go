@@ -12,7 +12,7 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
-	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
 )
 
 var machines = map[api.Arch]elf.Machine{api.AMD64: elf.EM_X86_64, api.ARM64: elf.EM_AARCH64}

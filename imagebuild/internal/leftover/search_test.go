@@ -14,7 +14,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nodekiln/nodekiln/internal/fetch"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 )
 
 func newKey(t *testing.T) (der []byte, armored string) {

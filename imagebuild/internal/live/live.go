@@ -13,9 +13,9 @@ import (
 
 	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/leftover"
-	"github.com/nodekiln/nodekiln/internal/exit"
-	"github.com/nodekiln/nodekiln/internal/progress"
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/command/progress"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
 // Check refuses a machine that was not meant.

@@ -16,7 +16,7 @@ import (
 
 	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/leftover"
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
 // Search shows a search the files that have changed since a time, and the content of each initramfs among them.

@@ -26,9 +26,9 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/pull"
-	"github.com/nodekiln/nodekiln/internal/fetch"
-	"github.com/nodekiln/nodekiln/internal/oci"
-	"github.com/nodekiln/nodekiln/internal/release"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/artifact/oci"
+	"github.com/nodekiln/nodekiln/internal/artifact/release"
 )
 
 func must(t *testing.T, errs ...error) {

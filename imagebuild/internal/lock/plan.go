@@ -9,10 +9,10 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
-	"github.com/nodekiln/nodekiln/internal/exit"
-	"github.com/nodekiln/nodekiln/internal/fetch"
-	"github.com/nodekiln/nodekiln/internal/oci"
-	"github.com/nodekiln/nodekiln/internal/release"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/artifact/oci"
+	"github.com/nodekiln/nodekiln/internal/artifact/release"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
 )
 
 // allPackages is the name that --update takes for every package.

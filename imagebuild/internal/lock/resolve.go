@@ -12,10 +12,10 @@ import (
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/pull"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/signed"
-	"github.com/nodekiln/nodekiln/internal/fetch"
-	"github.com/nodekiln/nodekiln/internal/progress"
-	"github.com/nodekiln/nodekiln/internal/release"
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/artifact/release"
+	"github.com/nodekiln/nodekiln/internal/command/progress"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
 // Resolve looks up what the plan left open, and so completes Next.

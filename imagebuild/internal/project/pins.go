@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/store"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 )
 
 // Pinned lists the Image's credential providers and components, the least often patched first.

@@ -10,11 +10,11 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/distros"
-	"github.com/nodekiln/nodekiln/internal/compat"
-	"github.com/nodekiln/nodekiln/internal/exit"
-	"github.com/nodekiln/nodekiln/internal/fetch"
-	"github.com/nodekiln/nodekiln/internal/mirror"
-	"github.com/nodekiln/nodekiln/internal/mirror/fill"
+	"github.com/nodekiln/nodekiln/imagebuild/compat"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/artifact/mirror"
+	"github.com/nodekiln/nodekiln/internal/artifact/mirror/fill"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/signature"
+	"github.com/nodekiln/nodekiln/internal/artifact/signature"
 )
 
 func (p *Project) checkSignatures() (problems api.Problems) {

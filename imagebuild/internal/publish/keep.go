@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodekiln/nodekiln/internal/exit"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
 )
 
 // Keep says what a prune spares, beside all that is in use.

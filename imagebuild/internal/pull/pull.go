@@ -14,9 +14,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/fetch"
-	"github.com/nodekiln/nodekiln/internal/mirror/fill"
-	"github.com/nodekiln/nodekiln/internal/oci"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/artifact/mirror/fill"
+	"github.com/nodekiln/nodekiln/internal/artifact/oci"
 )
 
 const remedy = "check the name and `docker login`, or name an image archive in its place"

@@ -12,8 +12,8 @@ import (
 	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/disk"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/ext4"
-	"github.com/nodekiln/nodekiln/internal/place"
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
+	"github.com/nodekiln/nodekiln/internal/node/place"
 )
 
 // Needs lists what Switch takes from the host.

@@ -19,9 +19,9 @@ import (
 	"github.com/nodekiln/nodekiln/imagebuild/internal/leftover"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/output"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/vhd"
-	"github.com/nodekiln/nodekiln/internal/fetch"
-	"github.com/nodekiln/nodekiln/internal/selfcheck"
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/checks"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
 // Needs lists what this package takes from the host.
@@ -30,7 +30,7 @@ var Needs = []tool.Need{{Name: "debugfs", Package: "e2fsprogs"}, {Name: "mdir", 
 const again = "; build again"
 
 // Folder checks a build's disk, and the digests of its files.
-func Folder(ctx context.Context, dir string, m output.Manifest, recipe distros.Recipe, progress io.Writer) selfcheck.Result {
+func Folder(ctx context.Context, dir string, m output.Manifest, recipe distros.Recipe, progress io.Writer) checks.Result {
 	result := Content(ctx, filepath.Join(dir, m.Disk.Name), m, recipe)
 	for name, want := range []output.File{m.Disk, m.SBOM} {
 		if want.Name == "" {
@@ -46,7 +46,7 @@ func Folder(ctx context.Context, dir string, m output.Manifest, recipe distros.R
 }
 
 // Content checks what is on a disk.
-func Content(ctx context.Context, path string, m output.Manifest, recipe distros.Recipe) (result selfcheck.Result) {
+func Content(ctx context.Context, path string, m output.Manifest, recipe distros.Recipe) (result checks.Result) {
 	if m.Platform == api.Azure {
 		size, err := vhd.Check(path)
 		if err != nil {
@@ -80,7 +80,7 @@ func Content(ctx context.Context, path string, m output.Manifest, recipe distros
 }
 
 // Leftovers adds the checks for identity and secrets.
-func Leftovers(result *selfcheck.Result, root fs.FS, layer map[string]string) {
+func Leftovers(result *checks.Result, root fs.FS, layer map[string]string) {
 	found, failure := leftover.Find(root, layer)
 	for _, kind := range []leftover.Kind{leftover.Identity, leftover.Secret} {
 		var named []string
@@ -98,7 +98,7 @@ func Leftovers(result *selfcheck.Result, root fs.FS, layer map[string]string) {
 }
 
 // Generated adds the check for what the packages' scripts wrote, from a search and how it ended.
-func Generated(result *selfcheck.Result, search *leftover.Search, failure error) {
+func Generated(result *checks.Result, search *leftover.Search, failure error) {
 	var named []string
 	for _, l := range search.Found() {
 		named = append(named, l.String())

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/fakecloud"
+	"github.com/nodekiln/nodekiln/test/fakecloud"
 )
 
 // Clouds holds the stand-ins for both, as servers on the lab's network.

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nodekiln/nodekiln/internal/qemu"
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/imagebuild/qemu"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
 // Before 8.1, QEMU's emulation of two CPUs now and then hangs the firmware or panics the kernel. One CPU would boot half as fast.

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/fetch"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 )
 
 // Part is a component's file. A relative path is one under the lab's tools.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/nodekiln/nodekiln/internal/tool"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
 // Result is how a command ended.

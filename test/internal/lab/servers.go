@@ -18,7 +18,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
-	"github.com/nodekiln/nodekiln/internal/oci"
+	"github.com/nodekiln/nodekiln/internal/artifact/oci"
 )
 
 // StartRegistry serves the workload under one tag, over HTTP. It returns HOST:PORT and the image's digest.

@@ -1,0 +1,153 @@
+// Package install brings the node layer to a vendor's unmodified image, at its first boot.
+package install
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path"
+	"runtime"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nodekiln/nodekiln/agent/internal/node/host"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/distros"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/artifact/mirror"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/node/place"
+	"github.com/nodekiln/nodekiln/internal/node/stock"
+	"github.com/nodekiln/nodekiln/internal/node/store"
+	"github.com/nodekiln/nodekiln/internal/spec"
+)
+
+// Run installs what the user data's plan names, and queues the boot steps. Cut short, it can run again.
+func Run(ctx context.Context, configPath string) error {
+	plan, recipe, err := load()
+	if err != nil {
+		return err
+	}
+	unlock, err := (&machine.Machine{Root: "/"}).Lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	// A node's set may have moved on from the one in its user data.
+	if _, err := os.Stat(store.ImageFile); err != nil {
+		// Only its proxy and mirror matter here, and the boot steps report its faults.
+		config, _, _ := spec.LoadNodeConfig(configPath)
+		if err := installLayer(ctx, cmp.Or(config, &api.NodeConfig{}), plan, recipe); err != nil {
+			return fmt.Errorf("install: %w", err)
+		}
+		if err := host.StartDefaults(ctx, &machine.Machine{Root: "/"}); err != nil {
+			slog.Warn(err.Error() + "; its new settings take effect at the next boot")
+		}
+	}
+	var masked, enabled []string
+	for _, file := range recipe.Files {
+		switch dir, unit := path.Split(file.Path); {
+		case dir == "/etc/systemd/system/" && file.Target == "/dev/null":
+			masked = append(masked, unit)
+		case strings.HasSuffix(dir, ".wants/"):
+			enabled = append(enabled, unit)
+		}
+	}
+	return systemd.Queue(ctx, masked, enabled)
+}
+
+func load() (plan stock.Plan, recipe distros.Recipe, err error) {
+	const remedy = "boot with the output of `nodekiln userdata --stock`"
+	text, err := os.ReadFile(stock.Path)
+	if err == nil {
+		err = json.Unmarshal(text, &plan)
+	}
+	if err == nil && plan.Format != stock.Format {
+		err = fmt.Errorf("%s has format %d", stock.Path, plan.Format)
+	}
+	if err == nil {
+		recipe, err = distros.For(plan.Image.Distro, plan.Image.Release, api.QEMU, api.Arch(runtime.GOARCH))
+	}
+	if err != nil {
+		return plan, recipe, exit.Refuse("install: %w; %s", err, remedy)
+	}
+	osRelease, err := os.ReadFile("/etc/os-release")
+	if err == nil {
+		err = recipe.Fits(string(osRelease))
+	}
+	if err != nil {
+		return plan, recipe, exit.Refuse("install: %w; boot that vendor's image, or change the Image", err)
+	}
+	return plan, recipe, nil
+}
+
+func installLayer(ctx context.Context, config *api.NodeConfig, plan stock.Plan, recipe distros.Recipe) error {
+	s := store.Store{Root: "/"}
+	set, err := fetchSet(ctx, config, s, plan)
+	if err != nil {
+		return err
+	}
+	id, err := s.Add(set)
+	if err == nil {
+		err = s.Switch(id)
+	}
+	for _, file := range recipe.Files {
+		if file.Target != "" {
+			err = errors.Join(err, place.Link(file.Path, file.Target))
+		} else {
+			err = errors.Join(err, place.File(file.Path, strings.NewReader(file.Content), 0o644))
+		}
+	}
+	for _, file := range plan.Files {
+		err = errors.Join(err, place.File(file.Path, bytes.NewReader(file.Content), file.Mode))
+	}
+	description, errDescription := json.MarshalIndent(plan.Image, "", "  ")
+	if err := errors.Join(err, errDescription); err != nil {
+		return err
+	}
+	// This file says that all else is in place.
+	syscall.Sync()
+	return place.File(store.ImageFile, bytes.NewReader(description), 0o644)
+}
+
+func fetchSet(ctx context.Context, config *api.NodeConfig, s store.Store, plan stock.Plan) (store.Set, error) {
+	self, err := os.ReadFile("/proc/self/exe")
+	if err != nil {
+		return store.Set{}, fmt.Errorf("reading the agent: %w", err)
+	}
+	agent := api.Release{SHA256: fetch.Sum(self)}
+	set := store.Set{Components: map[api.ComponentName]api.Release{api.Agent: agent}}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.Unpack(api.Agent, agent.SHA256, bytes.NewReader(self)) })
+	for name, pin := range plan.Components {
+		keep := func(body io.Reader) error { return s.Unpack(name, pin.SHA256, body) }
+		if name.IsProvider() {
+			keep = func(body io.Reader) error {
+				return place.File(path.Join(store.ProviderDir, string(name)), fetch.Verify(body, pin.SHA256), 0o755)
+			}
+		} else if set.Components[name] = pin.Release; s.Has(name, pin.SHA256) {
+			continue
+		}
+		group.Go(func() error {
+			err := mirror.Download(ctx, config, pin.URL, pin.SHA256, keep)
+			_, mismatch := errors.AsType[*fetch.MismatchError](err)
+			if _, misshapen := errors.AsType[*store.ShapeError](err); mismatch || misshapen {
+				return exit.Refuse("%w; mend that server, then run `systemctl restart nodekiln-install`", err)
+			} else if err != nil {
+				return fmt.Errorf("%w; check that server and the network", err)
+			}
+			return nil
+		})
+	}
+	return set, group.Wait()
+}

@@ -1,0 +1,79 @@
+package containerd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/command/tool"
+	"github.com/nodekiln/nodekiln/internal/node/store"
+	"github.com/nodekiln/nodekiln/internal/rollout/versions"
+)
+
+const shimProgram = "containerd-shim-runc-v2"
+
+// Check runs a component's programs: the config, and the node's report, rest on the pinned version.
+// Its errors name who pinned it, and end with the remedy.
+func Check(ctx context.Context, m *machine.Machine, set store.Set, name api.ComponentName, who, remedy string) error {
+	commands, pinned := [][]string{{string(name), "--version"}}, set.Components[name].Version
+	switch name {
+	case api.Containerd:
+		commands = append(commands, []string{shimProgram, "-v"})
+	case api.Agent:
+		commands = [][]string{{"nodekiln-agent", "version"}}
+	case api.CNI:
+		plugins, err := os.ReadDir(m.Path(set.Dir(name)))
+		if err != nil {
+			return fmt.Errorf("listing the CNI plugins: %w", err)
+		}
+		commands = nil
+		for _, plugin := range plugins {
+			commands = append(commands, []string{plugin.Name()})
+		}
+	}
+	for _, words := range commands {
+		program := m.Path(path.Join(set.Dir(name), words[0]))
+		out, err := ask(ctx, program, words[1:])
+		switch said := versions.Number(out); {
+		case errors.Is(err, context.DeadlineExceeded), ctx.Err() != nil:
+			return fmt.Errorf("asking %s for its version: %w", words[0], err)
+		case name == api.CNI && words[0] != "loopback" && errors.Is(err, syscall.ENOEXEC):
+			// Releases mark a licence as executable now and then.
+		case err != nil:
+			return blame(program, err)
+		case name == api.CNI && (words[0] != "loopback" || pluginVersion(out) == ""):
+			// Distros build the plugins with no version, and an archive may bring others along.
+		case said != versions.Number(pinned):
+			return exit.Refuse("%s says it is %q, but %s pins it as %s; %s", words[0], said, who, pinned, remedy)
+		}
+	}
+	return nil
+}
+
+// pluginVersion reads the first line only: the next lists versions of the protocol.
+func pluginVersion(out string) string {
+	first, _, _ := strings.Cut(out, "\n")
+	return versions.Number(first)
+}
+
+func ask(ctx context.Context, program string, args []string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	out, err := tool.Command(ctx, program, args...).CombinedOutput()
+	if err != nil {
+		err = cmp.Or(ctx.Err(), err)
+		if len(out) > 0 {
+			err = fmt.Errorf("%w: %s", err, tool.Tail(string(out), 3))
+		}
+	}
+	return string(out), err
+}

@@ -1,0 +1,194 @@
+// Package containerd runs the current set's containerd, with its config, plugins and images.
+package containerd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/node/store"
+)
+
+// Unit is containerd's service.
+const Unit = "containerd.service"
+
+// The files of a set that containerd.service reads.
+const (
+	configFile      = "containerd.toml"
+	environmentFile = "containerd.env"
+)
+
+// crictl's config is written only where there is none.
+const (
+	crictlFile   = "/etc/crictl.yaml"
+	crictlConfig = "runtime-endpoint: " + Endpoint + "\nimage-endpoint: " + Endpoint + "\n"
+)
+
+// Configure returns the set with the config for its containerd. It changes nothing.
+func Configure(set store.Set, image store.Image, settings api.ContainerdSettings) (store.Set, error) {
+	if image.Adopted != nil {
+		return configureAdopted(set, image.Adopted)
+	}
+	config, err := render(set.Components[api.Containerd].Version, image.Sandbox(), settings)
+	// The current set is on the PATH for wrappers of runc, such as NVIDIA's.
+	set.Config = map[string]string{
+		configFile:      config,
+		environmentFile: "PATH=" + set.Dir(api.Containerd) + ":" + store.Current + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n",
+	}
+	return set, err
+}
+
+// Start switches to a configured set, and leaves its containerd running.
+func Start(ctx context.Context, services systemd.Services, set store.Set, image store.Image, mirrors map[string][]string) error {
+	m := services.Machine
+	if err := writeMirrors(m, mirrors); err != nil {
+		return err
+	}
+	if err := switchTo(ctx, m, set); err != nil {
+		return err
+	}
+	if _, err := os.Lstat(m.Path(crictlFile)); err != nil && image.Adopted == nil {
+		_ = m.WriteFile(crictlFile, []byte(crictlConfig), 0o644) // a node runs without it, as it must with a full disk
+	}
+	services.Around = func(ctx context.Context, restart func() error) error {
+		if err := CheckRestart(ctx); err != nil {
+			return err
+		}
+		return holdPods(ctx, restart)
+	}
+	return launch(ctx, services, set, image)
+}
+
+// Run starts a set that is current already, and preloads. It is for a switch, which has called CheckRestart while it could still refuse.
+func Run(ctx context.Context, services systemd.Services, set store.Set, image store.Image, config *api.NodeConfig) error {
+	services.Around = holdPods
+	if err := launch(ctx, services, set, image); err != nil {
+		return err
+	}
+	return Preload(ctx, services.Machine, image, config)
+}
+
+func launch(ctx context.Context, services systemd.Services, set store.Set, image store.Image) error {
+	if image.Adopted == nil || image.Adopted.PluginDir == cniDir {
+		if err := installPlugins(services.Machine, services.Journal, set.Components[api.CNI].SHA256); err != nil {
+			return err
+		}
+	}
+	return services.Ensure(ctx, Unit, set.Config[configFile], set.Config[environmentFile])
+}
+
+// Preload returns once CRI answers and has the image's archives.
+func Preload(ctx context.Context, m *machine.Machine, image store.Image, config *api.NodeConfig) error {
+	daemon, err := Connect()
+	if err != nil {
+		return err
+	}
+	defer daemon.Close()
+	if !m.DryRun {
+		if err := daemon.awaitCRI(ctx); err != nil {
+			return err
+		}
+	}
+	if image.Adopted != nil {
+		return nil
+	}
+	var imports errgroup.Group
+	imports.SetLimit(4)
+	each := make([]*machine.Machine, len(image.Archives))
+	for i, archive := range image.Archives {
+		each[i] = m.Quiet()
+		imports.Go(func() error {
+			if err := daemon.preload(ctx, each[i], archive, config); err != nil {
+				return fmt.Errorf("importing %s: %w", archive.Names[0], err)
+			}
+			return nil
+		})
+	}
+	err = imports.Wait()
+	for _, one := range each {
+		m.Changes = append(m.Changes, one.Changes...)
+	}
+	return err
+}
+
+// Undo takes back what Start wrote outside the store, and returns to the image's own set.
+func Undo(m *machine.Machine, j *journal.Journal) error {
+	errs := []error{writeMirrors(m, nil), removePlugins(m, j.CNI)}
+	if text, _ := m.ReadFile(crictlFile); string(text) == crictlConfig {
+		errs = append(errs, m.Remove(crictlFile))
+	}
+	s := store.Store{Root: m.Root}
+	set, _, err := s.Baked()
+	if err != nil {
+		return errors.Join(append(errs, err)...)
+	}
+	// A set's config may hold a registry's password.
+	set.Config = nil
+	if err := addAndSwitch(m, set); err != nil {
+		return errors.Join(append(errs, err)...)
+	}
+	errs = append(errs, m.Remove(store.Baked), m.Remove(store.Previous), m.Remove(store.Staged))
+	configured, _ := filepath.Glob(m.Path(path.Join(store.Dir, "sets/*", configFile))) // the pattern is constant
+	for _, file := range configured {
+		errs = append(errs, m.RemoveAll(path.Join(store.Dir, "sets", filepath.Base(filepath.Dir(file)))))
+	}
+	_, err = s.Prune(InUse)
+	return errors.Join(append(errs, err)...)
+}
+
+func switchTo(ctx context.Context, m *machine.Machine, set store.Set) error {
+	s := store.Store{Root: m.Root}
+	current, _, err := s.Current()
+	if err != nil {
+		return err
+	} else if maps.Equal(current.Components, set.Components) && maps.Equal(current.Config, set.Config) {
+		return restoreSet(m, set)
+	}
+	// Side by side: on a first boot, each program has yet to be read from the disk.
+	var checks errgroup.Group
+	for _, name := range []api.ComponentName{api.Containerd, api.Runc, api.Kubelet} {
+		checks.Go(func() error {
+			return Check(ctx, m, set, name, "the image", "correct components."+string(name)+", and build again")
+		})
+	}
+	if err := checks.Wait(); err != nil {
+		return err
+	}
+	return addAndSwitch(m, set)
+}
+
+func addAndSwitch(m *machine.Machine, set store.Set) error {
+	s := store.Store{Root: m.Root}
+	if _, current, _ := s.Current(); current == set.ID() {
+		return nil
+	}
+	return m.Do("switched to set "+set.ID(), func() error {
+		id, err := s.Add(set)
+		if err != nil {
+			return err
+		}
+		return s.Switch(id)
+	})
+}
+
+// restoreSet puts back the files and links of the current set's folder.
+func restoreSet(m *machine.Machine, set store.Set) error {
+	var errs []error
+	for name, content := range set.Config {
+		errs = append(errs, m.WriteFile(path.Join(store.Current, name), []byte(content), 0o600))
+	}
+	for name, target := range set.Links() {
+		errs = append(errs, m.Symlink(target, path.Join(store.Current, name)))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,64 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/distros"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/node/store"
+)
+
+// DropIn is our file's name among those of an adopted service. It must sort last.
+const DropIn = "zz-nodekiln.conf"
+
+// AdoptedFiles lists all that an adopted machine gets outside the store: the agent's own units, and drop-ins that
+// start its services from the current set. Its swap, sysctls and network files stay its owner's.
+func AdoptedFiles(image store.Image) (own, dropIns []distros.File, err error) {
+	recipe, err := distros.For(image.Distro, image.Release, api.QEMU, image.Arch)
+	if err != nil {
+		return nil, nil, exit.Refuse("%w; use the agent that adopted this machine", err)
+	}
+	for _, file := range recipe.Files {
+		if name := path.Base(file.Path); strings.HasPrefix(name, "nodekiln-") && name != distros.IdentityUnit {
+			own = append(own, file)
+		}
+	}
+	return own, []distros.File{
+		{Path: "/etc/systemd/system/containerd.service.d/" + DropIn, Content: "[Unit]\nRequires=nodekiln-guard.service\nAfter=nodekiln-guard.service\n\n[Service]\n" +
+			"EnvironmentFile=" + store.Current + "/containerd.env\n" + execStart(api.Containerd, image.Adopted.Containerd)},
+		{Path: "/etc/systemd/system/kubelet.service.d/" + DropIn, Content: "[Service]\n" + execStart(api.Kubelet, image.Adopted.Kubelet)},
+	}, nil
+}
+
+// execStart keeps each argument one word. systemd has expanded their specifiers already, and expands their variables later.
+func execStart(name api.ComponentName, command []string) string {
+	line := store.Current + "/" + string(name)
+	for _, argument := range command[1:] {
+		line += " " + strings.ReplaceAll(strconv.Quote(argument), "%", "%%")
+	}
+	return "ExecStart=\nExecStart=" + line + "\n"
+}
+
+// PrepareAdopted is Prepare for such a machine.
+func PrepareAdopted(ctx context.Context, m *machine.Machine, image store.Image) error {
+	own, dropIns, err := AdoptedFiles(image)
+	before := len(m.Changes)
+	for _, file := range append(own, dropIns...) {
+		if file.Target != "" {
+			err = errors.Join(err, m.Symlink(file.Target, file.Path))
+		} else {
+			err = errors.Join(err, m.WriteFile(file.Path, []byte(file.Content), 0o644))
+		}
+	}
+	if err != nil || len(m.Changes) == before {
+		return err
+	}
+	return m.Quiet().Do("", func() error { return systemd.Queue(ctx, nil, nil) })
+}

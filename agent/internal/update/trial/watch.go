@@ -1,0 +1,95 @@
+package trial
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nodekiln/nodekiln/agent/internal/join"
+	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/node/store"
+	"github.com/nodekiln/nodekiln/internal/retry"
+	"github.com/nodekiln/nodekiln/internal/spec"
+)
+
+const (
+	// steady covers two of the daemon's rounds.
+	steady = 25 * time.Second
+	// A new agent has reportPatience to report while the API server answers. An outage is waited out for outagePatience.
+	reportPatience, outagePatience = 2 * time.Minute, 30 * time.Minute
+)
+
+// Watch has the staged agent run as the daemon, judges it, and brings the current one back. Cut short, it can run again.
+func Watch(ctx context.Context, m *machine.Machine) error {
+	services := systemd.Services{Machine: m}
+	if known, _ := m.ReadFile(verdict); known == nil {
+		outcome := passed
+		if err := try(ctx, services); ctx.Err() != nil {
+			return ctx.Err()
+		} else if err != nil {
+			outcome = fmt.Sprintf("the new agent did not come up healthy: %v", err)
+		}
+		if err := m.WriteFile(verdict, []byte(outcome), 0o600); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(m.Remove(dropIn), systemd.Queue(ctx, nil, nil)); err != nil {
+		return err
+	}
+	return services.Restart(ctx, systemd.AgentUnit)
+}
+
+func try(ctx context.Context, services systemd.Services) error {
+	m := services.Machine
+	staged, _, errStaged := store.Store{Root: m.Root}.Linked(store.Staged)
+	config, _, errConfig := spec.LoadNodeConfig(spec.NodeConfigPath)
+	if err := errors.Join(errStaged, errConfig); err != nil {
+		return err
+	}
+	text := "[Service]\nExecStart=\nExecStart=" + staged.Dir(api.Agent) + "/nodekiln-agent run\nRestart=no\n"
+	if err := errors.Join(m.WriteFile(dropIn, []byte(text), 0o644), systemd.Queue(ctx, nil, nil)); err != nil {
+		return err
+	}
+	if err := services.Restart(ctx, systemd.AgentUnit); err != nil {
+		return err
+	}
+	first, err := systemd.Inspect(ctx, systemd.AgentUnit)
+	if err != nil {
+		return err
+	}
+	reported := false
+	for start, answering := time.Now(), time.Now(); !reported || time.Since(start) < steady; {
+		if err := retry.Sleep(ctx, 2*time.Second); err != nil {
+			return err
+		}
+		if now, err := systemd.Inspect(ctx, systemd.AgentUnit); err != nil || now.PID == 0 || now != first {
+			return errors.Join(errors.New("it exited; see `journalctl -u nodekiln-agent`"), err)
+		} else if reported {
+			continue
+		}
+		running, err := reportedAgent(ctx, m, config)
+		if reported = running == staged.Components[api.Agent].SHA256; err != nil {
+			answering = time.Now()
+		}
+		if !reported && (time.Since(answering) > reportPatience || time.Since(start) > outagePatience) {
+			return errors.Join(errors.New("it did not report; see `journalctl -u nodekiln-agent`"), err)
+		}
+	}
+	return nil
+}
+
+func reportedAgent(ctx context.Context, m *machine.Machine, config *api.NodeConfig) (string, error) {
+	client, err := kube.AsNode(config.Cluster.Server)
+	if err != nil {
+		return "", err
+	}
+	record, err := kube.Get[api.KilnNode](ctx, client, kube.KilnNodes+"/"+join.Name(m))
+	if err != nil {
+		return "", err
+	}
+	return record.Status.Running[api.Agent].SHA256, nil
+}

@@ -1,0 +1,63 @@
+package cli
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/order"
+	"github.com/nodekiln/nodekiln/internal/rollout/versions"
+)
+
+type floor struct {
+	name    api.ComponentName
+	version string
+}
+
+func parseFloors(flags []string) (floors []floor, err error) {
+	for _, flag := range flags {
+		name, text, _ := strings.Cut(strings.TrimSpace(flag), "=")
+		if _, err := version.ParseSemantic(text); err != nil || !slices.Contains(order.Components, api.ComponentName(name)) {
+			return nil, exit.Refuse("--below %q is not NAME=VERSION; name containerd, runc, cni, kubelet or agent, and a full version, as in runc=1.4.1", flag)
+		}
+		floors = append(floors, floor{api.ComponentName(name), text})
+	}
+	return floors, nil
+}
+
+// keepBelow drops the nodes that are known to have every version. Of those that only may lack one, it says why.
+func (f *fleet) keepBelow(floors []floor) {
+	exposed := []fleetNode{}
+	for _, n := range f.Nodes {
+		doubt := n.Unverified
+		if slices.ContainsFunc(floors, func(f floor) bool { return f.name == api.CNI }) {
+			doubt = cmp.Or(doubt, n.pluginDoubt)
+		}
+		switch {
+		case n.Gone:
+		case doubt != "":
+			n.Warnings = append(n.Warnings, "it counts as below, since "+doubt)
+			exposed = append(exposed, n)
+		case slices.ContainsFunc(floors, n.below):
+			exposed = append(exposed, n)
+		}
+	}
+	f.Nodes, f.Summary.Below = exposed, new(len(exposed))
+}
+
+// below counts a version that is not known, and the shim or runc of a pod that a patch has not reached.
+func (n fleetNode) below(f floor) bool {
+	switch old := n.OldShims; {
+	case versions.Below(n.Running[f.name].Version, f.version):
+		return true
+	case old != nil && f.name == api.Containerd:
+		return versions.Below(old.Oldest, f.version)
+	case old != nil && f.name == api.Runc:
+		return old.Runc != "" && versions.Below(old.Runc, f.version)
+	}
+	return false
+}

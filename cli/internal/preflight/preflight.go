@@ -1,0 +1,155 @@
+// Package preflight says whether nodes can join a cluster and be managed there. Where it can, it asks the API server how it
+// would act, in a review or a dry run, since flags are often out of sight. It stores nothing unless it is told to probe.
+package preflight
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/rollout/versions"
+)
+
+// Level is how a check came out.
+type Level string
+
+// The levels.
+const (
+	OK      Level = "ok"
+	Warning Level = "warning"
+	Unknown Level = "unknown"
+	Fault   Level = "fault"
+)
+
+// Check is one finding. Unless it is OK, its detail ends with the remedy.
+type Check struct {
+	Name   string `json:"name"`
+	Level  Level  `json:"level"`
+	Detail string `json:"detail"`
+}
+
+// Result is OK if no check found a fault.
+type Result struct {
+	OK     bool    `json:"ok"`
+	Checks []Check `json:"checks"`
+}
+
+// Cluster is what to examine.
+type Cluster struct {
+	Kube   client.Client
+	Config *rest.Config
+	// Version is the API server's.
+	Version string
+	// Kubelets holds versions that are meant to join, by what pins them.
+	Kubelets map[string]string
+	// Manifests are those of `nodekiln manifests`, for a namespace.
+	Manifests func(namespace string) ([]byte, error)
+	Probe     bool
+}
+
+// name is that of all which a dry run or a probe makes up.
+const name = "nodekiln-preflight"
+
+// Examine runs every check, whatever the others find.
+func (c *Cluster) Examine(ctx context.Context) Result {
+	result := Result{OK: true}
+	for _, one := range []struct {
+		name string
+		run  func(context.Context) Check
+	}{
+		{"version", c.version}, {"skew", c.skew}, {"discovery", c.discovery}, {"tokens", c.tokens}, {"signer", c.signer},
+		{"renewal", func(ctx context.Context) Check { return Renewal(ctx, c.Kube) }},
+		{"node-restriction", c.nodeRestriction}, {"policies", c.policies}, {"bypass", c.bypass}, {"controller-pod", c.controllerPod}, {"placement", c.placement},
+		{"metadata", c.metadata},
+	} {
+		check := one.run(ctx)
+		check.Name = one.name
+		result.OK, result.Checks = result.OK && check.Level != Fault, append(result.Checks, check)
+	}
+	return result
+}
+
+func found(level Level, detail string) Check { return Check{Level: level, Detail: detail} }
+
+func unknown(doing string, err error) Check {
+	return found(Unknown, fmt.Sprintf("%s: %v; run this as a cluster administrator", doing, err))
+}
+
+// some lists the first three.
+func some(items []string, separator string) string {
+	if len(items) > 3 {
+		items = append(slices.Clone(items[:3]), fmt.Sprintf("and %d more", len(items)-3))
+	}
+	return strings.Join(items, separator)
+}
+
+func (c *Cluster) version(context.Context) Check {
+	if versions.Below(versions.Number(c.Version), "1.30.0") {
+		return found(Fault, "the API server is "+c.Version+", which has no admission policies to hold nodes to their own reports; upgrade it to 1.30 or later")
+	}
+	return found(OK, "the API server is "+c.Version)
+}
+
+func (c *Cluster) skew(ctx context.Context) Check {
+	var (
+		pools api.KilnPoolList
+		nodes corev1.NodeList
+	)
+	if err := c.Kube.List(ctx, &pools); client.IgnoreNotFound(err) != nil && !meta.IsNoMatchError(err) {
+		return unknown("listing pools", err)
+	}
+	if err := c.Kube.List(ctx, &nodes); err != nil {
+		return unknown("listing Nodes", err)
+	}
+	pinned, running := maps.Clone(c.Kubelets), map[string]string{}
+	for _, pool := range pools.Items {
+		pinned["pool "+pool.Name] = pool.Spec.Components[api.Kubelet].Version
+	}
+	for _, node := range nodes.Items {
+		running["Node "+node.Name] = node.Status.NodeInfo.KubeletVersion
+	}
+	if outside := c.outsideSkew(pinned); outside != nil {
+		return found(Fault, some(outside, " | "))
+	} else if outside := c.outsideSkew(running); outside != nil {
+		return found(Warning, some(outside, " | "))
+	}
+	return found(OK, fmt.Sprintf("the kubelets of %d Nodes, %d pools and %d documents fit the API server", len(running), len(pools.Items), len(c.Kubelets)))
+}
+
+func (c *Cluster) outsideSkew(kubelets map[string]string) (outside []string) {
+	for _, who := range slices.Sorted(maps.Keys(kubelets)) {
+		if err := versions.Skew(kubelets[who], c.Version); err != nil && kubelets[who] != "" {
+			outside = append(outside, who+": "+err.Error())
+		}
+	}
+	return outside
+}
+
+// flag returns a flag of a control-plane program that runs as a pod, as under kubeadm, kOps and Typhoon. seen is false where none does.
+func (c *Cluster) flag(ctx context.Context, program, flag string) (value string, seen bool) {
+	for _, key := range []string{"component", "k8s-app"} {
+		var pods corev1.PodList
+		if c.Kube.List(ctx, &pods, client.InNamespace("kube-system"), client.MatchingLabels{key: program}, client.Limit(1)) != nil || len(pods.Items) == 0 {
+			continue
+		}
+		for _, container := range pods.Items[0].Spec.Containers {
+			for _, word := range slices.Concat(container.Command, container.Args) {
+				if word == flag {
+					value = "true"
+				} else if rest, ok := strings.CutPrefix(word, flag+"="); ok {
+					value = strings.TrimPrefix(value+","+rest, ",")
+				}
+			}
+		}
+		return value, true
+	}
+	return "", false
+}

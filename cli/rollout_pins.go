@@ -1,0 +1,208 @@
+package cli
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/artifact/release"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/command/progress"
+	"github.com/nodekiln/nodekiln/internal/order"
+	"github.com/nodekiln/nodekiln/internal/rollout"
+)
+
+// pinFlags are the flags that name new pins.
+type pinFlags struct {
+	versions                  map[api.ComponentName]*string
+	urls, digests, signatures []string
+	// found spares a second look-up of one location, for another pool.
+	found map[string]string
+}
+
+func (f *pinFlags) add(cmd *cobra.Command) {
+	f.versions, f.found = map[api.ComponentName]*string{}, map[string]string{}
+	for _, name := range order.Components {
+		f.versions[name] = cmd.Flags().String(string(name), "", "pin this `VERSION` of "+string(name))
+	}
+	cmd.Flags().StringArrayVar(&f.urls, "url", nil, "take a component from `NAME=URL`, which may hold {arch}; NAME= is the official release")
+	cmd.Flags().StringArrayVar(&f.digests, "sha256", nil, "pin `NAME[/ARCH]=DIGEST`, and look nothing up")
+	cmd.Flags().StringArrayVar(&f.signatures, "signature", nil, "read a signature from `NAME[/ARCH]=FILE`, as cosign or openssl wrote it")
+}
+
+func (f *pinFlags) empty() bool {
+	return len(f.urls)+len(f.digests)+len(f.signatures) == 0 && !slices.ContainsFunc(order.Components, func(name api.ComponentName) bool { return *f.versions[name] != "" })
+}
+
+// values reads a repeatable flag. Its keys are NAME or NAME/ARCH.
+func (f *pinFlags) values(flag string, given []string, byArch bool) (map[string]string, error) {
+	values := map[string]string{}
+	for _, text := range given {
+		key, value, ok := strings.Cut(text, "=")
+		name, arch, hasArch := strings.Cut(key, "/")
+		if version := f.versions[api.ComponentName(name)]; !ok || version == nil || hasArch && (!byArch || arch != string(api.AMD64) && arch != string(api.ARM64)) {
+			return nil, exit.Refuse("a value of --%s is not as --help shows it; start it with containerd=, runc=, cni=, kubelet= or agent=", flag)
+		} else if _, twice := values[key]; twice {
+			return nil, exit.Refuse("--%s names %s twice; keep one", flag, key)
+		} else if *version == "" {
+			return nil, exit.Refuse("--%s names %s, whose version is missing; add --%[2]s VERSION", flag, name)
+		}
+		values[key] = value
+	}
+	return values, nil
+}
+
+// apply writes the named pins into a pool, each with a digest for the architectures that the pool has.
+func (f *pinFlags) apply(cmd *cobra.Command, pool *api.KilnPool, s survey) error {
+	urls, errURLs := f.values("url", f.urls, false)
+	digests, errDigests := f.values("sha256", f.digests, true)
+	signatures, errSignatures := f.values("signature", f.signatures, true)
+	if err := cmp.Or(errURLs, errDigests, errSignatures); err != nil {
+		return err
+	}
+	if pool.Spec.Components == nil {
+		pool.Spec.Components = rollout.Pins{}
+	}
+	for _, name := range order.Components {
+		old, pin := rollout.PinsOf(pool)[name], api.Component{Version: strings.TrimPrefix(*f.versions[name], "v"), SHA256: api.Digests{}}
+		url, named := urls[string(name)]
+		switch {
+		case pin.Version == "":
+			continue
+		case !named && old.URL != "" && old.Version != pin.Version:
+			return exit.Refuse("%s comes from a url; give the new one with --url %[1]s=URL, or --url %[1]s= for the official release", name)
+		case !named && old.Version == pin.Version:
+			pin.URL, pin.SHA256 = old.URL, maps.Clone(old.SHA256)
+		default:
+			pin.URL = url
+		}
+		archs := archsOf(s.nodes[pool.Name], old, pin)
+		given, errDigests := byArch("sha256", digests, name, archs)
+		files, errSignatures := byArch("signature", signatures, name, archs)
+		if err := cmp.Or(errDigests, errSignatures, checkPin(name, pin, archs)); err != nil {
+			return err
+		}
+		if pin.SHA256 == nil {
+			pin.SHA256 = api.Digests{}
+		}
+		maps.Copy(pin.SHA256, given)
+		if err := f.lookUp(cmd, name, pin, archs); err != nil {
+			return err
+		}
+		if err := sign(&pin, old, files); err != nil {
+			return err
+		}
+		pool.Spec.Components[name] = pin
+	}
+	return checkPool(pool)
+}
+
+// archsOf returns those of the nodes and of the old pin. With neither, the pool may come to have both.
+func archsOf(nodes []rollout.Node, old, pin api.Component) []api.Arch {
+	archs := slices.DeleteFunc([]api.Arch{api.AMD64, api.ARM64}, func(arch api.Arch) bool {
+		return old.SHA256[arch] == "" && !slices.ContainsFunc(nodes, func(n rollout.Node) bool { return n.Node != nil && n.Record.Status.Image.Arch == arch })
+	})
+	if len(archs) == 0 && (pin.URL == "" || strings.Contains(pin.URL, "{arch}")) {
+		return []api.Arch{api.AMD64, api.ARM64}
+	} else if len(archs) == 0 {
+		return []api.Arch{api.AMD64}
+	}
+	return archs
+}
+
+func byArch(flag string, values map[string]string, name api.ComponentName, archs []api.Arch) (map[api.Arch]string, error) {
+	found := map[api.Arch]string{}
+	if value, bare := values[string(name)]; bare && len(archs) > 1 {
+		return nil, exit.Refuse("--%s names no architecture for %s; write %[2]s/amd64=… and %[2]s/arm64=…", flag, name)
+	} else if bare {
+		found[archs[0]] = value
+	}
+	for _, arch := range []api.Arch{api.AMD64, api.ARM64} {
+		if value, ok := values[string(name)+"/"+string(arch)]; ok {
+			found[arch] = value
+		}
+	}
+	return found, nil
+}
+
+// checkPin finds a bad version or URL before anything is fetched from it.
+func checkPin(name api.ComponentName, pin api.Component, archs []api.Arch) error {
+	pin.SHA256 = api.Digests{api.AMD64: fetch.Sum(nil)}
+	probe := api.KilnPool{Spec: api.KilnPoolSpec{Components: rollout.Pins{name: pin}}}
+	probe.Name = "pool"
+	if err := checkPool(&probe); err != nil || pin.URL == "" || len(archs) == 1 || strings.Contains(pin.URL, "{arch}") {
+		return err
+	}
+	return exit.Refuse("it has nodes of both architectures, and the url of %s names one file; put {arch} in it", name)
+}
+
+func (f *pinFlags) lookUp(cmd *cobra.Command, name api.ComponentName, pin api.Component, archs []api.Arch) error {
+	for _, arch := range archs {
+		location := release.Location(name, pin, arch)
+		if pin.SHA256[arch] = cmp.Or(pin.SHA256[arch], f.found[location]); pin.SHA256[arch] != "" {
+			continue
+		} else if release.IsLocal(location) {
+			return exit.Refuse("%s is a path on the nodes, which cannot be read from here; give --sha256 %s/%s=DIGEST", location, name, arch)
+		}
+		err := progress.Run(cmd.ErrOrStderr(), fmt.Sprintf("locking %s for %s", name, arch), func(step *progress.Step) (err error) {
+			if pin.URL == "" {
+				f.found[location], err = release.Digest(cmd.Context(), http.DefaultClient, name, pin.Version, arch)
+				return err
+			}
+			return fetch.Download(cmd.Context(), http.DefaultClient, location, func(body io.Reader) error {
+				sum := sha256.New()
+				_, err := io.Copy(io.MultiWriter(sum, step), body)
+				f.found[location] = hex.EncodeToString(sum.Sum(nil))
+				return err
+			})
+		})
+		if err != nil {
+			return fmt.Errorf("%w; where only the nodes reach it, give --sha256 %s/%s=DIGEST", err, name, arch)
+		}
+		pin.SHA256[arch] = f.found[location]
+	}
+	return nil
+}
+
+// maxSignature is many times the size of one by the largest RSA key.
+const maxSignature = 16 << 10
+
+// sign keeps the old signature of a file that stays. cosign writes base64, and openssl the bytes themselves.
+func sign(pin *api.Component, old api.Component, files map[api.Arch]string) error {
+	pin.Signature = map[api.Arch]string{}
+	for arch, signature := range old.Signature {
+		if old.SHA256[arch] == pin.SHA256[arch] {
+			pin.Signature[arch] = signature
+		}
+	}
+	for arch, name := range files {
+		file, err := os.Open(name)
+		if err != nil {
+			return exit.Refuse("reading a signature: %w; name the file that cosign or openssl wrote", err)
+		}
+		content, err := io.ReadAll(io.LimitReader(file, maxSignature+1))
+		if file.Close(); err != nil || len(content) == 0 || len(content) > maxSignature {
+			return exit.Refuse("%s is no signature; name the file that cosign or openssl wrote", name)
+		}
+		text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), content) // what is not text is no base64 either
+		if decoded, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(string(text)), "")); err == nil {
+			content = decoded
+		}
+		pin.Signature[arch] = base64.StdEncoding.EncodeToString(content)
+	}
+	return nil
+}

@@ -1,0 +1,67 @@
+// Package compat says whether the distro, the components and the fields of an Image work together.
+package compat
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/distros"
+	"github.com/nodekiln/nodekiln/internal/rollout/versions"
+)
+
+// Check returns what cannot work in a decoded Image, and what may not.
+func Check(image *api.Image, doc api.Document) (problems, warnings api.Problems) {
+	problems, warnings = checkVersions(image, doc)
+	recipe, err := distros.For(image.Distro, image.Release, api.QEMU, api.AMD64) // none of this differs between disks
+	if no, ok := errors.AsType[*distros.UnsupportedError](err); ok {
+		return append(problems, doc.Problem(no.Field, no.Error(), "use "+no.Supported)), warnings
+	}
+	if recipe.Ended != "" {
+		warnings = append(warnings, doc.Problem("release", recipe.Ended, "plan the move to a later release"))
+	}
+	if recipe.Vendor != nil && len(image.Packages) > 0 {
+		problems = append(problems, doc.Problem("packages", image.Distro+" has no package manager", "remove it, and bring programs as `files` or in pods"))
+	}
+	if recipe.Vendor != nil && len(image.AllowShared) > 0 {
+		problems = append(problems, doc.Problem("allowShared", image.Distro+" runs no package's script", "remove it"))
+	}
+	if recipe.Vendor != nil && image.Archive.SecurityURL != "" {
+		problems = append(problems, doc.Problem("archive.securityURL", image.Distro+" has no security archive", "remove it"))
+	}
+	if recipe.Vendor != nil && image.Archive.SnapshotURL != "" {
+		problems = append(problems, doc.Problem("archive.snapshotURL", image.Distro+" keeps its old releases where they were", "remove it"))
+	}
+	return problems, warnings
+}
+
+// Warn prints each warning on a line.
+func Warn(w io.Writer, warnings api.Problems) {
+	for _, warning := range warnings {
+		fmt.Fprintln(w, "warning:", warning)
+	}
+}
+
+func checkVersions(image *api.Image, doc api.Document) (problems, warnings api.Problems) {
+	versionOf := func(name api.ComponentName) string { return image.Components[name].Version }
+	at := func(name api.ComponentName, cause, remedy string) api.Problem {
+		return doc.Problem("components."+string(name)+".version", cause, remedy)
+	}
+	for _, c := range versions.Conflicts(versionOf) {
+		problems = append(problems, at(c.Component, c.Cause, c.Remedy))
+	}
+	if c := versions.OnDistro(image.Distro, image.Release, api.Containerd, versionOf(api.Containerd)); c != nil {
+		problems = append(problems, at(c.Component, c.Cause, c.Remedy))
+	}
+	if len(problems) > 0 {
+		return problems, nil
+	}
+	kubelet, containerd := versions.Number(versionOf(api.Kubelet)), versions.Number(versionOf(api.Containerd))
+	if listed, firsts := versions.Tested(kubelet, containerd); !listed {
+		cause := fmt.Sprintf("containerd %s is outside upstream's tested table for kubelet %s", containerd, kubelet)
+		warnings = append(warnings, at(api.Containerd, cause, "prefer "+strings.Join(firsts, "+, ")+"+"))
+	}
+	return nil, warnings
+}

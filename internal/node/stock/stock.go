@@ -1,0 +1,35 @@
+// Package stock holds what user data tells the agent to install on a vendor's unmodified image.
+package stock
+
+import (
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/node/store"
+)
+
+// Path is where user data puts the Plan.
+const Path = "/etc/nodekiln/stock.json"
+
+// Format is the version of Plan. User data pins its agent, so the two always fit.
+const Format = 1
+
+// Plan is a lock's node layer for one architecture.
+type Plan struct {
+	Format     int                             `json:"format"`
+	Image      store.Image                     `json:"image"`
+	Components map[api.ComponentName]Component `json:"components"`
+	Files      []File                          `json:"files,omitempty"`
+}
+
+// Component says where a pinned component is.
+type Component struct {
+	api.Release
+
+	URL string `json:"url"`
+}
+
+// File is one of the Image's own.
+type File struct {
+	Path    string `json:"path"`
+	Content []byte `json:"content"`
+	Mode    uint32 `json:"mode"`
+}
