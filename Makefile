@@ -51,12 +51,13 @@ else
 test: lab
 	@$(ROOT) test/setup.sh long
 	go test -count 1 -v -run "$$TEST_RUN" ./...
-	@$(LAB_TEST) -v -run "$$TEST_RUN" ./test/e2e ./test/long
+	@$(LAB_TEST) -v -run "$$TEST_RUN" ./test/e2e ./test/long/...
 endif
 
+# GROUP is a folder of test/long. Without it, every group runs in turn.
 test-long: lab check-generated
 	@$(ROOT) test/setup.sh long
-	@$(LAB_TEST) -v -run "$$TEST_RUN" ./test/long
+	@$(LAB_TEST) -v -run "$$TEST_RUN" ./test/long/$(or $(GROUP),...)
 
 test-reproducible: lab
 	@$(ROOT) test/setup.sh release

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -12,19 +11,18 @@ import (
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 )
 
-func adoptCommand() *cobra.Command {
-	var (
-		m = &machine.Machine{Root: "/"}
-		o adopt.Options
-	)
+func adoptCommand(m *machine.Machine) *cobra.Command {
+	var o adopt.Options
 	cmd := &cobra.Command{
 		Use: "adopt --pool POOL", Short: "Take over a running node that kubeadm joined, and restart no pod", Args: cobra.NoArgs,
-		Example: "  sudo ./nodekiln-agent adopt --pool workers --dry-run\n  sudo ./nodekiln-agent adopt --pool workers   # after `nodekiln adopt NODE --pool workers`",
+		Example: "  sudo ./nodekiln-agent adopt --pool workers --dry-run\n" +
+			"  sudo ./nodekiln-agent adopt --pool workers   # after `nodekiln adopt NODE --pool workers`",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if o.Pool == "" {
 				return exit.Refuse("--pool is missing; name the one that you gave to `nodekiln adopt`")
-			} else if os.Geteuid() != 0 {
-				return exit.Refuse("this needs root; run it with sudo")
+			}
+			if err := requireRoot(m); err != nil {
+				return err
 			}
 			if err := adopt.Run(cmd.Context(), m, o); err != nil {
 				return err
@@ -35,18 +33,20 @@ func adoptCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&o.Pool, "pool", "", "name of the KilnPool")
 	flags.BoolVar(&m.DryRun, "dry-run", false, "check the node, list what would change, and change nothing")
-	flags.StringArrayVar(&o.KeyFiles, "trusted-key", nil, "install only components that the PEM public key in `FILE` has signed; repeatable")
+	flags.StringArrayVar(&o.KeyFiles, "trusted-key", nil,
+		"install only components that the PEM public key in `FILE` has signed; repeatable")
 	flags.StringVar((*string)(&o.Guard.Policy), "router-advertisements", "uplink", "the guard's `POLICY`: uplink, deny or unmanaged")
-	flags.StringArrayVar(&o.Guard.Uplinks, "uplink", nil, "a `LINK` that may hear routers; repeatable (default: found from routes and devices)")
+	flags.StringArrayVar(&o.Guard.Uplinks, "uplink", nil,
+		"a `LINK` that may hear routers; repeatable (default: found from routes and devices)")
 	return command.WithOutput(cmd)
 }
 
-func releaseCommand() *cobra.Command {
+func releaseCommand(m *machine.Machine) *cobra.Command {
 	var dryRun bool
 	cmd := &cobra.Command{
 		Use: "release", Short: "Give an adopted node back to its former owner, and restart no pod", Args: cobra.NoArgs,
 		Example: "  nodekiln release NODE   # first, from elsewhere\n  sudo nodekiln-agent release",
-		RunE: onNode(func(cmd *cobra.Command, m *machine.Machine) error {
+		RunE: onNode(m, func(cmd *cobra.Command) error {
 			m.DryRun = dryRun
 			warnings, err := adopt.Release(cmd.Context(), m)
 			for _, warning := range warnings {

@@ -10,6 +10,7 @@ import (
 	"log"
 	"log/slog"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,57 +22,74 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/update/trial"
+	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/node/store"
-	"github.com/nodekiln/nodekiln/internal/order"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
 // Main runs nodekiln-agent with the process's arguments, and returns its exit code.
 func Main() int {
 	log.SetFlags(0) // the journal adds the time
+	return command.Main(Commands())
+}
+
+// Commands returns the command tree, for the manual's reference.
+func Commands() *cobra.Command { return commandsFor(machine.Host()) }
+
+func commandsFor(m *machine.Machine) *cobra.Command {
 	root := &cobra.Command{Use: "nodekiln-agent", Short: "Turn this machine into a Kubernetes node"}
-	config := root.PersistentFlags().String("config", spec.NodeConfigPath, "the NodeConfig `FILE`")
-	root.AddCommand(upCommand(config), guardCommand(config), statusCommand(config), doctorCommand(config), resetCommand(), installCommand(config),
-		adoptCommand(), releaseCommand(),
+	config := root.PersistentFlags().String("config", m.Path(spec.NodeConfigPath), "the NodeConfig `FILE`")
+	root.AddCommand(
+		upCommand(m, config), guardCommand(m, config), statusCommand(m, config), doctorCommand(m, config),
+		resetCommand(m), installCommand(m, config), adoptCommand(m), releaseCommand(m),
 		&cobra.Command{
 			Use: "run", Short: "Repair drift, report, and carry out the pool's rollouts", Args: cobra.NoArgs,
 			Example: "  sudo systemctl restart nodekiln-agent   # its unit runs this",
-			RunE:    onNode(func(cmd *cobra.Command, m *machine.Machine) error { return daemon.Run(cmd.Context(), m, *config) }),
+			RunE:    onNode(m, func(cmd *cobra.Command) error { return daemon.Run(cmd.Context(), m, *config) }),
 		},
 		&cobra.Command{
 			Use: "capabilities", Hidden: true, Args: cobra.NoArgs,
 			RunE: func(cmd *cobra.Command, _ []string) error {
-				return json.NewEncoder(cmd.OutOrStdout()).Encode(order.Capabilities)
+				return json.NewEncoder(cmd.OutOrStdout()).Encode(api.Capabilities)
 			},
 		},
 		&cobra.Command{
 			Use: trial.Command, Hidden: true, Args: cobra.NoArgs,
-			RunE: onNode(func(cmd *cobra.Command, m *machine.Machine) error { return trial.Watch(cmd.Context(), m) }),
+			RunE: onNode(m, func(cmd *cobra.Command) error { return trial.Watch(cmd.Context(), m) }),
 		},
 		&cobra.Command{
 			Use: "selfcheck", Hidden: true, Args: cobra.NoArgs,
-			RunE: onNode(func(cmd *cobra.Command, m *machine.Machine) error { return selfcheck.Run(cmd.Context(), m) }),
+			RunE: onNode(m, func(cmd *cobra.Command) error { return selfcheck.Run(cmd.Context(), m) }),
 		},
 	)
-	return command.Main(root)
+	return root
 }
 
 // onNode keeps a command that was typed on the wrong machine from touching it.
-func onNode(run func(*cobra.Command, *machine.Machine) error) func(*cobra.Command, []string) error {
+func onNode(m *machine.Machine, run func(*cobra.Command) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, _ []string) error {
-		if _, err := os.Stat(store.ImageFile); err != nil {
+		if _, err := os.Stat(m.Path(store.ImageFile)); err != nil {
 			return exit.Refuse("this machine has no %s; run the agent on a disk from `nodekiln build`", store.ImageFile)
 		}
-		if os.Geteuid() != 0 {
-			return exit.Refuse("this needs root; run it with sudo")
+		if err := requireRoot(m); err != nil {
+			return err
 		}
-		return run(cmd, &machine.Machine{Root: "/"})
+		return run(cmd)
 	}
 }
 
-func upCommand(config *string) *cobra.Command {
+// requireRoot compares the user with the owner of the machine's root folder.
+func requireRoot(m *machine.Machine) error {
+	var root syscall.Stat_t
+	if user := os.Geteuid(); user != 0 && (syscall.Stat(m.Root, &root) != nil || int(root.Uid) != user) {
+		return exit.Refuse("this needs root; run it with sudo")
+	}
+	return nil
+}
+
+func upCommand(m *machine.Machine, config *string) *cobra.Command {
 	var (
 		timeout time.Duration
 		dryRun  bool
@@ -79,7 +97,7 @@ func upCommand(config *string) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "up", Short: "Run the boot steps: host, guard, runtime, join, report", Args: cobra.NoArgs,
 		Example: "  sudo nodekiln-agent up --dry-run\n  sudo nodekiln-agent up --timeout 5m",
-		RunE: onNode(func(cmd *cobra.Command, m *machine.Machine) error {
+		RunE: onNode(m, func(cmd *cobra.Command) error {
 			ctx := cmd.Context()
 			if timeout != 0 {
 				var cancel context.CancelFunc
@@ -93,7 +111,7 @@ func upCommand(config *string) *cobra.Command {
 			} else if err != nil {
 				return err
 			}
-			if why := containerd.NoNetwork(ctx); why != "" {
+			if why := containerd.NoNetwork(ctx, m); why != "" {
 				slog.Info(why)
 			}
 			return printChanges(cmd, m)
@@ -104,11 +122,11 @@ func upCommand(config *string) *cobra.Command {
 	return command.WithOutput(cmd)
 }
 
-func installCommand(config *string) *cobra.Command {
+func installCommand(m *machine.Machine, config *string) *cobra.Command {
 	return &cobra.Command{
 		Use: "install", Short: "Install the node layer that the user data of a stock image names", Args: cobra.NoArgs,
 		Example: "  sudo systemctl restart nodekiln-install   # its unit runs this",
-		RunE:    func(cmd *cobra.Command, _ []string) error { return install.Run(cmd.Context(), *config) },
+		RunE:    func(cmd *cobra.Command, _ []string) error { return install.Run(cmd.Context(), m, *config) },
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -21,7 +20,7 @@ import (
 
 const defaultBundle = "nodekiln-bundle-TIME.tar.gz"
 
-func doctorCommand(config *string) *cobra.Command {
+func doctorCommand(m *machine.Machine, config *string) *cobra.Command {
 	var file string
 	cmd := &cobra.Command{
 		Use: "doctor [--bundle [FILE]]", Short: "Say what is wrong with this node, and change nothing",
@@ -32,10 +31,10 @@ func doctorCommand(config *string) *cobra.Command {
 			}
 			return cobra.NoArgs(cmd, args)
 		},
-		RunE: onNode(func(cmd *cobra.Command, m *machine.Machine) error {
-			result := diagnosis{Result: doctor.Examine(cmd.Context(), m.Root, *config), Bundle: file}
+		RunE: onNode(m, func(cmd *cobra.Command) error {
+			result := diagnosis{Result: doctor.Examine(cmd.Context(), m, *config), Bundle: file}
 			if file == defaultBundle {
-				result.Bundle = strings.Replace(file, "TIME", time.Now().UTC().Format("20060102T150405"), 1)
+				result.Bundle = strings.Replace(file, "TIME", m.Clock.Now().UTC().Format("20060102T150405"), 1)
 			}
 			if cmd.Flag("bundle").Changed {
 				if err := writeBundle(cmd.Context(), m, *config, result); err != nil {
@@ -65,7 +64,11 @@ func (d diagnosis) print(w io.Writer) {
 	}
 	fmt.Fprintln(w, "\nLINK\tROLE\tADVERTISEMENTS GO TO\tSET BY")
 	for _, link := range d.Links {
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", link.Name, map[bool]string{true: "uplink", false: "other"}[link.Uplink], link.Handler, link.Setting)
+		role := "other"
+		if link.Uplink {
+			role = "uplink"
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", link.Name, role, link.Handler, link.Setting)
 	}
 	if d.Bundle != "" {
 		fmt.Fprintln(w, "\nwrote "+d.Bundle)
@@ -87,7 +90,8 @@ func writeBundle(ctx context.Context, m *machine.Machine, configPath string, d d
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(bundle.Write(ctx, file, m, configPath, map[string][]byte{"status.json": state, "doctor.json": checks}), file.Close()); err != nil {
+	if err := errors.Join(bundle.Write(ctx, file, m, configPath, map[string][]byte{"status.json": state, "doctor.json": checks}),
+		file.Close()); err != nil {
 		return errors.Join(err, os.Remove(d.Bundle))
 	}
 	return nil

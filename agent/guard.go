@@ -18,12 +18,13 @@ import (
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
-func guardCommand(configPath *string) *cobra.Command {
-	m := &machine.Machine{}
+func guardCommand(m *machine.Machine, configPath *string) *cobra.Command {
+	var root string
 	cmd := &cobra.Command{
 		Use: "guard", Short: "Set up the guard alone, in the current network namespace", Args: cobra.NoArgs,
 		Example: "  sudo nodekiln-agent guard --config node.yaml",
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			m.KernelRoot, m.Root = m.Root, root
 			config, err := guardSettings(*configPath, cmd.Flag("config").Changed)
 			if err != nil {
 				return err
@@ -49,7 +50,7 @@ func guardCommand(configPath *string) *cobra.Command {
 			return printChanges(cmd, m)
 		},
 	}
-	cmd.Flags().StringVar(&m.Root, "root", "/", "read and write files under `DIR`")
+	cmd.Flags().StringVar(&root, "root", m.Root, "read and write files under `DIR`")
 	return command.WithOutput(cmd)
 }
 
@@ -61,7 +62,8 @@ func guardSettings(path string, named bool) (*api.NodeConfig, error) {
 	docs, err := spec.Read(path)
 	if problems, ok := errors.AsType[api.Problems](err); ok {
 		err = nil
-		if problems = slices.DeleteFunc(problems, func(p api.Problem) bool { return strings.HasPrefix(p.Field, "cluster.") }); len(problems) > 0 {
+		problems = slices.DeleteFunc(problems, func(p api.Problem) bool { return strings.HasPrefix(p.Field, "cluster.") })
+		if len(problems) > 0 {
 			err = problems
 		}
 	}

@@ -10,12 +10,13 @@ import (
 	"github.com/nodekiln/nodekiln/internal/command"
 )
 
-func resetCommand() *cobra.Command {
+func resetCommand(m *machine.Machine) *cobra.Command {
 	return command.WithOutput(command.WithConfirmation(&cobra.Command{
 		Use: "reset", Short: "End every pod, leave the cluster, and undo what the boot steps did", Args: cobra.NoArgs,
 		Example: "  kubectl drain NODE --ignore-daemonsets   # first, from elsewhere\n  sudo nodekiln-agent reset",
-		RunE: onNode(func(cmd *cobra.Command, m *machine.Machine) error {
-			if err := command.Confirm(cmd, "This ends every pod on this machine, and removes their local data and the node's certificate.", "drain the node, and run it again"); err != nil {
+		RunE: onNode(m, func(cmd *cobra.Command) error {
+			if err := command.Confirm(cmd, "This ends every pod on this machine, and removes their local data and the node's certificate.",
+				"drain the node, and run it again"); err != nil {
 				return err
 			}
 			member, err := reset.Run(cmd.Context(), m)

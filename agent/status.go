@@ -51,11 +51,11 @@ type stepStatus struct {
 	journal.Step
 }
 
-func statusCommand(config *string) *cobra.Command {
+func statusCommand(m *machine.Machine, config *string) *cobra.Command {
 	return command.WithOutput(&cobra.Command{
 		Use: "status", Short: "Show the boot steps, what runs, and the guard", Args: cobra.NoArgs,
 		Example: "  sudo nodekiln-agent status -o json",
-		RunE: onNode(func(cmd *cobra.Command, m *machine.Machine) error {
+		RunE: onNode(m, func(cmd *cobra.Command) error {
 			s, err := readStatus(cmd.Context(), m, *config)
 			if err != nil {
 				return err
@@ -78,8 +78,10 @@ func readStatus(ctx context.Context, m *machine.Machine, configPath string) (sta
 		return status{}, err
 	}
 	s := status{
-		Set: observed.Set, Running: observed.Running, Guard: guard.Status{GuardStatus: observed.Guard, Dropped: uint64(observed.Guard.Dropped)},
-		Update: observed.Progress, Broken: observed.Broken, OldShims: observed.OldShims, MTU: observed.MTU, NoNetwork: containerd.NoNetwork(ctx), Repairs: observed.Repairs,
+		Set: observed.Set, Running: observed.Running,
+		Guard:  guard.Status{GuardStatus: observed.Guard, Dropped: uint64(observed.Guard.Dropped)},
+		Update: observed.Progress, Broken: observed.Broken, OldShims: observed.OldShims, MTU: observed.MTU,
+		NoNetwork: containerd.NoNetwork(ctx, m), Repairs: observed.Repairs,
 		Kernel: observed.Kernel, RebootPending: observed.RebootPending,
 	}
 	if j.Member != nil {
@@ -102,7 +104,11 @@ func (s status) print(w io.Writer) {
 	for _, name := range slices.Sorted(maps.Keys(s.Running)) {
 		fmt.Fprintf(w, "%s\t%s\n", name, s.Running[name].Version)
 	}
-	fmt.Fprintf(w, "kernel\t%s%s\n", s.Kernel, map[bool]string{true: "; an update waits for a reboot"}[s.RebootPending])
+	kernel := s.Kernel
+	if s.RebootPending {
+		kernel += "; an update waits for a reboot"
+	}
+	fmt.Fprintf(w, "kernel\t%s\n", kernel)
 	if s.Left {
 		fmt.Fprintln(w, "controller\tnone; the node keeps its set")
 	}
@@ -122,7 +128,8 @@ func (s status) print(w io.Writer) {
 			fmt.Fprintf(w, "\t%s %s\n", repair.Time.UTC().Format(time.RFC3339), repair.What)
 		}
 	}
-	fmt.Fprintf(w, "guard\t%s, policy %s, uplinks [%s], %d dropped\n\n", s.Guard.State, s.Guard.Policy, strings.Join(s.Guard.Uplinks, " "), s.Guard.Dropped)
+	fmt.Fprintf(w, "guard\t%s, policy %s, uplinks [%s], %d dropped\n\n", s.Guard.State, s.Guard.Policy, strings.Join(s.Guard.Uplinks, " "),
+		s.Guard.Dropped)
 	for _, step := range s.Steps {
 		when, why := "", step.Error
 		if !step.Since.IsZero() {

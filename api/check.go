@@ -84,15 +84,15 @@ func oneOf[T ~string](c *checker, field string, value T, allowed ...T) bool {
 	if value == "" {
 		cause = "is missing"
 	}
-	if meant := spelled(value, allowed...); meant != value {
+	if meant := matchCase(value, allowed...); meant != value {
 		cause, names = fmt.Sprintf("%q is in the wrong letter case", value), []string{string(meant)}
 	}
 	c.add(field, cause, "use "+orList(names))
 	return false
 }
 
-// spelled returns the word that value is in another letter case, or else value.
-func spelled[T ~string](value T, words ...T) T {
+// matchCase returns the word that value is in another letter case, or else value.
+func matchCase[T ~string](value T, words ...T) T {
 	for _, word := range words {
 		if strings.EqualFold(string(value), string(word)) {
 			return word
@@ -113,7 +113,7 @@ func unique[T any](c *checker, field string, items []T, key func(T) string) {
 	}
 }
 
-func itself[T ~string](value T) string { return string(value) }
+func asString[T ~string](value T) string { return string(value) }
 
 func index(field string, i int) string { return fmt.Sprintf("%s[%d]", field, i) }
 

@@ -37,13 +37,13 @@ var imageComponents = []ComponentName{Containerd, Runc, CNI, Kubelet}
 //
 // +kubebuilder:object:generate=true
 type Component struct {
-	// Version alone means the official release.
+	// Version may begin with `v`. Alone, it means the official release, which for containerd is the static one.
 	Version string `json:"version"`
-	// URL names a mirror or, in an Image, a local file. It may hold {arch}.
+	// URL names a mirror or, in an Image, a local file, shaped like the official one. It may hold `{arch}`.
 	URL string `json:"url,omitempty"`
-	// SHA256 is the digest of the file as downloaded, by architecture.
+	// SHA256 is the digest of the file as downloaded, by architecture. An Image with one architecture may give it bare.
 	SHA256 Digests `json:"sha256,omitempty"`
-	// Signature is the file's base64 signature by one of the image's trustedKeys, by architecture.
+	// Signature is the file's base64 signature by one of the image's `trustedKeys`, by architecture.
 	Signature map[Arch]string `json:"signature,omitempty"`
 }
 

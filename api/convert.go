@@ -33,7 +33,7 @@ func (c *checker) convert(n *yaml.Node, t reflect.Type, field string) json.RawMe
 	switch {
 	case isNull(n):
 		return null
-	case curled(n, field):
+	case hasCurlyQuotes(n, field):
 		c.add(field, "is in curly quotes, which YAML takes for part of the text", curlyRemedy)
 		c.unread[field] = true
 		return null
@@ -74,7 +74,7 @@ func (c *checker) convertMapping(n *yaml.Node, t reflect.Type, field string) jso
 		first := c.doc.lines[path]
 		c.doc.lines[path] = e.key.Line
 		switch {
-		case curled(e.key, path):
+		case hasCurlyQuotes(e.key, path):
 			c.add(path, "is in curly quotes, which YAML takes for part of the name", curlyRemedy)
 		case out[name] != nil:
 			c.add(path, fmt.Sprintf("already set on line %d", first), "keep one of the two")

@@ -111,7 +111,8 @@ func items(root *yaml.Node) []*yaml.Node {
 			fields[e.key.Value] = e.value
 		}
 	}
-	if !slices.Contains([]string{"List", "KilnPoolList", "KilnNodeList"}, fields["kind"].Value) || fields["items"].Kind != yaml.SequenceNode {
+	if !slices.Contains([]string{"List", "KilnPoolList", "KilnNodeList"}, fields["kind"].Value) ||
+		fields["items"].Kind != yaml.SequenceNode {
 		return []*yaml.Node{root}
 	}
 	list := make([]*yaml.Node, len(fields["items"].Content))
@@ -133,8 +134,8 @@ func decode(file string, root *yaml.Node) (Document, Problems) {
 		c.doc.lines[e.key.Value] = e.key.Line
 	}
 	// kubectl reads the other kinds too, and takes them only in their own letter case.
-	if kind := spelled(head["kind"], "Image", "Lock", "NodeConfig"); kind == "Image" || kind == "Lock" || kind == "NodeConfig" {
-		head["kind"], head["apiVersion"] = kind, spelled(head["apiVersion"], Version)
+	if kind := matchCase(head["kind"], "Image", "Lock", "NodeConfig"); kind == "Image" || kind == "Lock" || kind == "NodeConfig" {
+		head["kind"], head["apiVersion"] = kind, matchCase(head["apiVersion"], Version)
 	}
 	oneOf(c, "apiVersion", head["apiVersion"], Version)
 	if !oneOf(c, "kind", head["kind"], slices.Sorted(maps.Keys(kinds))...) {

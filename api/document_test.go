@@ -83,8 +83,12 @@ kubelet:
   syncFrequency: 0
 `)
 	equal(t, n.Labels, map[string]string{"version": "1.10", "flag": "no", "empty": ""})
-	equal(t, n.Taints, []api.Taint{{Key: "a", Value: "1.10", Effect: "NoSchedule"}, {Key: "b", Effect: "NoExecute"}, {Key: "c", Value: "true", Effect: "NoSchedule"}})
-	equal(t, fmt.Sprintf("%s", n.Kubelet), `map[failSwapOn:false featureGates:{"A":true,"B":false} kubeReserved:{"cpu":"1"} maxPods:50 readOnlyPort:0 shutdownGracePeriod:"30s" syncFrequency:"0"]`)
+	equal(t, n.Taints, []api.Taint{
+		{Key: "a", Value: "1.10", Effect: "NoSchedule"}, {Key: "b", Effect: "NoExecute"}, {Key: "c", Value: "true", Effect: "NoSchedule"},
+	})
+	equal(t, fmt.Sprintf("%s", n.Kubelet),
+		`map[failSwapOn:false featureGates:{"A":true,"B":false} kubeReserved:{"cpu":"1"} maxPods:50 `+
+			`readOnlyPort:0 shutdownGracePeriod:"30s" syncFrequency:"0"]`)
 
 	p := parse[*api.KilnPool](t, pool+"  members: {aws: [{account: 011122223333, role: r}]}\n  rollout: {canary: 0, maxUnavailable: 3}")
 	equal(t, p.Spec.Members.AWS[0].Account, "011122223333")
@@ -102,11 +106,14 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for name, text := range map[string]string{
 		"byte order mark": "\ufeff" + image,
 		"Windows":         strings.ReplaceAll(image, "\n", "\r\n"),
-		"letter case":     strings.NewReplacer("ubuntu", "Ubuntu", "Image", "IMAGE", "nodekiln.dev", "NodeKiln.dev").Replace(image) + "archs: [AMD64]\nplatforms: [Qemu]",
-		"a List":          "apiVersion: v1\nkind: List\nmetadata: {resourceVersion: ''}\nitems:\n- " + strings.ReplaceAll(image, "\n", "\n  "),
-		"separators":      "---\n# nothing\n---\n" + image + "---\n",
-		"empty fields":    image + "packages:\nfiles: ~\n",
-		"merge key":       strings.Replace(image, "runc: {version: 1.4.1}", "runc: {<<: {version: 1.0.0, url: }, version: 1.4.1}", 1),
+
+		"letter case": strings.NewReplacer("ubuntu", "Ubuntu", "Image", "IMAGE", "nodekiln.dev", "NodeKiln.dev").Replace(image) +
+			"archs: [AMD64]\nplatforms: [Qemu]",
+
+		"a List":       "apiVersion: v1\nkind: List\nmetadata: {resourceVersion: ''}\nitems:\n- " + strings.ReplaceAll(image, "\n", "\n  "),
+		"separators":   "---\n# nothing\n---\n" + image + "---\n",
+		"empty fields": image + "packages:\nfiles: ~\n",
+		"merge key":    strings.Replace(image, "runc: {version: 1.4.1}", "runc: {<<: {version: 1.0.0, url: }, version: 1.4.1}", 1),
 	} {
 		t.Run(name, func(t *testing.T) { equal(t, parse[*api.Image](t, text), want) })
 	}
@@ -114,8 +121,10 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestNodeConfigAsPeopleTypeIt(t *testing.T) {
 	equal(t,
-		parse[*api.NodeConfig](t, node+"cloud: AWS\ntaints: [a:noschedule]\nrouterAdvertisements: {policy: Deny}\nproxy: {http: 'http://p', noProxy: ['a, .b']}"),
-		parse[*api.NodeConfig](t, node+"cloud: aws\ntaints: [a:NoSchedule]\nrouterAdvertisements: {policy: deny}\nproxy: {http: 'http://p', noProxy: [a, .b]}"))
+		parse[*api.NodeConfig](t, node+
+			"cloud: AWS\ntaints: [a:noschedule]\nrouterAdvertisements: {policy: Deny}\nproxy: {http: 'http://p', noProxy: ['a, .b']}"),
+		parse[*api.NodeConfig](t,
+			node+"cloud: aws\ntaints: [a:NoSchedule]\nrouterAdvertisements: {policy: deny}\nproxy: {http: 'http://p', noProxy: [a, .b]}"))
 }
 
 func TestOneRunReportsEveryProblemOnce(t *testing.T) {
@@ -165,51 +174,57 @@ func TestEachFaultNamesItsField(t *testing.T) {
 		image + "files: [{path: /a/../b}]":                    "files[0].path:",
 		image + `files: [{path: "/a\nrm"}]`:                   "files[0].path:",
 
-		strings.Replace(image, "ubuntu", "coreos", 1):                                      "distro: CoreOS Container Linux ended in 2020; use flatcar",
-		strings.Replace(image, "20.04", "16.04", 1):                                        "release: Ubuntu 16.04 has ended",
-		strings.NewReplacer("ubuntu", "debian", "20.04", "8").Replace(image):               "too old for a kubelet; use 12 or 13",
+		strings.Replace(image, "ubuntu", "coreos", 1):                        "distro: CoreOS Container Linux ended in 2020; use flatcar",
+		strings.Replace(image, "20.04", "16.04", 1):                          "release: Ubuntu 16.04 has ended",
+		strings.NewReplacer("ubuntu", "debian", "20.04", "8").Replace(image): "too old for a kubelet; use 12 or 13",
+
 		strings.NewReplacer("ubuntu", "flatcar", "20.04", "edge/2466.99.0").Replace(image): "edge channel is discontinued; use stable",
 		strings.Replace(image, "runc:", "docker:", 1):                                      "components.docker: Docker is no runtime",
 		image + "runtime: docker":                                                          "runtime: Docker is no runtime",
 		image + "packages: [docker.io]":                                                    "nodes run containerd",
 
-		image + "files: [{path: /a, mode: 999}]":                                                                       "files[0].mode:",
-		image + "files: [{path: /a, content: x, source: y}]":                                                           "files[0].source: is set beside content",
-		image + "archive: {url: 'https://me:pw@mirror.example'}":                                                       "archive.url: holds credentials",
-		strings.Replace(image, "20.04", "13", 1):                                                                       "release: \"13\" is not supported; use 20.04, 22.04 or 24.04",
-		strings.Replace(image, "1.9.1", "0.8.5", 1):                                                                    "CVE-2020-10749",
-		strings.Replace(image, "1.4.1", "1.4", 1):                                                                      "components.runc.version:",
-		strings.Replace(image, "runc:", "agent:", 1):                                                                   "components.runc: is missing",
-		strings.Replace(image, "1.4.1}", "1.4.1, url: 'a/{version}'}", 1):                                              "only {arch} is replaced",
-		strings.Replace(node, "https", "http", 1):                                                                      "cluster.server:",
-		strings.Replace(node, "caHash", "ca", 1):                                                                       "cluster.ca: holds no PEM",
-		node + "labels: {node-role.kubernetes.io/web: ''}":                                                             "put it in the KilnPool",
-		node + "labels: {a: 'b c'}":                                                                                    "labels.a:",
-		node + "name: " + strings.Repeat("a.", 32) + "a":                                                               "name: is too long",
-		node + "taints: [a=b]":                                                                                         "taints[0]: cannot be \"a=b\"; write key=value:Effect",
-		node + "taints: [nodekiln.dev/starting:NoSchedule]":                                                            "taints[0].key: is set and lifted by nodekiln",
-		node + "routerAdvertisements: {policy: deny, uplinks: [eth0]}":                                                 "uplinks: has no effect",
-		node + "kubelet: {cgroupDriver: cgroupfs}":                                                                     "kubelet.cgroupDriver:",
-		node + "kubelet: {authentication: {anonymous: {enable: true}}}":                                                "did you mean \"enabled\"?",
-		node + "kubelet: {shutdownGracePeriod: 30}":                                                                    "write a duration",
-		node + "containerd: {mirrors: {../etc: [https://a.example]}}":                                                  "containerd.mirrors.../etc:",
-		node + "containerd: {runtimes: {kata: {type: io.a.v2, binary: /b}}}":                                           "containerd.runtimes.kata.binary:",
-		node + "containerd: {config: '[plugins'}":                                                                      "containerd.config: is not TOML",
-		node + "cloud: none\nmetadataURL: http://[fd00:ec2::254]":                                                      "metadataURL: has no effect",
-		image + "credentialProviders: {runc: {version: 1.0.0}}":                                                        "ends in -credential-provider",
-		image + "credentialProviders: {own-credential-provider: {version: 1.0.0}}":                                     "own-credential-provider.url: is missing",
-		image + "credentialProviders: {own-credential-provider: {version: 1.0.0, url: a}}":                             "matchImages: is missing",
+		image + "files: [{path: /a, mode: 999}]":                             "files[0].mode:",
+		image + "files: [{path: /a, content: x, source: y}]":                 "files[0].source: is set beside content",
+		image + "archive: {url: 'https://me:pw@mirror.example'}":             "archive.url: holds credentials",
+		strings.Replace(image, "20.04", "13", 1):                             "release: \"13\" is not supported; use 20.04, 22.04 or 24.04",
+		strings.Replace(image, "1.9.1", "0.8.5", 1):                          "CVE-2020-10749",
+		strings.Replace(image, "1.4.1", "1.4", 1):                            "components.runc.version:",
+		strings.Replace(image, "runc:", "agent:", 1):                         "components.runc: is missing",
+		strings.Replace(image, "1.4.1}", "1.4.1, url: 'a/{version}'}", 1):    "only {arch} is replaced",
+		strings.Replace(node, "https", "http", 1):                            "cluster.server:",
+		strings.Replace(node, "caHash", "ca", 1):                             "cluster.ca: holds no PEM",
+		node + "labels: {node-role.kubernetes.io/web: ''}":                   "put it in the KilnPool",
+		node + "labels: {a: 'b c'}":                                          "labels.a:",
+		node + "name: " + strings.Repeat("a.", 32) + "a":                     "name: is too long",
+		node + "taints: [a=b]":                                               "taints[0]: cannot be \"a=b\"; write key=value:Effect",
+		node + "taints: [nodekiln.dev/starting:NoSchedule]":                  "taints[0].key: is set and lifted by nodekiln",
+		node + "routerAdvertisements: {policy: deny, uplinks: [eth0]}":       "uplinks: has no effect",
+		node + "kubelet: {cgroupDriver: cgroupfs}":                           "kubelet.cgroupDriver:",
+		node + "kubelet: {authentication: {anonymous: {enable: true}}}":      "did you mean \"enabled\"?",
+		node + "kubelet: {shutdownGracePeriod: 30}":                          "write a duration",
+		node + "containerd: {mirrors: {../etc: [https://a.example]}}":        "containerd.mirrors.../etc:",
+		node + "containerd: {runtimes: {kata: {type: io.a.v2, binary: /b}}}": "containerd.runtimes.kata.binary:",
+		node + "containerd: {config: '[plugins'}":                            "containerd.config: is not TOML",
+		node + "cloud: none\nmetadataURL: http://[fd00:ec2::254]":            "metadataURL: has no effect",
+		image + "credentialProviders: {runc: {version: 1.0.0}}":              "ends in -credential-provider",
+
+		image + "credentialProviders: {own-credential-provider: {version: 1.0.0}}":         "own-credential-provider.url: is missing",
+		image + "credentialProviders: {own-credential-provider: {version: 1.0.0, url: a}}": "matchImages: is missing",
+
 		image + "credentialProviders: {ecr-credential-provider: {version: 1.0.0, matchImages: ['https://a.example']}}": "with no scheme",
 		image + "credentialProviders: {ecr-credential-provider: {version: 1.0.0, env: {A=B: c}}}":                      "env.A=B:",
-		pool + "  taints: [a=b:NoSchedule]":                                                                            "cannot hold the short form",
-		pool + "  members: {}":                                                                                         "spec.members: lists no one",
-		pool + "  components: {runc: {version: 1.4.1}}":                                                                "spec.components.runc.sha256: is missing",
-		pool + "  rollout: {maxUnavailable: 0%}":                                                                       "spec.rollout.maxUnavailable:",
-		pool + "  rollout: {windows: [{start: 1:00, timeZone: Mars/Olympus}]}":                                         "spec.rollout.windows[0].timeZone:",
-		strings.Replace(pool, "web", "web.example", 1):                                                                 "metadata.name:",
 
-		"apiVersion: nodekiln.dev/v1\nkind: KilnNode\nmetadata: {name: a}\nspec: {pool: web}":                                     "spec.identity.key: is missing",
-		"apiVersion: nodekiln.dev/v1\nkind: Lock\ndistro: debian\nrelease: 13\nbases: [{packages: [{name: ab, path: ../a.deb}]}]": "bases[0].packages[0].path:",
+		pool + "  taints: [a=b:NoSchedule]":                                    "cannot hold the short form",
+		pool + "  members: {}":                                                 "spec.members: lists no one",
+		pool + "  components: {runc: {version: 1.4.1}}":                        "spec.components.runc.sha256: is missing",
+		pool + "  rollout: {maxUnavailable: 0%}":                               "spec.rollout.maxUnavailable:",
+		pool + "  rollout: {windows: [{start: 1:00, timeZone: Mars/Olympus}]}": "spec.rollout.windows[0].timeZone:",
+		strings.Replace(pool, "web", "web.example", 1):                         "metadata.name:",
+
+		"apiVersion: nodekiln.dev/v1\nkind: KilnNode\nmetadata: {name: a}\nspec: {pool: web}": "spec.identity.key: is missing",
+
+		"apiVersion: nodekiln.dev/v1\nkind: Lock\ndistro: debian\nrelease: 13\n" +
+			"bases: [{packages: [{name: ab, path: ../a.deb}]}]": "bases[0].packages[0].path:",
 	} {
 		if got := problems(t, text).Error(); !strings.Contains(got, want) {
 			t.Errorf("want %q in:\n%s\nfor:\n%s", want, got, text)
@@ -264,8 +279,9 @@ func TestLimits(t *testing.T) {
 
 func TestKubeletMaySet(t *testing.T) {
 	for key, want := range map[string]bool{
-		"team": true, "example.com/a": true, "notkubernetes.io/a": true, "kubernetes.io": true, "node.kubernetes.io/a": true, "topology.kubernetes.io/zone": true,
-		"node-role.kubernetes.io/a": false, "k8s.io/a": false, "kubernetes.io/role": false, api.PoolLabel: false,
+		"team": true, "example.com/a": true, "notkubernetes.io/a": true, "kubernetes.io": true, "node.kubernetes.io/a": true,
+		"topology.kubernetes.io/zone": true,
+		"node-role.kubernetes.io/a":   false, "k8s.io/a": false, "kubernetes.io/role": false, api.PoolLabel: false,
 	} {
 		if api.KubeletMaySet(key) != want {
 			t.Errorf("%s: want %t", key, want)

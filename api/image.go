@@ -12,52 +12,73 @@ const (
 	Azure Platform = "azure"
 )
 
+// Distro is the operating system of a node.
+type Distro string
+
+// The distros.
+const (
+	Debian  Distro = "debian"
+	Flatcar Distro = "flatcar"
+	Ubuntu  Distro = "ubuntu"
+)
+
 // Image says what a node's disk holds.
 type Image struct {
 	metav1.TypeMeta `json:",inline"`
 
-	Name    string `json:"name"`
-	Distro  string `json:"distro"`
+	// Name is a DNS label. Nodes report it.
+	Name string `json:"name"`
+	// Distro is `debian`, `ubuntu` or `flatcar`.
+	Distro Distro `json:"distro"`
+	// Release is a release of that distro, such as `13`, `24.04` or `stable`.
 	Release string `json:"release"`
-	// Platforms defaults to qemu.
+	// Platforms lists the disks to build, of `qemu`, `aws` and `azure`. It defaults to `qemu`.
 	Platforms []Platform `json:"platforms,omitempty"`
-	// Archs defaults to amd64.
-	Archs      []Arch                      `json:"archs,omitempty"`
+	// Archs lists the architectures, of `amd64` and `arm64`. It defaults to `amd64`.
+	Archs []Arch `json:"archs,omitempty"`
+	// Components pins `containerd`, `runc`, `cni` and `kubelet`. All four are required.
 	Components map[ComponentName]Component `json:"components"`
-	// CredentialProviders are keyed by a name that ends in -credential-provider.
+	// CredentialProviders pins programs that give the kubelet a registry's password. Each name ends in `-credential-provider`.
 	CredentialProviders map[ComponentName]CredentialProvider `json:"credentialProviders,omitempty"`
-	// SandboxImage is a reference, or the path of an image archive.
+	// SandboxImage is a reference, or the path of an image archive. It defaults to `registry.k8s.io/pause:3.10.1`.
 	SandboxImage string `json:"sandboxImage,omitempty"`
-	// Images are preloaded and pinned, and written as SandboxImage is.
-	Images   []string `json:"images,omitempty"`
+	// Images lists more references or archives, which each node preloads and pins.
+	Images []string `json:"images,omitempty"`
+	// Packages lists packages of Debian or Ubuntu to add to the base, without their recommendations.
 	Packages []string `json:"packages,omitempty"`
-	Archive  Archive  `json:"archive,omitzero"`
-	Files    []File   `json:"files,omitempty"`
-	// AllowShared lists files that may hold the same key or id on every node. A path may hold * and ?, which match no slash.
+	// Archive names mirrors of the distro's package archives or, for Flatcar, of its release site.
+	Archive Archive `json:"archive,omitzero"`
+	// Files lists files to put in the image. They belong to root.
+	Files []File `json:"files,omitempty"`
+	// AllowShared lists files that may hold the same key or id on every node. A path may hold `*` and `?`, which match no slash.
 	AllowShared []string `json:"allowShared,omitempty"`
 	// Mirror is where a build gets all that the lock pins, as `nodekiln mirror` prints it. A folder is relative to the spec.
 	Mirror string `json:"mirror,omitempty"`
-	// TrustedKeys are PEM public keys, one of which must sign each component that a pool orders.
+	// TrustedKeys lists PEM public keys. One of them must sign each component that a pool orders. With none, a digest is enough.
 	TrustedKeys []string `json:"trustedKeys,omitempty"`
 }
 
 // Archive names mirrors of the distro's package archives or, for Flatcar, of its release site.
 type Archive struct {
-	// URL may hold {arch}, as may SecurityURL.
-	URL         string `json:"url,omitempty"`
+	// URL is the main archive, for the build and for apt on the node. It may hold `{arch}`. It defaults to the distro's own.
+	URL string `json:"url,omitempty"`
+	// SecurityURL is the archive of security updates. It may hold `{arch}`.
 	SecurityURL string `json:"securityURL,omitempty"`
-	// SnapshotURL serves the locked packages that the archives have dropped. Unless URL is set, it defaults to the distro's service.
+	// SnapshotURL serves the locked packages that the archives have dropped. Unless `url` is set, it defaults to the distro's
+	// service.
 	SnapshotURL string `json:"snapshotURL,omitempty"`
-	// Keyring is a local file of OpenPGP keys, which are trusted in place of the distro's.
+	// Keyring is a local file of OpenPGP public keys, armored or not, which are trusted in place of the distro's.
 	Keyring string `json:"keyring,omitempty"`
 }
 
 // File is one file to put in the image, owned by root.
 type File struct {
-	Path    string `json:"path"`
+	// Path is where the node has the file.
+	Path string `json:"path"`
+	// Content is its text.
 	Content string `json:"content,omitempty"`
-	// Source is a local file that stands in for Content, relative to the spec.
+	// Source is a local file that stands in for `content`, relative to the spec.
 	Source string `json:"source,omitempty"`
-	// Mode is octal, and defaults to 0644.
+	// Mode is octal, and defaults to `0644`.
 	Mode string `json:"mode,omitempty"`
 }

@@ -14,10 +14,10 @@ import (
 	"github.com/distribution/reference"
 )
 
-var releases = map[string][]string{
-	"debian":  {"12", "13"},
-	"ubuntu":  {"20.04", "22.04", "24.04"},
-	"flatcar": {"stable", "beta", "alpha", "lts"},
+var releases = map[Distro][]string{
+	Debian:  {"12", "13"},
+	Ubuntu:  {"20.04", "22.04", "24.04"},
+	Flatcar: {"stable", "beta", "alpha", "lts"},
 }
 
 var (
@@ -40,18 +40,18 @@ func (i *Image) check(c *checker) {
 	i.SandboxImage = cmp.Or(i.SandboxImage, "registry.k8s.io/pause:3.10.1")
 
 	c.dnsLabel("name", i.Name)
-	i.Distro, i.Release = strings.ToLower(i.Distro), strings.Replace(strings.ToLower(i.Release), "/v", "/", 1)
+	i.Distro, i.Release = Distro(strings.ToLower(string(i.Distro))), strings.Replace(strings.ToLower(i.Release), "/v", "/", 1)
 	c.release(i.Distro, i.Release)
 	for n, platform := range i.Platforms {
-		i.Platforms[n] = spelled(platform, AWS, Azure, QEMU)
+		i.Platforms[n] = matchCase(platform, AWS, Azure, QEMU)
 		oneOf(c, index("platforms", n), i.Platforms[n], AWS, Azure, QEMU)
 	}
-	unique(c, "platforms", i.Platforms, itself)
+	unique(c, "platforms", i.Platforms, asString)
 	for n, arch := range i.Archs {
-		i.Archs[n] = spelled(arch, AMD64, ARM64)
+		i.Archs[n] = matchCase(arch, AMD64, ARM64)
 		oneOf(c, index("archs", n), i.Archs[n], AMD64, ARM64)
 	}
-	unique(c, "archs", i.Archs, itself)
+	unique(c, "archs", i.Archs, asString)
 	c.components("components", i.Components, imageComponents, i.Archs)
 	for _, name := range imageComponents {
 		if _, ok := i.Components[name]; !ok {
@@ -65,7 +65,7 @@ func (i *Image) check(c *checker) {
 	for n, source := range i.Images {
 		c.imageSource(index("images", n), source)
 	}
-	unique(c, "images", i.Images, itself)
+	unique(c, "images", i.Images, asString)
 	for n, name := range i.Packages {
 		c.match(index("packages", n), name, packageForm, "one package name, with no version: the lock pins that")
 		c.refuseDocker(index("packages", n), name)
@@ -88,14 +88,15 @@ func (i *Image) check(c *checker) {
 	unique(c, "files", i.Files, func(f File) string { return f.Path })
 	for n, pattern := range i.AllowShared {
 		_, err := path.Match(pattern, "")
-		c.require(index("allowShared", n), pattern, err == nil && path.IsAbs(pattern) && pattern == path.Clean(pattern), "a file's absolute path, as the build names it")
+		c.require(index("allowShared", n), pattern, err == nil && path.IsAbs(pattern) &&
+			pattern == path.Clean(pattern), "a file's absolute path, as the build names it")
 	}
 	for n, key := range i.TrustedKeys {
 		c.publicKey(index("trustedKeys", n), key)
 	}
 }
 
-func (c *checker) release(distro, release string) {
+func (c *checker) release(distro Distro, release string) {
 	if c.retiredDistro(distro) || !oneOf(c, "distro", distro, slices.Sorted(maps.Keys(releases))...) {
 		return
 	}

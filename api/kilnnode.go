@@ -41,7 +41,7 @@ type KilnNodeList struct {
 type KilnNodeSpec struct {
 	Pool     string   `json:"pool"`
 	Identity Identity `json:"identity"`
-	// Order is given only to an agent that lists the capability for it.
+	// Order is what the agent is to do next.
 	Order *Order `json:"order,omitempty"`
 	// Update is set while the node holds one of its pool's maxUnavailable slots.
 	Update *Update `json:"update,omitempty"`
@@ -88,7 +88,7 @@ type Identity struct {
 type Order struct {
 	ID string `json:"id"`
 	// +kubebuilder:validation:Enum=Stage;Switch;Reboot
-	Action     string                      `json:"action"`
+	Action     Action                      `json:"action"`
 	Components map[ComponentName]Component `json:"components,omitempty"`
 	// Drained lets the agent remove the pods that are left.
 	Drained bool `json:"drained,omitempty"`
@@ -167,10 +167,10 @@ type KilnNodeStatus struct {
 	// +optional
 	Guard    GuardStatus `json:"guard,omitzero"`
 	Progress *Progress   `json:"progress,omitempty"`
-	// Capabilities lists the orders that the agent can carry out.
+	// Capabilities lists what the agent can do.
 	// +kubebuilder:validation:MaxItems=32
 	// +kubebuilder:validation:items:MaxLength=63
-	Capabilities []string `json:"capabilities,omitempty"`
+	Capabilities []Capability `json:"capabilities,omitempty"`
 }
 
 // BootImage names the disk that a node started from.
@@ -178,7 +178,7 @@ type BootImage struct {
 	// +kubebuilder:validation:MaxLength=63
 	Name string `json:"name,omitempty"`
 	// +kubebuilder:validation:MaxLength=63
-	Distro string `json:"distro,omitempty"`
+	Distro Distro `json:"distro,omitempty"`
 	// +kubebuilder:validation:MaxLength=63
 	Release string `json:"release,omitempty"`
 	// +kubebuilder:validation:MaxLength=63
@@ -242,7 +242,7 @@ type Progress struct {
 	// +kubebuilder:validation:MaxLength=64
 	Order string `json:"order"`
 	// +kubebuilder:validation:MaxLength=63
-	Phase string `json:"phase"`
+	Phase OrderPhase `json:"phase"`
 	// +kubebuilder:validation:MaxLength=1024
 	Message string `json:"message,omitempty"`
 }
@@ -252,7 +252,7 @@ func (n *KilnNode) check(c *checker) {
 	c.dnsLabel("spec.pool", n.Spec.Pool)
 	c.digest("spec.identity.key", n.Spec.Identity.Key)
 	if order := n.Spec.Order; order != nil {
-		oneOf(c, "spec.order.action", order.Action, "Stage", "Switch", "Reboot")
+		oneOf(c, "spec.order.action", order.Action, ActionStage, ActionSwitch, ActionReboot)
 	}
 	c.labels("status.labels", n.Status.Labels)
 	c.taints("status.taints", n.Status.Taints)

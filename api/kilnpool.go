@@ -9,8 +9,6 @@ import (
 const (
 	// ConditionReady is true when the pool is valid and admits nodes.
 	ConditionReady = "Ready"
-	// ConditionUnsupported is true when the spec sets a field that the controller cannot act on.
-	ConditionUnsupported = "Unsupported"
 	// ConditionProgressing is true while a rollout has work to do, and may do it. Its reason is the phase.
 	ConditionProgressing = "Progressing"
 	// ConditionStalled is true when something holds up a rollout, or one of its nodes.
@@ -28,7 +26,6 @@ const (
 // +kubebuilder:printcolumn:name=Nodes,type=integer,JSONPath=`.status.nodes`
 // +kubebuilder:printcolumn:name=Ready,type=integer,JSONPath=`.status.readyNodes`
 // +kubebuilder:printcolumn:name=Status,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
-// +kubebuilder:printcolumn:name=Unsupported,type=string,JSONPath=`.status.conditions[?(@.type=="Unsupported")].status`
 // +kubebuilder:printcolumn:name=Rollout,type=string,JSONPath=`.status.rollout.phase`
 // +kubebuilder:printcolumn:name=Patched,type=string,JSONPath=`.status.conditions[?(@.type=="Patched")].status`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
@@ -58,76 +55,99 @@ type KilnPoolList struct {
 type KilnPoolSpec struct {
 	// Members lists the cloud machines that may join. Without it, the pool's token alone admits a node.
 	Members *Members `json:"members,omitempty"`
-	// Labels may hold roles and other keys that no kubelet can set.
+	// Labels holds up to 128 labels. They may be roles, and other keys that no kubelet can set.
 	// +kubebuilder:validation:MaxProperties=128
 	Labels map[string]string `json:"labels,omitempty"`
+	// Taints holds up to 64 taints, which the controller keeps on each Node.
 	// +kubebuilder:validation:MaxItems=64
 	Taints []Taint `json:"taints,omitempty"`
 	// Components pins what the nodes run. One that is left out stays as the image has it.
 	Components map[ComponentName]Component `json:"components,omitempty"`
-	Rollout    *Rollout                    `json:"rollout,omitempty"`
+	// Rollout bounds how a changed pin reaches the nodes.
+	Rollout *Rollout `json:"rollout,omitempty"`
 }
 
 // Members lists cloud identities.
 //
 // +kubebuilder:object:generate=true
 type Members struct {
-	AWS   []AWSMember   `json:"aws,omitempty"`
+	// AWS lists roles. Every instance that runs under one is a member.
+	AWS []AWSMember `json:"aws,omitempty"`
+	// Azure lists resource groups or scale sets. Every machine in one is a member.
 	Azure []AzureMember `json:"azure,omitempty"`
 }
 
 // AWSMember matches the instances that run under one role.
 type AWSMember struct {
+	// Account is the id of twelve digits.
 	Account string `json:"account"`
-	Role    string `json:"role"`
+	// Role is the role's name.
+	Role string `json:"role"`
 }
 
 // AzureMember matches the machines of a resource group, or of one scale set in it.
 type AzureMember struct {
-	Subscription  string `json:"subscription"`
+	// Subscription is the subscription's id.
+	Subscription string `json:"subscription"`
+	// ResourceGroup is the group of the machines.
 	ResourceGroup string `json:"resourceGroup"`
-	ScaleSet      string `json:"scaleSet,omitempty"`
+	// ScaleSet narrows the member to one scale set in that group.
+	ScaleSet string `json:"scaleSet,omitempty"`
 }
 
 // Rollout bounds how a changed pin reaches the pool.
 //
 // +kubebuilder:object:generate=true
 type Rollout struct {
-	// Canary is how many nodes of each distro and architecture go first. It defaults to 1.
+	// Canary is how many nodes of each distro and architecture go first. It defaults to 1. With 0 there is no canary and no soak.
 	// +kubebuilder:validation:Minimum=0
 	Canary *int32 `json:"canary,omitempty"`
 	// Soak is how long the canaries must stay healthy. It defaults to 5m.
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="write a duration such as 5m"
 	Soak *metav1.Duration `json:"soak,omitempty"`
-	// Promote defaults to Auto. With Manual, the other nodes wait after the soak for `nodekiln rollout promote`.
+	// Promote is `Auto` or `Manual`, and defaults to `Auto`. With `Manual`, the other nodes wait after the soak for `nodekiln
+	// rollout promote`, in a reboot or a recycle too.
 	Promote Promotion `json:"promote,omitempty"`
-	// MaxUnavailable is how many nodes update at once. Before a drain or a reboot, nodes that are down count too.
-	// It defaults to 10%, and a percentage gives at least one.
+	// MaxUnavailable is how many nodes update at once. Before a drain or a reboot, nodes that are down count too. It defaults to
+	// 10%. A percentage rounds down, to at least one.
 	// +kubebuilder:validation:XValidation:rule="type(self) != int || self >= 1 && self <= 2147483647",message="write 1 or more, or a percentage"
 	MaxUnavailable *intstr.IntOrString `json:"maxUnavailable,omitempty"`
-	// MaxFailures is the number of failed nodes at which the rollout halts. It defaults to 1.
+	// MaxFailures is the number of failed nodes at which the rollout halts. It defaults to 1, and 0 counts as 1.
 	// +kubebuilder:validation:Minimum=0
 	MaxFailures *int32 `json:"maxFailures,omitempty"`
-	// Drain defaults to Auto, which drains for a reboot, and for a minor release of containerd or the kubelet.
+	// Drain is `Auto`, `Always` or `Never`. It defaults to `Auto`, which drains for a reboot, and for a minor release of containerd
+	// or the kubelet.
 	// +kubebuilder:validation:Enum=Auto;Always;Never
-	Drain string `json:"drain,omitempty"`
-	// EmptyDir defaults to Block, with which a pod that has an emptyDir on disk blocks a drain. With Delete, its data is lost.
+	Drain DrainPolicy `json:"drain,omitempty"`
+	// EmptyDir defaults to `Block`, with which a pod that has an emptyDir on disk blocks a drain. With `Delete`, its data is lost.
 	EmptyDir EmptyDirPolicy `json:"emptyDir,omitempty"`
 	// AllowDowngrade lets a pin take a node below the version of its image.
 	AllowDowngrade bool `json:"allowDowngrade,omitempty"`
 	// DrainTimeout is how long a drain may take, and how long a blocked node then waits. It defaults to 10m.
 	// A pod that is within its grace period is waited for beyond it.
 	DrainTimeout *metav1.Duration `json:"drainTimeout,omitempty"`
-	// RetryFor is how long a passing error is retried before it counts as a failure. It defaults to 12h.
+	// RetryFor is how long a node retries a passing error, such as a full disk or a failed download, before that counts as a
+	// failure. It defaults to 12h.
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="write a duration such as 5m"
 	RetryFor *metav1.Duration `json:"retryFor,omitempty"`
-	// RebootTimeout is how long a node may take to come back from a reboot, before the rollout halts. It defaults to 15m.
+	// RebootTimeout is how long a node may take to answer after a reboot, and then to be healthy, before the rollout halts. It
+	// defaults to 15m.
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('1s')",message="write a duration of 1s or more"
 	RebootTimeout *metav1.Duration `json:"rebootTimeout,omitempty"`
-	// Windows limits when a node may start its update.
+	// Windows limits when a node may start its update. A node that has begun finishes. Left out, any time will do.
 	// +kubebuilder:validation:MaxItems=32
 	Windows []Window `json:"windows,omitempty"`
 }
+
+// DrainPolicy says for which changes a node's pods are evicted.
+type DrainPolicy string
+
+// The policies.
+const (
+	DrainAuto   DrainPolicy = "Auto"
+	DrainAlways DrainPolicy = "Always"
+	DrainNever  DrainPolicy = "Never"
+)
 
 // Promotion says who lets a change go on from its canaries.
 //
@@ -155,10 +175,11 @@ const (
 //
 // +kubebuilder:object:generate=true
 type Window struct {
-	// Days holds Mon to Sun, and defaults to all.
+	// Days holds `Mon` to `Sun`, and defaults to all.
 	Days []string `json:"days,omitempty"`
 	// Start is a time of day, as HH:MM.
-	Start    string          `json:"start"`
+	Start string `json:"start"`
+	// Duration is how long the window stays open.
 	Duration metav1.Duration `json:"duration"`
 	// TimeZone is an IANA name, and defaults to UTC.
 	TimeZone string `json:"timeZone,omitempty"`

@@ -38,14 +38,16 @@ func (p *KilnPool) check(c *checker) {
 	c.labels("spec.labels", p.Spec.Labels)
 	for _, role := range []string{ControlPlaneLabel, "node-role.kubernetes.io/master"} {
 		if _, set := p.Spec.Labels[role]; set {
-			c.add("spec.labels."+role, "would bring the controller and its rights to any machine that joins", "remove it, and label control-plane Nodes by hand")
+			c.add("spec.labels."+role, "would bring the controller and its rights to any machine that joins",
+				"remove it, and label control-plane Nodes by hand")
 		}
 	}
 	c.taints("spec.taints", p.Spec.Taints)
 	for i, taint := range p.Spec.Taints {
 		// kubectl sends the file as it is, and the API server knows only the long form.
 		if at := index("spec.taints", i); c.doc.lines[at] != 0 && c.doc.lines[at+".key"] == 0 && taint.Key != "" {
-			c.add(at, "a KilnPool cannot hold the short form", "write {key: "+taint.Key+", value: \""+taint.Value+"\", effect: "+taint.Effect+"}")
+			c.add(at, "a KilnPool cannot hold the short form",
+				"write {key: "+taint.Key+", value: \""+taint.Value+"\", effect: "+taint.Effect+"}")
 		}
 	}
 	c.components("spec.components", p.Spec.Components, append(slices.Clone(imageComponents), Agent), []Arch{AMD64, ARM64})
@@ -101,7 +103,7 @@ func (r *Rollout) check(c *checker) {
 		c.require(field+"maxUnavailable", u.String(), ok, "1 or more, or 1% to 100%")
 	}
 	if r.Drain != "" {
-		oneOf(c, field+"drain", r.Drain, "Auto", "Always", "Never")
+		oneOf(c, field+"drain", r.Drain, DrainAuto, DrainAlways, DrainNever)
 	}
 	if r.Promote != "" {
 		oneOf(c, field+"promote", r.Promote, PromoteAuto, PromoteManual)

@@ -15,10 +15,13 @@ import (
 //
 // +kubebuilder:validation:Type=object
 type Taint struct {
+	// Key is the taint's key.
 	// +kubebuilder:validation:MaxLength=317
 	Key string `json:"key"`
+	// Value may be empty.
 	// +kubebuilder:validation:MaxLength=63
 	Value string `json:"value,omitempty"`
+	// Effect is `NoSchedule`, `PreferNoSchedule` or `NoExecute`.
 	// +kubebuilder:validation:Enum=NoSchedule;PreferNoSchedule;NoExecute
 	Effect string `json:"effect"`
 }

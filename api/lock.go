@@ -13,7 +13,7 @@ import (
 type Lock struct {
 	metav1.TypeMeta `json:",inline"`
 
-	Distro  string `json:"distro"`
+	Distro  Distro `json:"distro"`
 	Release string `json:"release"`
 	// Components also holds the credential providers.
 	Components map[ComponentName]Component `json:"components"`

@@ -21,12 +21,14 @@ func (p *Proxy) check(c *checker) {
 	for i, list := range p.NoProxy {
 		for _, entry := range strings.FieldsFunc(list, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
 			if !noProxyForm.MatchString(entry) || strings.Contains(entry, "://") {
-				c.add(index("proxy.noProxy", i), "is not a host, a domain or an address range", "write it as host.example, .example or 10.0.0.0/8")
+				c.add(index("proxy.noProxy", i), "is not a host, a domain or an address range",
+					"write it as host.example, .example or 10.0.0.0/8")
 			}
 			entries = append(entries, entry)
 		}
 	}
-	if p.NoProxy = entries; len(entries) > 0 && p.HTTP+p.HTTPS == "" {
+	p.NoProxy = entries
+	if len(entries) > 0 && p.HTTP+p.HTTPS == "" {
 		c.add("proxy.noProxy", "has no effect without a proxy", "set proxy.https or proxy.http, or remove it")
 	}
 	if p.CA != "" {
@@ -41,14 +43,15 @@ func (c *checker) nodeIPs(list []string) {
 		switch address, err := netip.ParseAddr(list[i]); {
 		case list[i] == "ipv4" || list[i] == "ipv6":
 			families[i] = list[i]
-		case !c.require(index("nodeIPs", i), list[i], err == nil && address.IsGlobalUnicast() && address.Zone() == "", "ipv4, ipv6, or an address of the machine"):
+		case !c.require(index("nodeIPs", i), list[i], err == nil && address.IsGlobalUnicast() &&
+			address.Zone() == "", "ipv4, ipv6, or an address of the machine"):
 		case address.Unmap().Is4():
 			families[i] = "ipv4"
 		default:
 			families[i] = "ipv6"
 		}
 	}
-	unique(c, "nodeIPs", families, itself)
+	unique(c, "nodeIPs", families, asString)
 }
 
 func (m *Metrics) check(c *checker) {

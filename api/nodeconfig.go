@@ -10,33 +10,55 @@ import (
 type NodeConfig struct {
 	metav1.TypeMeta `json:",inline"`
 
-	// Name defaults to the cloud's name for the machine or, off cloud, the host's name at the first join.
+	// Name is the Node's name. It defaults to the cloud's name for the machine or, off cloud, to the host's name at the first join,
+	// in lower case.
 	Name string `json:"name,omitempty"`
-	// Cloud is none, aws or azure. Left out, it is read from DMI.
-	Cloud string `json:"cloud,omitempty"`
-	// MetadataURL replaces http://169.254.169.254, as on a subnet that has only IPv6.
+	// Cloud is `none`, `aws` or `azure`. Left out, it is read from DMI.
+	Cloud Cloud `json:"cloud,omitempty"`
+	// MetadataURL replaces `http://169.254.169.254`, for example with `http://[fd00:ec2::254]` on a subnet that has only IPv6.
 	MetadataURL string `json:"metadataURL,omitempty"`
-	// MetadataAccess is Host, or Pods to let every pod reach the metadata service.
-	// Left out, it is Host, except on a node that was adopted or that joined with agent 0.1.0.
+	// MetadataAccess is `Host`, or `Pods` to let every pod reach the metadata service. Left out, it is `Host`, except on a node
+	// that was adopted or that joined with agent 0.1.0.
 	MetadataAccess MetadataAccess `json:"metadataAccess,omitempty"`
-	// ExternalCloudProvider has the Node wait for the cloud's controller manager.
-	ExternalCloudProvider bool    `json:"externalCloudProvider,omitempty"`
-	Cluster               Cluster `json:"cluster"`
-	// Pool names the KilnPool that admits the node. Without one, no controller is needed.
-	Pool                 string               `json:"pool,omitempty"`
-	Labels               map[string]string    `json:"labels,omitempty"`
-	Taints               []Taint              `json:"taints,omitempty"`
+	// ExternalCloudProvider keeps the Node tainted until the cloud's controller manager has seen it.
+	ExternalCloudProvider bool `json:"externalCloudProvider,omitempty"`
+	// Cluster says how to find and trust the API server.
+	Cluster Cluster `json:"cluster"`
+	// Pool names the KilnPool that admits the node. Without one, any kubeadm token serves, and no controller is needed.
+	Pool string `json:"pool,omitempty"`
+	// Labels holds up to 128 labels that a kubelet may set. Roles belong in the pool.
+	Labels map[string]string `json:"labels,omitempty"`
+	// Taints holds up to 64 taints, each as `key=value:Effect` or with its three fields. They are applied only when the Node
+	// registers.
+	Taints []Taint `json:"taints,omitempty"`
+	// RouterAdvertisements sets up the guard.
 	RouterAdvertisements RouterAdvertisements `json:"routerAdvertisements,omitzero"`
-	Kubelet              KubeletSettings      `json:"kubelet,omitempty"`
-	Containerd           ContainerdSettings   `json:"containerd,omitzero"`
-	Proxy                *Proxy               `json:"proxy,omitempty"`
-	// NodeIPs holds the Node's addresses, the primary one first. "ipv4" and "ipv6" stand for the source of that family's default route.
+	// Kubelet holds any fields of a KubeletConfiguration. They are merged over the cluster's, as written.
+	Kubelet KubeletSettings `json:"kubelet,omitempty"`
+	// Containerd adds to the config that the agent renders for containerd.
+	Containerd ContainerdSettings `json:"containerd,omitzero"`
+	// Proxy is the way out for the agent, containerd and the kubelet.
+	Proxy *Proxy `json:"proxy,omitempty"`
+	// NodeIPs holds the Node's addresses, the primary one first. `ipv4` and `ipv6` stand for the source of that family's default
+	// route. Left out, the kubelet picks one.
 	NodeIPs []string `json:"nodeIPs,omitempty"`
+	// Metrics has the agent serve Prometheus metrics over plain HTTP. Left out, it listens nowhere.
 	Metrics *Metrics `json:"metrics,omitempty"`
-	Mirror  *Mirror  `json:"mirror,omitempty"`
+	// Mirror is where the agent gets all that is pinned, in place of its origin.
+	Mirror *Mirror `json:"mirror,omitempty"`
 	// Adopted is set by `nodekiln-agent adopt`. The kubelet and containerd then keep their own settings and credentials.
 	Adopted bool `json:"adopted,omitempty"`
 }
+
+// Cloud is where a node runs.
+type Cloud string
+
+// The clouds.
+const (
+	CloudNone  Cloud = "none"
+	CloudAWS   Cloud = "aws"
+	CloudAzure Cloud = "azure"
+)
 
 // MetadataAccess says who may reach the cloud's metadata service.
 type MetadataAccess string
@@ -50,8 +72,10 @@ const (
 // Mirror is where the agent gets all that is pinned, in place of its origin.
 type Mirror struct {
 	// URL is as `nodekiln mirror` prints it.
-	URL      string `json:"url"`
+	URL string `json:"url"`
+	// Username answers the mirror's Basic or Bearer challenge.
 	Username string `json:"username,omitempty"`
+	// Password goes with `username`.
 	Password string `json:"password,omitempty"`
 	// CA is the mirror's own CA, in PEM.
 	CA string `json:"ca,omitempty"`
@@ -65,13 +89,15 @@ type Metrics struct {
 
 // Cluster says how to find and trust the API server.
 type Cluster struct {
+	// Server is the API server's URL.
 	Server string `json:"server"`
-	Token  string `json:"token"`
-	// CAHash pins the CA's public key, as kubeadm prints it. Set this or CA.
+	// Token is a bootstrap token. An adopted node needs none.
+	Token string `json:"token"`
+	// CAHash pins the CA's public key, as kubeadm prints it. Set this or `ca`.
 	CAHash string `json:"caHash,omitempty"`
 	// CA is the CA bundle in PEM.
 	CA string `json:"ca,omitempty"`
-	// DNS defaults to what kubeadm's kubelet-config ConfigMap says.
+	// DNS lists the cluster's DNS addresses. It defaults to what kubeadm's `kubelet-config` ConfigMap says.
 	DNS []string `json:"dns,omitempty"`
 }
 
@@ -87,7 +113,7 @@ const (
 
 // RouterAdvertisements sets up the guard.
 type RouterAdvertisements struct {
-	// Policy defaults to uplink.
+	// Policy is `uplink`, `deny` or `unmanaged`. It defaults to `uplink`.
 	Policy GuardPolicy `json:"policy,omitempty"`
 	// Uplinks names links. Left out, they are found from routes and devices.
 	Uplinks []string `json:"uplinks,omitempty"`
@@ -98,7 +124,7 @@ type KubeletSettings map[string]json.RawMessage
 
 // ContainerdSettings are rendered for whichever containerd version the node runs.
 type ContainerdSettings struct {
-	// Mirrors lists, for a registry or _default, the hosts to try before it.
+	// Mirrors lists, for a registry or for `_default`, the URLs to try first, in order.
 	Mirrors map[string][]string `json:"mirrors,omitempty"`
 	// Runtimes are handlers beside runc, for RuntimeClasses to name.
 	Runtimes map[string]RuntimeHandler `json:"runtimes,omitempty"`
@@ -116,11 +142,12 @@ type RuntimeHandler struct {
 
 // Proxy is the way out for the agent, containerd and the kubelet.
 type Proxy struct {
-	// HTTP is the proxy for http:// URLs, and HTTPS the one for https:// URLs.
-	HTTP  string `json:"http,omitempty"`
+	// HTTP is the proxy for `http://` URLs. It may hold a user and a password.
+	HTTP string `json:"http,omitempty"`
+	// HTTPS is the proxy for `https://` URLs. It may hold a user and a password.
 	HTTPS string `json:"https,omitempty"`
 	// NoProxy lists hosts, domains and address ranges to reach directly. The API server and the metadata service always are.
 	NoProxy []string `json:"noProxy,omitempty"`
-	// CA is the proxy's own CA, in PEM.
+	// CA is the proxy's own CA, in PEM, if the proxy opens TLS.
 	CA string `json:"ca,omitempty"`
 }

@@ -36,17 +36,18 @@ func (n *NodeConfig) check(c *checker) {
 	if len(n.Name) > validation.LabelValueMaxLength {
 		c.add("name", "is too long for the label kubernetes.io/hostname", "keep it to 63 characters")
 	}
-	if n.Cloud = strings.ToLower(n.Cloud); n.Cloud != "" {
-		oneOf(c, "cloud", n.Cloud, "none", "aws", "azure")
+	n.Cloud = Cloud(strings.ToLower(string(n.Cloud)))
+	if n.Cloud != "" {
+		oneOf(c, "cloud", n.Cloud, CloudNone, CloudAWS, CloudAzure)
 	}
 	if n.MetadataURL != "" {
 		c.url("metadataURL", n.MetadataURL, "http", "https")
-		if n.Cloud == "none" {
+		if n.Cloud == CloudNone {
 			c.add("metadataURL", "has no effect under `cloud: none`", "remove one of the two")
 		}
 	}
 	if n.MetadataAccess != "" {
-		n.MetadataAccess = spelled(n.MetadataAccess, MetadataHost, MetadataPods)
+		n.MetadataAccess = matchCase(n.MetadataAccess, MetadataHost, MetadataPods)
 		oneOf(c, "metadataAccess", n.MetadataAccess, MetadataHost, MetadataPods)
 	}
 	if n.Adopted {
@@ -64,7 +65,7 @@ func (n *NodeConfig) check(c *checker) {
 		}
 	}
 	for i := range n.Taints {
-		n.Taints[i].Effect = spelled(n.Taints[i].Effect, effects...)
+		n.Taints[i].Effect = matchCase(n.Taints[i].Effect, effects...)
 	}
 	c.taints("taints", n.Taints)
 	n.RouterAdvertisements.check(c)
@@ -86,11 +87,13 @@ func (n *NodeConfig) check(c *checker) {
 func (n *NodeConfig) checkAdopted(c *checker) {
 	c.url("cluster.server", n.Cluster.Server, "https")
 	c.require("pool", n.Pool, n.Pool != "", "the pool that the node was adopted into")
-	c.require("cloud", n.Cloud, n.Cloud == "none", "none: the kubelet's own flags name its cloud")
+	c.require("cloud", string(n.Cloud), n.Cloud == CloudNone, "none: the kubelet's own flags name its cloud")
 	set := map[string]bool{
-		"cluster.token": n.Cluster.Token != "", "cluster.ca": n.Cluster.CA != "", "cluster.caHash": n.Cluster.CAHash != "", "cluster.dns": len(n.Cluster.DNS) > 0,
-		"kubelet": len(n.Kubelet) > 0, "taints": len(n.Taints) > 0, "nodeIPs": len(n.NodeIPs) > 0, "externalCloudProvider": n.ExternalCloudProvider,
-		"containerd": len(n.Containerd.Mirrors)+len(n.Containerd.Runtimes)+len(n.Containerd.Config) > 0,
+		"cluster.token": n.Cluster.Token != "", "cluster.ca": n.Cluster.CA != "", "cluster.caHash": n.Cluster.CAHash != "",
+		"cluster.dns": len(n.Cluster.DNS) > 0,
+		"kubelet":     len(n.Kubelet) > 0, "taints": len(n.Taints) > 0, "nodeIPs": len(n.NodeIPs) > 0,
+		"externalCloudProvider": n.ExternalCloudProvider,
+		"containerd":            len(n.Containerd.Mirrors)+len(n.Containerd.Runtimes)+len(n.Containerd.Config) > 0,
 	}
 	for _, field := range slices.Sorted(maps.Keys(set)) {
 		if set[field] {
@@ -102,7 +105,8 @@ func (n *NodeConfig) checkAdopted(c *checker) {
 func (cl *Cluster) check(c *checker) {
 	c.url("cluster.server", cl.Server, "https")
 	if !tokenForm.MatchString(cl.Token) {
-		c.add("cluster.token", "is missing or not a bootstrap token", "write 6 and 16 lower-case letters or digits around a dot, as `nodekiln token create` prints")
+		c.add("cluster.token", "is missing or not a bootstrap token",
+			"write 6 and 16 lower-case letters or digits around a dot, as `nodekiln token create` prints")
 	}
 	switch {
 	case cl.CA == "" && cl.CAHash == "":
@@ -127,8 +131,9 @@ func (c *checker) certificates(field, text string) {
 }
 
 func (r *RouterAdvertisements) check(c *checker) {
-	r.Policy = spelled(cmp.Or(r.Policy, GuardUplink), GuardUplink, GuardDeny, GuardUnmanaged)
-	if oneOf(c, "routerAdvertisements.policy", r.Policy, GuardUplink, GuardDeny, GuardUnmanaged) && r.Policy != GuardUplink && len(r.Uplinks) > 0 {
+	r.Policy = matchCase(cmp.Or(r.Policy, GuardUplink), GuardUplink, GuardDeny, GuardUnmanaged)
+	if oneOf(c, "routerAdvertisements.policy", r.Policy, GuardUplink, GuardDeny, GuardUnmanaged) && r.Policy != GuardUplink &&
+		len(r.Uplinks) > 0 {
 		c.add("routerAdvertisements.uplinks", "has no effect under policy "+string(r.Policy), "remove it, or use policy uplink")
 	}
 	for i, name := range r.Uplinks {
@@ -154,7 +159,7 @@ func (s *ContainerdSettings) check(c *checker) {
 		for i, mirror := range s.Mirrors[registry] {
 			c.url(index(field, i), mirror, "https", "http")
 		}
-		unique(c, field, s.Mirrors[registry], itself)
+		unique(c, field, s.Mirrors[registry], asString)
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Runtimes)) {
 		s.Runtimes[name] = s.Runtimes[name].check(c, name)

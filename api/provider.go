@@ -19,10 +19,13 @@ const (
 type CredentialProvider struct {
 	Component `json:",inline"`
 
-	// MatchImages holds patterns such as *.registry.example. ECR's and ACR's have defaults.
-	MatchImages []string          `json:"matchImages,omitempty"`
-	Args        []string          `json:"args,omitempty"`
-	Env         map[string]string `json:"env,omitempty"`
+	// MatchImages holds patterns such as `*.registry.example`. The providers of ECR and ACR default to their cloud's registries.
+	MatchImages []string `json:"matchImages,omitempty"`
+	// Args are the program's arguments, which anyone on the node can read. For ACR they default to a file that picks the machine's
+	// managed identity.
+	Args []string `json:"args,omitempty"`
+	// Env is the program's environment, which anyone on the node can read.
+	Env map[string]string `json:"env,omitempty"`
 }
 
 // IsProvider tells a credential provider from a member of a set. A Lock lists both as components.

@@ -7,8 +7,8 @@ import (
 
 // What users bring along from older tools gets its own reason, not just a list of what is supported.
 
-func (c *checker) retiredDistro(distro string) bool {
-	retired := slices.Contains([]string{"coreos", "container-linux", "containerlinux"}, strings.ToLower(distro))
+func (c *checker) retiredDistro(distro Distro) bool {
+	retired := slices.Contains([]string{"coreos", "container-linux", "containerlinux"}, strings.ToLower(string(distro)))
 	if retired {
 		c.add("distro", "CoreOS Container Linux ended in 2020", "use flatcar, its successor")
 	}
@@ -22,8 +22,8 @@ var retiredReleases = map[string]string{
 	"debian 8":     "Debian 8 has ended, and its kernel is too old for a kubelet",
 }
 
-func (c *checker) retiredRelease(distro, release string) bool {
-	why, retired := retiredReleases[distro+" "+release]
+func (c *checker) retiredRelease(distro Distro, release string) bool {
+	why, retired := retiredReleases[string(distro)+" "+release]
 	if retired {
 		c.add("release", why, "use "+orList(releases[distro]))
 	}

@@ -10,7 +10,7 @@ import (
 // +kubebuilder:object:generate=true
 type RolloutStatus struct {
 	// Phase is Staging, Canary, Soaking, AwaitingPromotion, Waves, Recycling, Rebooting, Waiting, Paused, Halted or Complete.
-	Phase string `json:"phase"`
+	Phase RolloutPhase `json:"phase"`
 	// Revision names the pinned versions and digests.
 	Revision string `json:"revision"`
 	// Observed is a digest of the generation and the annotations that this status answers.
@@ -159,7 +159,7 @@ type Update struct {
 	// Recycle is the same, for a recycle.
 	Recycle string `json:"recycle,omitempty"`
 	// Step is Preparing, Draining, Switching, Recycling, Rebooting, Checking or Settling.
-	Step  string      `json:"step"`
+	Step  UpdateStep  `json:"step"`
 	Since metav1.Time `json:"since"`
 	// Until is how long the step waits at least: a drain for pods that are ending, and Settling for harm to show.
 	// +optional

@@ -25,9 +25,10 @@ const curlyRemedy = `type straight ones (")`
 
 var curly = regexp.MustCompile(`^[“”„‘’].*[“”‘’]$`)
 
-// curled finds the quotes that word processors and chats put in. What a cluster wrote is left alone.
-func curled(n *yaml.Node, field string) bool {
-	return n.Kind == yaml.ScalarNode && n.Style == 0 && curly.MatchString(n.Value) && !strings.HasPrefix(field, "status.") && !strings.HasPrefix(field, "metadata.annotations.")
+// hasCurlyQuotes finds the quotes that word processors and chats put in. What a cluster wrote is left alone.
+func hasCurlyQuotes(n *yaml.Node, field string) bool {
+	return n.Kind == yaml.ScalarNode && n.Style == 0 && curly.MatchString(n.Value) && !strings.HasPrefix(field, "status.") &&
+		!strings.HasPrefix(field, "metadata.annotations.")
 }
 
 func syntaxProblem(file, text string, err error) Problem {

@@ -18,7 +18,8 @@ func (b *budget) spend(n *yaml.Node, depth int) *Problem {
 	if len(n.Content) > 0 && depth > maxDepth {
 		return &Problem{Line: line, Cause: "nested over 64 deep", Remedy: "flatten it, and let no alias refer to itself"}
 	}
-	if b.left -= 1 + len(n.Value); b.left < 0 {
+	b.left -= 1 + len(n.Value)
+	if b.left < 0 {
 		return &Problem{Line: line, Cause: "aliases expand the file past 1 MiB", Remedy: "use fewer aliases"}
 	}
 	for _, child := range n.Content {

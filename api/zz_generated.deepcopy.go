@@ -275,7 +275,7 @@ func (in *KilnNodeStatus) DeepCopyInto(out *KilnNodeStatus) {
 	}
 	if in.Capabilities != nil {
 		in, out := &in.Capabilities, &out.Capabilities
-		*out = make([]string, len(*in))
+		*out = make([]Capability, len(*in))
 		copy(*out, *in)
 	}
 }

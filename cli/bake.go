@@ -15,7 +15,8 @@ func bakeCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			o.Spec, o.Progress = args[0], cmd.ErrOrStderr()
 			o.Confirm = func() error {
-				return command.Confirm(cmd, "This erases this machine's identity, its SSH keys and its users' credentials.", "run it on the machine that is to become the image")
+				return command.Confirm(cmd, "This erases this machine's identity, its SSH keys and its users' credentials.",
+					"run it on the machine that is to become the image")
 			}
 			result, err := imagebuild.Bake(cmd.Context(), o)
 			if err != nil {

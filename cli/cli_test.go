@@ -41,7 +41,8 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 func TestEveryCommandHasAnExampleWithItsOwnFlags(t *testing.T) {
 	for queue := []*cobra.Command{cli.Root()}; len(queue) > 0; queue = queue[1:] {
 		cmd := queue[0]
-		if queue = append(queue, cmd.Commands()...); cmd.HasSubCommands() {
+		queue = append(queue, cmd.Commands()...)
+		if cmd.HasSubCommands() {
 			continue
 		}
 		if !strings.Contains(cmd.Example, cmd.CommandPath()) {

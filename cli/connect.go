@@ -38,7 +38,8 @@ func (c *connection) open() (client.Client, error) {
 	log.SetLogger(logr.Discard())
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = c.kubeconfig
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: c.context}).ClientConfig()
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules,
+		&clientcmd.ConfigOverrides{CurrentContext: c.context}).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, exit.Refuse("no cluster is configured; set KUBECONFIG, or pass --kubeconfig")
 	} else if err != nil {
@@ -51,12 +52,12 @@ func (c *connection) open() (client.Client, error) {
 	}
 	kube, err := client.New(config, client.Options{Scheme: scheme})
 	if err != nil {
-		return nil, explain("connecting to the cluster", err)
+		return nil, clusterError("connecting to the cluster", err)
 	}
 	return kube, nil
 }
 
-func explain(doing string, err error) error {
+func clusterError(doing string, err error) error {
 	if meta.IsNoMatchError(err) {
 		return errors.New("nodekiln is not installed in this cluster; run `nodekiln manifests | kubectl apply -f -`")
 	}
@@ -66,11 +67,11 @@ func explain(doing string, err error) error {
 func (c *connection) serverVersion() (string, error) {
 	versions, err := discovery.NewDiscoveryClientForConfig(c.config)
 	if err != nil {
-		return "", explain("connecting to the cluster", err)
+		return "", clusterError("connecting to the cluster", err)
 	}
 	info, err := versions.ServerVersion()
 	if err != nil {
-		return "", explain("asking the API server for its version", err)
+		return "", clusterError("asking the API server for its version", err)
 	}
 	return info.GitVersion, nil
 }
@@ -81,7 +82,7 @@ func getPool(ctx context.Context, kube client.Client, name string) (*api.KilnPoo
 	if apierrors.IsNotFound(err) && !meta.IsNoMatchError(err) {
 		return nil, exit.Refuse("there is no pool %q; apply its KilnPool, or see `kubectl get kilnpools`", name)
 	} else if err != nil {
-		return nil, explain("reading the pool", err)
+		return nil, clusterError("reading the pool", err)
 	}
 	return &pool, nil
 }

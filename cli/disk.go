@@ -15,9 +15,13 @@ import (
 
 // printChecks ends with failure if one of them failed.
 func printChecks(cmd *cobra.Command, result checks.Result, failure string) error {
-	err := command.Print(cmd, result, func(w io.Writer) {
+	err := command.Print(cmd, checks.DiskResult{Result: result}, func(w io.Writer) {
 		for _, check := range result.Checks {
-			fmt.Fprintf(w, "%s\t%s\t%s\n", map[bool]string{true: "ok", false: "FAILED"}[check.OK], check.Name, printable(check.Detail))
+			outcome := "ok"
+			if check.Level == checks.Fault {
+				outcome = "FAILED"
+			}
+			fmt.Fprintf(w, "%s\t%s\t%s\n", outcome, check.Name, printable(check.Detail))
 		}
 	})
 	if err == nil && !result.OK {
@@ -63,7 +67,8 @@ func bootCommand() *cobra.Command {
 
 func diffCommand() *cobra.Command {
 	return command.WithOutput(&cobra.Command{
-		Use: "diff OLD NEW", Short: "Show what changed between two builds or two locks, and whether it needs a drain", Args: cobra.ExactArgs(2),
+		Use: "diff OLD NEW", Short: "Show what changed between two builds or two locks, and whether it needs a drain",
+		Args:    cobra.ExactArgs(2),
 		Example: "  nodekiln diff old/aws-amd64 out/aws-amd64\n  nodekiln diff <(git show HEAD:image.lock) image.lock",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			d, err := imagebuild.Diff(args[0], args[1])
@@ -72,7 +77,8 @@ func diffCommand() *cobra.Command {
 			}
 			err = command.Print(cmd, d, func(w io.Writer) {
 				for _, c := range d.Changes {
-					fmt.Fprintf(w, "%s\t%s: %s -> %s\n", c.Takes, printable(c.Input), printable(short(c.From)), printable(short(c.To)))
+					fmt.Fprintf(w, "%s\t%s: %s -> %s\n", c.Takes, printable(c.Input), printable(shortDigests(c.From)),
+						printable(shortDigests(c.To)))
 				}
 				switch {
 				case len(d.Changes) == 0:

@@ -18,7 +18,6 @@ import (
 	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/command"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
-	"github.com/nodekiln/nodekiln/internal/order"
 	"github.com/nodekiln/nodekiln/internal/rollout"
 )
 
@@ -54,8 +53,8 @@ type fleetNode struct {
 	// Warnings say what sets the node apart, each with its remedy.
 	Warnings []string `json:"warnings,omitempty"`
 
-	// pluginDoubt says why pods may use other CNI plugins than Running shows.
-	pluginDoubt string
+	// unverifiedPlugins says why pods may use other CNI plugins than Running shows.
+	unverifiedPlugins string
 }
 
 func fleetCommand() *cobra.Command {
@@ -68,7 +67,7 @@ func fleetCommand() *cobra.Command {
 		Use: "fleet", Short: "Show what the nodes of each pool run, and should run", Args: cobra.NoArgs,
 		Example: "  nodekiln fleet --pool workers\n  nodekiln fleet --below runc=1.4.1",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			floors, err := parseFloors(below)
+			floors, err := parseMinimums(below)
 			if err != nil {
 				return err
 			}
@@ -89,7 +88,8 @@ func fleetCommand() *cobra.Command {
 			if err != nil || len(floors) == 0 || len(result.Nodes) == 0 {
 				return err
 			}
-			return exit.Report("nodes below %s: %d; `nodekiln rollout start` patches them, and `recycle` their pods", strings.Join(below, " or "), len(result.Nodes))
+			return exit.Report("nodes below %s: %d; `nodekiln rollout start` patches them, and `recycle` their pods",
+				strings.Join(below, " or "), len(result.Nodes))
 		},
 	}
 	conn.addFlags(cmd)
@@ -111,7 +111,7 @@ func readFleet(ctx context.Context, conn *connection, only string) (fleet, error
 	// One who may read only nodes still sees what they run.
 	var list api.KilnPoolList
 	if err := kube.List(ctx, &list); err != nil && !apierrors.IsForbidden(err) {
-		return result, explain("listing pools", err)
+		return result, clusterError("listing pools", err)
 	}
 	pools, standings := map[string]*api.KilnPool{}, map[string]*rollout.Standing{}
 	for i := range list.Items {
@@ -127,14 +127,18 @@ func readFleet(ctx context.Context, conn *connection, only string) (fleet, error
 	for pool, nodes := range s.nodes {
 		for _, n := range nodes {
 			report := &n.Record.Status
-			row := fleetNode{Name: n.Record.Name, Pool: pool, State: state(n.Node), Image: report.Image, Running: report.Running, Guard: report.Guard, OldShims: report.OldShims}
+			row := fleetNode{
+				Name: n.Record.Name, Pool: pool, State: state(n.Node), Image: report.Image, Running: report.Running, Guard: report.Guard,
+				OldShims: report.OldShims,
+			}
 			row.MTU, row.Repairs, row.Warnings = report.MTU, report.Repairs, warnings[row.Name]
 			row.Kernel, row.RebootPending = report.Kernel, report.RebootPending
-			row.Unverified, row.ForeignPlugins, row.pluginDoubt = n.Contradiction(), report.ForeignPlugins, rollout.PluginDoubt(report)
+			row.Unverified, row.ForeignPlugins, row.unverifiedPlugins = n.Contradiction(), report.ForeignPlugins,
+				rollout.UnverifiedPlugins(report)
 			row.Gone, row.Rollout = n.Node == nil && !now.Before(rollout.CountsUntil(n.Record, now)), standings[row.Name]
 			if row.Rollout != nil && pools[pool] != nil && report.Set != "" {
 				pins := rollout.PinsFor(pools[pool], report, rollout.PinsOf(pools[pool]))
-				row.Wanted, row.StaleImage = rollout.Wanted(report, pins), rollout.Stale(report, pins)
+				row.Wanted, row.StaleImage = rollout.Wanted(report, pins), rollout.ImageChanges(report, pins)
 			}
 			if row.Rollout != nil && row.Rollout.Keeps != nil {
 				row.Warnings = append(row.Warnings, rollout.DescribeKept(row.Rollout.Keeps))
@@ -145,7 +149,8 @@ func readFleet(ctx context.Context, conn *connection, only string) (fleet, error
 	for pool, nodes := range s.unmanaged {
 		for _, node := range nodes {
 			result.Nodes = append(result.Nodes, fleetNode{
-				Name: node.Name, Pool: pool, State: state(node), Rollout: standings[node.Name], Unverified: "it has no KilnNode, and so no report",
+				Name: node.Name, Pool: pool, State: state(node), Rollout: standings[node.Name],
+				Unverified: "it has no KilnNode, and so no report",
 			})
 		}
 	}
@@ -173,7 +178,7 @@ func (f fleet) print(w io.Writer) {
 	fmt.Fprintln(w, "POOL\tNODE\tSTATE\tIMAGE\tCONTAINERD\tRUNC\tCNI\tKUBELET\tGUARD\tROLLOUT\tBOOT\tWANTED\tAGENT\tKERNEL\tREBOOT")
 	for _, n := range f.Nodes {
 		cells := []string{n.Pool, n.Name, n.State, n.Image.Name}
-		for _, name := range order.Runtime {
+		for _, name := range api.RuntimeComponents {
 			cells = append(cells, n.Running[name].Version)
 		}
 		standing, boot := cmp.Or(n.Rollout, &rollout.Standing{}), ""
@@ -182,12 +187,16 @@ func (f fleet) print(w io.Writer) {
 		} else if n.Wanted != nil {
 			boot = "current"
 		}
+		var reboot string
+		if n.RebootPending {
+			reboot = "pending"
+		}
 		var wanted []string
 		for _, change := range standing.Changes {
 			wanted = append(wanted, string(change.Component)+"="+change.To)
 		}
 		printRow(w, append(cells, string(n.Guard.State), string(standing.State), boot, strings.Join(wanted, ","),
-			n.Running[api.Agent].Version, n.Kernel, map[bool]string{true: "pending"}[n.RebootPending])...)
+			n.Running[api.Agent].Version, n.Kernel, reboot)...)
 	}
 	fmt.Fprintf(w, "\n%s\n", f.Summary)
 }

@@ -9,33 +9,33 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
-	"github.com/nodekiln/nodekiln/internal/order"
 	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 )
 
-type floor struct {
+type minimumVersion struct {
 	name    api.ComponentName
 	version string
 }
 
-func parseFloors(flags []string) (floors []floor, err error) {
+func parseMinimums(flags []string) (floors []minimumVersion, err error) {
 	for _, flag := range flags {
 		name, text, _ := strings.Cut(strings.TrimSpace(flag), "=")
-		if _, err := version.ParseSemantic(text); err != nil || !slices.Contains(order.Components, api.ComponentName(name)) {
-			return nil, exit.Refuse("--below %q is not NAME=VERSION; name containerd, runc, cni, kubelet or agent, and a full version, as in runc=1.4.1", flag)
+		if _, err := version.ParseSemantic(text); err != nil || !slices.Contains(api.SetComponents, api.ComponentName(name)) {
+			return nil, exit.Refuse("--below %q is not NAME=VERSION; "+
+				"name containerd, runc, cni, kubelet or agent, and a full version, as in runc=1.4.1", flag)
 		}
-		floors = append(floors, floor{api.ComponentName(name), text})
+		floors = append(floors, minimumVersion{api.ComponentName(name), text})
 	}
 	return floors, nil
 }
 
 // keepBelow drops the nodes that are known to have every version. Of those that only may lack one, it says why.
-func (f *fleet) keepBelow(floors []floor) {
+func (f *fleet) keepBelow(floors []minimumVersion) {
 	exposed := []fleetNode{}
 	for _, n := range f.Nodes {
 		doubt := n.Unverified
-		if slices.ContainsFunc(floors, func(f floor) bool { return f.name == api.CNI }) {
-			doubt = cmp.Or(doubt, n.pluginDoubt)
+		if slices.ContainsFunc(floors, func(f minimumVersion) bool { return f.name == api.CNI }) {
+			doubt = cmp.Or(doubt, n.unverifiedPlugins)
 		}
 		switch {
 		case n.Gone:
@@ -50,14 +50,14 @@ func (f *fleet) keepBelow(floors []floor) {
 }
 
 // below counts a version that is not known, and the shim or runc of a pod that a patch has not reached.
-func (n fleetNode) below(f floor) bool {
+func (n fleetNode) below(f minimumVersion) bool {
 	switch old := n.OldShims; {
-	case versions.Below(n.Running[f.name].Version, f.version):
+	case versions.IsOlder(n.Running[f.name].Version, f.version):
 		return true
 	case old != nil && f.name == api.Containerd:
-		return versions.Below(old.Oldest, f.version)
+		return versions.IsOlder(old.Oldest, f.version)
 	case old != nil && f.name == api.Runc:
-		return old.Runc != "" && versions.Below(old.Runc, f.version)
+		return old.Runc != "" && versions.IsOlder(old.Runc, f.version)
 	}
 	return false
 }

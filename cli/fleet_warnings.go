@@ -25,7 +25,8 @@ func (s survey) warnings(now time.Time) map[string][]string {
 			}
 			warn := func(text string) { found[n.Node.Name] = append(found[n.Node.Name], text) }
 			if mtu := n.Record.Status.MTU; mtu != 0 && mtu != usual {
-				warn(fmt.Sprintf("its MTU is %d, and that of pool %s is %d; check its DHCP lease, since large packets between pods get lost", mtu, pool, usual))
+				warn(fmt.Sprintf("its MTU is %d, and that of pool %s is %d; "+
+					"check its DHCP lease, since large packets between pods get lost", mtu, pool, usual))
 			}
 			for _, c := range n.Node.Status.Conditions {
 				if c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue {
@@ -33,7 +34,8 @@ func (s survey) warnings(now time.Time) map[string][]string {
 				}
 			}
 			if age := now.Sub(n.Node.CreationTimestamp.Time); cluster.Starting(n.Node) && age > slowStart {
-				warn(fmt.Sprintf("it has had its startup taint for %.0f minutes; check the controller, and `nodekiln rollout status %s`", age.Minutes(), pool))
+				warn(fmt.Sprintf("it has had its startup taint for %.0f minutes; check the controller, and `nodekiln rollout status %s`",
+					age.Minutes(), pool))
 			}
 			if id := n.Node.Status.NodeInfo.MachineID; id != "" {
 				machines[id] = append(machines[id], n.Node.Name)
@@ -43,19 +45,22 @@ func (s survey) warnings(now time.Time) map[string][]string {
 	for id, names := range machines {
 		for _, name := range names {
 			if len(names) > 1 {
-				found[name] = append(found[name], fmt.Sprintf("%d nodes have its machine-id %.32s; check their image with `nodekiln verify`", len(names), id))
+				found[name] = append(found[name],
+					fmt.Sprintf("%d nodes have its machine-id %.32s; check their image with `nodekiln verify`", len(names), id))
 			}
 		}
 	}
 	return found
 }
 
-// usualMTU is the one that most registered nodes have. Of two that are as common, the larger counts: a lost lease falls back to the smaller.
+// usualMTU is the one that most registered nodes have.
+// Of two that are as common, the larger counts: a lost lease falls back to the smaller.
 func usualMTU(nodes []rollout.Node) (usual int32) {
 	counts := map[int32]int{}
 	for _, n := range nodes {
 		if mtu := n.Record.Status.MTU; n.Node != nil && mtu != 0 {
-			if counts[mtu]++; cmp.Or(cmp.Compare(counts[mtu], counts[usual]), cmp.Compare(mtu, usual)) > 0 {
+			counts[mtu]++
+			if cmp.Or(cmp.Compare(counts[mtu], counts[usual]), cmp.Compare(mtu, usual)) > 0 {
 				usual = mtu
 			}
 		}

@@ -27,7 +27,7 @@ func lockCommand() *cobra.Command {
 			}
 			err = command.Print(cmd, result, func(w io.Writer) {
 				for _, c := range result.Changes {
-					fmt.Fprintf(w, "%s: %s -> %s\n", c.Input, short(c.From), short(c.To))
+					fmt.Fprintf(w, "%s: %s -> %s\n", c.Input, shortDigests(c.From), shortDigests(c.To))
 				}
 				if len(result.Changes) == 0 {
 					fmt.Fprintf(w, "%s is up to date\n", result.Lock)
@@ -40,14 +40,15 @@ func lockCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&o.Check, "check", false, "write nothing, and exit with 3 if the lock is missing or stale")
-	cmd.Flags().StringSliceVar(&o.Update, "update", nil, "look up `NAME` again: a component, an image, a package, or \"packages\" for all of the distro")
+	cmd.Flags().StringSliceVar(&o.Update, "update", nil,
+		"look up `NAME` again: a component, an image, a package, or \"packages\" for all of the distro")
 	cmd.MarkFlagsMutuallyExclusive("check", "update")
 	return command.WithOutput(cmd)
 }
 
 var longDigest = regexp.MustCompile(`\b([0-9a-f]{12})[0-9a-f]{52}\b`)
 
-func short(pin string) string { return cmp.Or(longDigest.ReplaceAllString(pin, "$1"), "none") }
+func shortDigests(pin string) string { return cmp.Or(longDigest.ReplaceAllString(pin, "$1"), "none") }
 
 var (
 	platforms = []string{string(api.QEMU), string(api.AWS), string(api.Azure)}

@@ -23,6 +23,7 @@ func manifestsCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&o.Namespace, "namespace", cluster.Namespace, "namespace of the controller")
 	cmd.Flags().StringVar(&o.Image, "image", version.ControllerImage, "image of the controller")
-	cmd.Flags().StringVar(&o.APIServer, "api-server", "", "reach the API server at this `URL`, where the kubernetes Service does not work yet")
+	cmd.Flags().StringVar(&o.APIServer, "api-server", "",
+		"reach the API server at this `URL`, where the kubernetes Service does not work yet")
 	return cmd
 }

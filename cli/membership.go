@@ -20,7 +20,7 @@ import (
 
 const dryRunUsage = "show the plan, and change nothing"
 
-type handedOver struct {
+type membershipResult struct {
 	Nodes  []membership.Step `json:"nodes"`
 	DryRun bool              `json:"dryRun,omitempty"`
 }
@@ -29,11 +29,12 @@ func adoptCommand() *cobra.Command {
 	var (
 		conn   connection
 		name   string
-		result handedOver
+		result membershipResult
 	)
 	cmd := &cobra.Command{
 		Use: "adopt NODE... --pool POOL", Short: "Bind running nodes to a pool, and print what to run on them", Args: cobra.MinimumNArgs(1),
-		Example: "  nodekiln adopt worker-1 worker-2 --pool workers --dry-run\n  nodekiln adopt $(kubectl get nodes -l team=web -o name) --pool web",
+		Example: "  nodekiln adopt worker-1 worker-2 --pool workers --dry-run\n" +
+			"  nodekiln adopt $(kubectl get nodes -l team=web -o name) --pool web",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if name == "" {
 				return exit.Refuse("--pool is missing; name one that `kubectl get kilnpools` shows")
@@ -53,7 +54,9 @@ func adoptCommand() *cobra.Command {
 				return err
 			}
 			if len(pool.Spec.Components) > 0 && !rollout.Paused(pool) {
-				fmt.Fprintf(cmd.ErrOrStderr(), "warning: pool %[1]s has pins, which it rolls out to each node that reports, with a drain for a minor release; `nodekiln rollout pause %[1]s` holds them back\n", name)
+				fmt.Fprintf(cmd.ErrOrStderr(),
+					"warning: pool %[1]s has pins, which it rolls out to each node that reports, with a drain for a minor release; "+
+						"`nodekiln rollout pause %[1]s` holds them back\n", name)
 			}
 			return command.Print(cmd, result, result.print)
 		},
@@ -67,7 +70,7 @@ func adoptCommand() *cobra.Command {
 func releaseCommand() *cobra.Command {
 	var (
 		conn   connection
-		result handedOver
+		result membershipResult
 	)
 	cmd := &cobra.Command{
 		Use: "release NODE...", Short: "Take running nodes out of their pools, and print what to run on them", Args: cobra.MinimumNArgs(1),
@@ -97,7 +100,7 @@ func nodeNames(args []string) []string {
 	return names
 }
 
-func (h handedOver) print(w io.Writer) {
+func (h membershipResult) print(w io.Writer) {
 	if h.DryRun {
 		fmt.Fprintln(w, "nothing was changed; the plan is:")
 	}
@@ -120,7 +123,8 @@ func printCommands(w io.Writer, steps []membership.Step) {
 		fmt.Fprintf(w, "\nOn each of %s, run as root, with --dry-run first if you like:\n  %s\n", strings.Join(names, " "), run)
 	}
 	if strings.Contains(run, " adopt ") {
-		fmt.Fprintf(w, "A machine that has no agent yet needs a copy of nodekiln-agent %s for its architecture, in any folder.\n", version.Version)
+		fmt.Fprintf(w, "A machine that has no agent yet needs a copy of nodekiln-agent %s for its architecture, in any folder.\n",
+			version.Version)
 	}
 }
 
@@ -131,7 +135,8 @@ func uninstallCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use: "uninstall", Short: "Remove the controller and its objects, and leave every node running", Args: cobra.NoArgs,
-		Example: "  kubectl get kilnpools -o yaml > pools.yaml   # if they are not in git\n  nodekiln uninstall --dry-run\n  nodekiln uninstall",
+		Example: "  kubectl get kilnpools -o yaml > pools.yaml   # if they are not in git\n  nodekiln uninstall --dry-run\n" +
+			"  nodekiln uninstall",
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if u.Patience < 0 {
 				return exit.Refuse("--timeout is negative; give a time such as 10m, or 0 not to wait")
@@ -140,7 +145,8 @@ func uninstallCommand() *cobra.Command {
 				return err
 			}
 			if !u.DryRun {
-				if err := command.Confirm(cmd, "This removes the controller, every pool and their tokens from "+conn.config.Host+".", "see the plan with --dry-run"); err != nil {
+				if err := command.Confirm(cmd, "This removes the controller, every pool and their tokens from "+conn.config.Host+".",
+					"see the plan with --dry-run"); err != nil {
 					return err
 				}
 			}

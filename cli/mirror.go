@@ -40,7 +40,8 @@ func mirrorCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use: "mirror [FILE...] --to DIR|oci://HOST/REPOSITORY", Short: "Copy all that locks and pools pin to a private store",
-		Example: "  nodekiln mirror image.lock pool.yaml --to oci://registry.example/nodekiln\n  nodekiln mirror --pool workers --to /srv/www/nodekiln --url https://files.example/nodekiln",
+		Example: "  nodekiln mirror image.lock pool.yaml --to oci://registry.example/nodekiln\n" +
+			"  nodekiln mirror --pool workers --to /srv/www/nodekiln --url https://files.example/nodekiln",
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			if len(paths)+len(pools)+len(agents) == 0 {
 				return exit.Refuse("there is nothing to copy; name a lock, an Image or a KilnPool's file, or give --pool")
@@ -60,7 +61,8 @@ func mirrorCommand() *cobra.Command {
 					return exit.Refuse("reading --agent: %w; name the agent's file", err)
 				}
 				result.Agents[agent] = setting.Locate(digest)
-				files = append(files, fill.File{Name: agent, SHA256: digest, Get: func(context.Context, io.Writer) (string, error) { return agent, nil }})
+				files = append(files,
+					fill.File{Name: agent, SHA256: digest, Get: func(context.Context, io.Writer) (string, error) { return agent, nil }})
 			}
 			err = progress.Run(cmd.ErrOrStderr(), "copying to the mirror", func(step *progress.Step) (err error) {
 				result.Result, err = fill.Copy(cmd.Context(), target, files, step)
@@ -95,7 +97,8 @@ func mirrorAddresses(to, servedAt string) (target, setting mirror.Address, err e
 	case to == "":
 		return "", "", exit.Refuse("--to is missing; name a folder, or oci://HOST/REPOSITORY")
 	case !target.IsFolder() && (!strings.Contains(repository, "/") || bare(to).Host == ""):
-		return "", "", exit.Refuse("--to is no folder and no oci://HOST/REPOSITORY; for a web server, write its folder and give --url, and for credentials, run `docker login`")
+		return "", "", exit.Refuse("--to is no folder and no oci://HOST/REPOSITORY; " +
+			"for a web server, write its folder and give --url, and for credentials, run `docker login`")
 	case servedAt != "" && (!target.IsFolder() || scheme != "https" && scheme != "http"):
 		return "", "", exit.Refuse("--url goes with a folder, and holds no credentials; write https://HOST/PATH, or drop it")
 	case !target.IsFolder():

@@ -25,12 +25,13 @@ func pruneCommand() *cobra.Command {
 			if err := askBeforePruning(cmd, &o); err != nil {
 				return err
 			}
-			items, err := imagebuild.PruneAWS(cmd.Context(), regions, o)
+			items, err := imagebuild.Prune(cmd.Context(), imagebuild.AWSPruner{Regions: regions}, o)
 			return printPruned(cmd, o.DryRun, items, err)
 		},
 	}
 	aws.Flags().StringSliceVar(&regions, "region", nil, "the `REGIONS` to prune (default: the AWS settings')")
-	aws.Flags().DurationVar(&o.LaunchedWithin, "launched-within", 30*24*time.Hour, "keep an AMI from which an instance was started so lately")
+	aws.Flags().DurationVar(&o.LaunchedWithin, "launched-within", 30*24*time.Hour,
+		"keep an AMI from which an instance was started so lately")
 	azure := &cobra.Command{
 		Use: "azure", Short: "Remove our gallery versions that no machine or scale set uses", Args: cobra.NoArgs,
 		Example: "  nodekiln prune azure --resource-group images --gallery nodes --dry-run",
@@ -38,7 +39,7 @@ func pruneCommand() *cobra.Command {
 			if err := askBeforePruning(cmd, &o); err != nil {
 				return err
 			}
-			items, err := imagebuild.PruneAzure(cmd.Context(), place, others, o)
+			items, err := imagebuild.Prune(cmd.Context(), imagebuild.AzurePruner{Place: place, UsedIn: others}, o)
 			return printPruned(cmd, o.DryRun, items, err)
 		},
 	}
@@ -65,7 +66,8 @@ func askBeforePruning(cmd *cobra.Command, o *imagebuild.PruneOptions) error {
 	o.Confirm = func(doomed []imagebuild.Pruned) error {
 		warning := "This removes for good:\n"
 		for _, item := range doomed {
-			warning += fmt.Sprintf("  %s  %s  %s  %s\n", item.Region, printable(item.ID), printable(item.Image), item.Created.Format(time.DateOnly))
+			warning += fmt.Sprintf("  %s  %s  %s  %s\n", item.Region, printable(item.ID), printable(item.Image),
+				item.Created.Format(time.DateOnly))
 		}
 		return command.Confirm(cmd, warning+"No machine can start from them afterwards.", remedy)
 	}
@@ -91,11 +93,14 @@ func printPruned(cmd *cobra.Command, dryRun bool, items []imagebuild.Pruned, fai
 	}
 	return cmp.Or(failure, command.Print(cmd, result, func(w io.Writer) {
 		for _, item := range items {
-			fate := map[bool]string{true: "would be removed", false: "removed"}[dryRun]
+			fate := "removed"
 			if item.Kept != "" {
 				fate = "kept: it " + item.Kept
+			} else if dryRun {
+				fate = "would be removed"
 			}
-			fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", item.Region, printable(item.ID), printable(item.Image), item.Created.Format(time.DateOnly), printable(fate))
+			fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", item.Region, printable(item.ID), printable(item.Image),
+				item.Created.Format(time.DateOnly), printable(fate))
 		}
 		if len(items) == 0 {
 			fmt.Fprintln(w, "nothing here was published by nodekiln")

@@ -26,7 +26,8 @@ func addPublishFlags(cmd *cobra.Command, copyTo, tags *[]string) (dryRun *bool) 
 }
 
 func publishAWSCommand() *cobra.Command {
-	var o imagebuild.AWSOptions
+	cloud := &imagebuild.AWS{}
+	o := &cloud.Options
 	cmd := &cobra.Command{
 		Use: "aws DIR", Short: "Write the disk to a snapshot, and register it as an AMI", Args: cobra.ExactArgs(1),
 		Example: "  nodekiln publish aws out/aws-amd64 --region eu-west-1 --parent latest --copy-to us-east-1 -o json",
@@ -39,11 +40,12 @@ func publishAWSCommand() *cobra.Command {
 	cmd.Flags().StringSliceVar(&o.Keys, "kms-key", nil, "encrypt with these `KEYS`: an ARN for each region, or one alias for all")
 	cmd.Flags().StringSliceVar(&o.ShareWith, "share-with", nil, "let these `ACCOUNTS` launch it")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if o.Progress = cmd.ErrOrStderr(); *dryRun {
-			plan, err := imagebuild.PlanAWS(cmd.Context(), args[0], o)
+		o.Progress = cmd.ErrOrStderr()
+		if *dryRun {
+			plan, err := imagebuild.PlanPublish(cmd.Context(), cloud, args[0], o.Progress)
 			return printPublishPlan(cmd, plan, err)
 		}
-		result, err := imagebuild.PublishAWS(cmd.Context(), args[0], o)
+		result, err := imagebuild.Publish(cmd.Context(), cloud, args[0], o.Progress)
 		if err != nil {
 			return err
 		}
@@ -60,12 +62,14 @@ func addPlaceFlags(cmd *cobra.Command, p *imagebuild.AzurePlace) {
 	cmd.Flags().StringVar(&p.Subscription, "subscription", "", "the gallery's subscription (default: $AZURE_SUBSCRIPTION_ID)")
 	cmd.Flags().StringVar(&p.ResourceGroup, "resource-group", "", "the gallery's resource group")
 	cmd.Flags().StringVar(&p.Gallery, "gallery", "", "the compute gallery")
-	cmd.Flags().StringVar(&p.StorageAccount, "storage-account", "", "the account that disks pass through: a name in that group, or a resource id")
+	cmd.Flags().StringVar(&p.StorageAccount, "storage-account", "",
+		"the account that disks pass through: a name in that group, or a resource id")
 	cmd.Flags().StringVar(&p.Container, "container", "nodekiln", "the container in that account")
 }
 
 func publishAzureCommand() *cobra.Command {
-	var o imagebuild.AzureOptions
+	cloud := &imagebuild.Azure{}
+	o := &cloud.Options
 	cmd := &cobra.Command{
 		Use: "azure DIR", Short: "Upload the disk, and make it a version in a compute gallery", Args: cobra.ExactArgs(1),
 		Example: "  nodekiln publish azure out/azure-amd64 --resource-group images --gallery nodes --storage-account nodeimages -o json",
@@ -74,13 +78,15 @@ func publishAzureCommand() *cobra.Command {
 	addPlaceFlags(cmd, &o.Place)
 	cmd.Flags().StringVar(&o.Definition, "definition", "", "the image definition (default: NAME-ARCH)")
 	cmd.Flags().StringVar(&o.Version, "version", "", "three numbers (default: YEAR.MMDD.HHMMSS of the upload)")
-	cmd.Flags().Int32Var(&o.Replicas, "replicas", 0, "how many to keep in each region: one for each 20 machines that start at once (default: 3)")
+	cmd.Flags().Int32Var(&o.Replicas, "replicas", 0,
+		"how many to keep in each region: one for each 20 machines that start at once (default: 3)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if o.Progress = cmd.ErrOrStderr(); *dryRun {
-			plan, err := imagebuild.PlanAzure(cmd.Context(), args[0], o)
+		o.Progress = cmd.ErrOrStderr()
+		if *dryRun {
+			plan, err := imagebuild.PlanPublish(cmd.Context(), cloud, args[0], o.Progress)
 			return printPublishPlan(cmd, plan, err)
 		}
-		result, err := imagebuild.PublishAzure(cmd.Context(), args[0], o)
+		result, err := imagebuild.Publish(cmd.Context(), cloud, args[0], o.Progress)
 		if err != nil {
 			return err
 		}

@@ -22,8 +22,8 @@ func rolloutCommand() *cobra.Command {
 	return cmd
 }
 
-// chosen is the pools that a rollout command works on.
-type chosen struct {
+// poolSelection is the pools that a rollout command works on.
+type poolSelection struct {
 	conn     connection
 	all      bool
 	selector string
@@ -35,13 +35,14 @@ type chosen struct {
 }
 
 // poolCommand makes a command that takes pools by name, by --selector or with --all.
-func poolCommand(name, short string, run func(*cobra.Command, *chosen) error) *cobra.Command {
-	return new(chosen).command(name, short, run)
+func poolCommand(name, short string, run func(*cobra.Command, *poolSelection) error) *cobra.Command {
+	return new(poolSelection).command(name, short, run)
 }
 
-func (c *chosen) command(name, short string, run func(*cobra.Command, *chosen) error) *cobra.Command {
+func (c *poolSelection) command(name, short string, run func(*cobra.Command, *poolSelection) error) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: name + " POOL...", Short: short, Example: "  nodekiln rollout " + name + " workers\n  nodekiln rollout " + name + " --selector env=staging",
+		Use: name + " POOL...", Short: short,
+		Example: "  nodekiln rollout " + name + " workers\n  nodekiln rollout " + name + " --selector env=staging",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			if err := c.find(cmd.Context(), names); err != nil {
 				return err
@@ -55,7 +56,7 @@ func (c *chosen) command(name, short string, run func(*cobra.Command, *chosen) e
 	return command.WithOutput(cmd)
 }
 
-func (c *chosen) find(ctx context.Context, names []string) error {
+func (c *poolSelection) find(ctx context.Context, names []string) error {
 	ways := slices.DeleteFunc([]bool{len(names) > 0, c.all, c.selector != ""}, func(given bool) bool { return !given })
 	switch {
 	case c.file != "" && len(ways) > 0:
@@ -84,7 +85,7 @@ func (c *chosen) find(ctx context.Context, names []string) error {
 	}
 	var list api.KilnPoolList
 	if err := c.kube.List(ctx, &list, client.MatchingLabelsSelector{Selector: selector}); err != nil {
-		return explain("listing pools", err)
+		return clusterError("listing pools", err)
 	}
 	for i := range list.Items {
 		c.pools = append(c.pools, &list.Items[i])
@@ -96,7 +97,7 @@ func (c *chosen) find(ctx context.Context, names []string) error {
 }
 
 // readFile lays each pool of the file over the one in the cluster, if there is one.
-func (c *chosen) readFile(ctx context.Context) error {
+func (c *poolSelection) readFile(ctx context.Context) error {
 	docs, err := spec.Read(c.file)
 	if err != nil {
 		return err
@@ -115,7 +116,7 @@ func (c *chosen) readFile(ctx context.Context) error {
 	for _, pool := range c.pools {
 		var live api.KilnPool
 		if err := c.kube.Get(ctx, client.ObjectKeyFromObject(pool), &live); client.IgnoreNotFound(err) != nil {
-			return explain("reading pool "+pool.Name, err)
+			return clusterError("reading pool "+pool.Name, err)
 		}
 		for key, value := range pool.Annotations {
 			annotate(&live, key, value)
@@ -133,10 +134,11 @@ func checkPool(pool *api.KilnPool) error {
 }
 
 // edited returns a changed copy of each pool, or the first error.
-func (c *chosen) edited(edit func(*api.KilnPool) error) ([]*api.KilnPool, error) {
+func (c *poolSelection) edited(edit func(*api.KilnPool) error) ([]*api.KilnPool, error) {
 	edited := make([]*api.KilnPool, len(c.pools))
 	for i, pool := range c.pools {
-		if edited[i] = pool.DeepCopy(); pool.Annotations == nil {
+		edited[i] = pool.DeepCopy()
+		if pool.Annotations == nil {
 			edited[i].Annotations = map[string]string{}
 		}
 		if err := edit(edited[i]); err != nil {

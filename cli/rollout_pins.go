@@ -14,16 +14,14 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 	"github.com/nodekiln/nodekiln/internal/artifact/release"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/command/progress"
-	"github.com/nodekiln/nodekiln/internal/order"
 	"github.com/nodekiln/nodekiln/internal/rollout"
+	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
 // pinFlags are the flags that name new pins.
@@ -36,16 +34,18 @@ type pinFlags struct {
 
 func (f *pinFlags) add(cmd *cobra.Command) {
 	f.versions, f.found = map[api.ComponentName]*string{}, map[string]string{}
-	for _, name := range order.Components {
+	for _, name := range api.SetComponents {
 		f.versions[name] = cmd.Flags().String(string(name), "", "pin this `VERSION` of "+string(name))
 	}
-	cmd.Flags().StringArrayVar(&f.urls, "url", nil, "take a component from `NAME=URL`, which may hold {arch}; NAME= is the official release")
+	cmd.Flags().StringArrayVar(&f.urls, "url", nil,
+		"take a component from `NAME=URL`, which may hold {arch}; NAME= is the official release")
 	cmd.Flags().StringArrayVar(&f.digests, "sha256", nil, "pin `NAME[/ARCH]=DIGEST`, and look nothing up")
 	cmd.Flags().StringArrayVar(&f.signatures, "signature", nil, "read a signature from `NAME[/ARCH]=FILE`, as cosign or openssl wrote it")
 }
 
 func (f *pinFlags) empty() bool {
-	return len(f.urls)+len(f.digests)+len(f.signatures) == 0 && !slices.ContainsFunc(order.Components, func(name api.ComponentName) bool { return *f.versions[name] != "" })
+	return len(f.urls)+len(f.digests)+len(f.signatures) == 0 &&
+		!slices.ContainsFunc(api.SetComponents, func(name api.ComponentName) bool { return *f.versions[name] != "" })
 }
 
 // values reads a repeatable flag. Its keys are NAME or NAME/ARCH.
@@ -54,8 +54,10 @@ func (f *pinFlags) values(flag string, given []string, byArch bool) (map[string]
 	for _, text := range given {
 		key, value, ok := strings.Cut(text, "=")
 		name, arch, hasArch := strings.Cut(key, "/")
-		if version := f.versions[api.ComponentName(name)]; !ok || version == nil || hasArch && (!byArch || arch != string(api.AMD64) && arch != string(api.ARM64)) {
-			return nil, exit.Refuse("a value of --%s is not as --help shows it; start it with containerd=, runc=, cni=, kubelet= or agent=", flag)
+		if version := f.versions[api.ComponentName(name)]; !ok || version == nil ||
+			hasArch && (!byArch || arch != string(api.AMD64) && arch != string(api.ARM64)) {
+			return nil, exit.Refuse("a value of --%s is not as --help shows it; start it with containerd=, runc=, cni=, kubelet= or agent=",
+				flag)
 		} else if _, twice := values[key]; twice {
 			return nil, exit.Refuse("--%s names %s twice; keep one", flag, key)
 		} else if *version == "" {
@@ -77,7 +79,7 @@ func (f *pinFlags) apply(cmd *cobra.Command, pool *api.KilnPool, s survey) error
 	if pool.Spec.Components == nil {
 		pool.Spec.Components = rollout.Pins{}
 	}
-	for _, name := range order.Components {
+	for _, name := range api.SetComponents {
 		old, pin := rollout.PinsOf(pool)[name], api.Component{Version: strings.TrimPrefix(*f.versions[name], "v"), SHA256: api.Digests{}}
 		url, named := urls[string(name)]
 		switch {
@@ -114,7 +116,9 @@ func (f *pinFlags) apply(cmd *cobra.Command, pool *api.KilnPool, s survey) error
 // archsOf returns those of the nodes and of the old pin. With neither, the pool may come to have both.
 func archsOf(nodes []rollout.Node, old, pin api.Component) []api.Arch {
 	archs := slices.DeleteFunc([]api.Arch{api.AMD64, api.ARM64}, func(arch api.Arch) bool {
-		return old.SHA256[arch] == "" && !slices.ContainsFunc(nodes, func(n rollout.Node) bool { return n.Node != nil && n.Record.Status.Image.Arch == arch })
+		return old.SHA256[arch] == "" && !slices.ContainsFunc(nodes, func(n rollout.Node) bool {
+			return n.Node != nil && n.Record.Status.Image.Arch == arch
+		})
 	})
 	if len(archs) == 0 && (pin.URL == "" || strings.Contains(pin.URL, "{arch}")) {
 		return []api.Arch{api.AMD64, api.ARM64}
@@ -153,10 +157,12 @@ func checkPin(name api.ComponentName, pin api.Component, archs []api.Arch) error
 func (f *pinFlags) lookUp(cmd *cobra.Command, name api.ComponentName, pin api.Component, archs []api.Arch) error {
 	for _, arch := range archs {
 		location := release.Location(name, pin, arch)
-		if pin.SHA256[arch] = cmp.Or(pin.SHA256[arch], f.found[location]); pin.SHA256[arch] != "" {
+		pin.SHA256[arch] = cmp.Or(pin.SHA256[arch], f.found[location])
+		if pin.SHA256[arch] != "" {
 			continue
 		} else if release.IsLocal(location) {
-			return exit.Refuse("%s is a path on the nodes, which cannot be read from here; give --sha256 %s/%s=DIGEST", location, name, arch)
+			return exit.Refuse("%s is a path on the nodes, which cannot be read from here; give --sha256 %s/%s=DIGEST", location, name,
+				arch)
 		}
 		err := progress.Run(cmd.ErrOrStderr(), fmt.Sprintf("locking %s for %s", name, arch), func(step *progress.Step) (err error) {
 			if pin.URL == "" {
@@ -195,11 +201,12 @@ func sign(pin *api.Component, old api.Component, files map[api.Arch]string) erro
 			return exit.Refuse("reading a signature: %w; name the file that cosign or openssl wrote", err)
 		}
 		content, err := io.ReadAll(io.LimitReader(file, maxSignature+1))
-		if file.Close(); err != nil || len(content) == 0 || len(content) > maxSignature {
+		file.Close()
+		if err != nil || len(content) == 0 || len(content) > maxSignature {
 			return exit.Refuse("%s is no signature; name the file that cosign or openssl wrote", name)
 		}
-		text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), content) // what is not text is no base64 either
-		if decoded, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(string(text)), "")); err == nil {
+		text, _ := spec.Text(content) // what is not text is no base64 either
+		if decoded, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(text), "")); err == nil {
 			content = decoded
 		}
 		pin.Signature[arch] = base64.StdEncoding.EncodeToString(content)

@@ -38,7 +38,8 @@ func TestDigestsAreLookedUpForEachArchitecture(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.URL.Path[1:6]) }))
 	defer server.Close()
 	pin, err := pinned(t, nil, "--runc", "v1.4.1", "--url", "runc="+server.URL+"/{arch}")
-	if err != nil || pin.Version != "1.4.1" || pin.SHA256[api.AMD64] != fetch.Sum([]byte("amd64")) || pin.SHA256[api.ARM64] != fetch.Sum([]byte("arm64")) {
+	if err != nil || pin.Version != "1.4.1" || pin.SHA256[api.AMD64] != fetch.Sum([]byte("amd64")) ||
+		pin.SHA256[api.ARM64] != fetch.Sum([]byte("arm64")) {
 		t.Fatalf("got %+v: %v", pin, err)
 	}
 	for want, args := range map[string][]string{
@@ -49,7 +50,8 @@ func TestDigestsAreLookedUpForEachArchitecture(t *testing.T) {
 		"credentials":           {"--runc", "1.4.2", "--url", "runc=https://me:secret@mirror.example/{arch}"},
 		"a path on the nodes":   {"--runc", "1.4.2", "--url", "runc=/srv/{arch}"},
 	} {
-		if _, err := pinned(t, rollout.Pins{api.Runc: pin}, args...); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(err.Error(), "secret@") {
+		if _, err := pinned(t, rollout.Pins{api.Runc: pin}, args...); !strings.Contains(fmt.Sprint(err), want) ||
+			strings.Contains(err.Error(), "secret@") {
 			t.Errorf("want %q, got %v", want, err)
 		}
 	}
@@ -64,7 +66,8 @@ func TestSignatureIsTheSameHoweverItWasSaved(t *testing.T) {
 		if err := os.WriteFile(file, []byte(saved), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		pin, err := pinned(t, nil, "--runc", "1.4.1", "--url", "runc=/srv/runc", "--sha256", "runc="+fetch.Sum(nil), "--signature", "runc="+file)
+		pin, err := pinned(t, nil, "--runc", "1.4.1", "--url", "runc=/srv/runc", "--sha256", "runc="+fetch.Sum(nil), "--signature",
+			"runc="+file)
 		if err != nil || pin.Signature[api.AMD64] != text {
 			t.Errorf("%q gives %+v: %v", saved, pin, err)
 		}

@@ -45,30 +45,32 @@ type nodeForecast struct {
 func planCommand() *cobra.Command {
 	var (
 		flags                      pinFlags
-		pools                      chosen
+		pools                      poolSelection
 		reboot, everyNode, recycle bool
 	)
-	cmd := pools.command("plan", "Show the nodes, drains and blocking pods of a rollout, and change nothing", func(cmd *cobra.Command, c *chosen) error {
-		s, err := takeSurvey(cmd.Context(), &c.conn, c.kube)
-		if err != nil {
-			return err
-		}
-		edited, err := c.edited(func(pool *api.KilnPool) error {
-			err := flags.apply(cmd, pool, s)
-			if reboot || everyNode {
-				requestReboot(pool, everyNode, false)
+	cmd := pools.command("plan", "Show the nodes, drains and blocking pods of a rollout, and change nothing",
+		func(cmd *cobra.Command, c *poolSelection) error {
+			s, err := takeSurvey(cmd.Context(), &c.conn, c.kube)
+			if err != nil {
+				return err
 			}
-			if recycle {
-				request(pool, rollout.RecycleKey)
+			edited, err := c.edited(func(pool *api.KilnPool) error {
+				err := flags.apply(cmd, pool, s)
+				if reboot || everyNode {
+					requestReboot(pool, everyNode, false)
+				}
+				if recycle {
+					request(pool, rollout.RecycleKey)
+				}
+				return err
+			})
+			if err != nil {
+				return err
 			}
-			return err
+			return showPlans(cmd, &evict.Surveyor{Reader: c.kube}, s, edited)
 		})
-		if err != nil {
-			return err
-		}
-		return showPlans(cmd, &evict.Surveyor{Reader: c.kube}, s, edited)
-	})
-	cmd.Example = "  nodekiln rollout plan workers --containerd 2.3.7\n  nodekiln rollout plan -f pool.yaml\n  nodekiln rollout plan workers --reboot"
+	cmd.Example = "  nodekiln rollout plan workers --containerd 2.3.7\n  nodekiln rollout plan -f pool.yaml\n" +
+		"  nodekiln rollout plan workers --reboot"
 	flags.add(cmd)
 	cmd.Flags().StringVarP(&pools.file, "filename", "f", "", "plan the KilnPools of `FILE`, before they are applied")
 	cmd.Flags().BoolVar(&reboot, "reboot", false, "plan as if a reboot had been asked for")
@@ -82,9 +84,9 @@ func showPlans(cmd *cobra.Command, surveyor *evict.Surveyor, s survey, pools []*
 	var refused error
 	for _, pool := range pools {
 		plan := s.plan(pool)
-		one, err := foresee(cmd.Context(), surveyor, pool, plan, s.nodes[pool.Name])
+		one, err := forecastPool(cmd.Context(), surveyor, pool, plan, s.nodes[pool.Name])
 		if err != nil {
-			return explain("planning pool "+pool.Name, err)
+			return clusterError("planning pool "+pool.Name, err)
 		}
 		result.Pools = append(result.Pools, one)
 		if refusal := firstRefusal(plan); refusal != "" {
@@ -97,7 +99,9 @@ func showPlans(cmd *cobra.Command, surveyor *evict.Surveyor, s survey, pools []*
 	return refused
 }
 
-func foresee(ctx context.Context, surveyor *evict.Surveyor, pool *api.KilnPool, plan rollout.Plan, nodes []rollout.Node) (poolForecast, error) {
+func forecastPool(
+	ctx context.Context, surveyor *evict.Surveyor, pool *api.KilnPool, plan rollout.Plan, nodes []rollout.Node,
+) (poolForecast, error) {
 	result := poolForecast{Name: pool.Name, MaxUnavailable: plan.Budget, Nodes: []nodeForecast{}}
 	onOldShims := map[string][]string{}
 	var down []string
@@ -105,7 +109,7 @@ func foresee(ctx context.Context, surveyor *evict.Surveyor, pool *api.KilnPool, 
 		if old := n.Record.Status.OldShims; old != nil {
 			onOldShims[n.Record.Name] = old.Pods
 		}
-		if n.Node != nil && rollout.Down(n.Node) {
+		if n.Node != nil && rollout.IsDown(n.Node) {
 			down = append(down, n.Node.Name)
 		}
 	}
@@ -119,10 +123,10 @@ func foresee(ctx context.Context, surveyor *evict.Surveyor, pool *api.KilnPool, 
 		if standing.Due() || node.Then != "" {
 			result.Updates++
 		}
-		drains := standing.Due() && standing.Takes == versions.Drain || standing.Reboots() && !neverDrains(pool)
+		drains := standing.Due() && standing.Needs == versions.Drain || standing.Reboots() && !neverDrains(pool)
 		if drains || node.Then == api.OperationRecycle {
 			result.Drains++
-			if err := node.foreseeEvictions(ctx, surveyor, rollout.Rules(pool).EmptyDir, drains, onOldShims[node.Name]); err != nil {
+			if err := node.forecastEvictions(ctx, surveyor, rollout.Rules(pool).EmptyDir, drains, onOldShims[node.Name]); err != nil {
 				return result, err
 			}
 		}
@@ -130,13 +134,16 @@ func foresee(ctx context.Context, surveyor *evict.Surveyor, pool *api.KilnPool, 
 	}
 	result.Notes = restartNotes(plan.Nodes)
 	if result.Drains > 0 && down != nil {
-		result.Notes = append(result.Notes, fmt.Sprintf("%d nodes are down, such as %s; each takes the place of one that could be drained", len(down), down[0]))
+		result.Notes = append(result.Notes,
+			fmt.Sprintf("%d nodes are down, such as %s; each takes the place of one that could be drained", len(down), down[0]))
 	}
 	return result, nil
 }
 
-// foreseeEvictions looks at a whole drain or, if there is none, at a recycle.
-func (n *nodeForecast) foreseeEvictions(ctx context.Context, s *evict.Surveyor, emptyDir api.EmptyDirPolicy, drains bool, onOldShims []string) error {
+// forecastEvictions looks at a whole drain or, if there is none, at a recycle.
+func (n *nodeForecast) forecastEvictions(
+	ctx context.Context, s *evict.Surveyor, emptyDir api.EmptyDirPolicy, drains bool, onOldShims []string,
+) error {
 	pods, err := s.OnNode(ctx, n.Name)
 	if err != nil {
 		return err
@@ -180,7 +187,7 @@ func (f forecast) print(w io.Writer) {
 			if node.Obstacles != nil {
 				note = fmt.Sprintf("pods in the way: %d", len(node.Obstacles))
 			}
-			printRow(w, pool.Name, node.Name, string(node.State), rollout.Describe(node.Changes), node.takes(), note)
+			printRow(w, pool.Name, node.Name, string(node.State), rollout.Describe(node.Changes), node.describeSteps(), note)
 		}
 	}
 	fmt.Fprintln(w)
@@ -193,12 +200,13 @@ func (f forecast) print(w io.Writer) {
 		for _, note := range pool.Notes {
 			fmt.Fprintf(w, "%s: %s\n", pool.Name, note)
 		}
-		fmt.Fprintf(w, "%s: %d of %d nodes to update, %d with a drain, %d at a time\n", pool.Name, pool.Updates, len(pool.Nodes), pool.Drains, pool.MaxUnavailable)
+		fmt.Fprintf(w, "%s: %d of %d nodes to update, %d with a drain, %d at a time\n", pool.Name, pool.Updates, len(pool.Nodes),
+			pool.Drains, pool.MaxUnavailable)
 	}
 }
 
-func (n nodeForecast) takes() string {
-	steps := []string{string(n.Takes), strings.ToLower(string(n.Then))}
+func (n nodeForecast) describeSteps() string {
+	steps := []string{string(n.Needs), strings.ToLower(string(n.Then))}
 	if n.Evicts > 0 {
 		steps = append(steps, fmt.Sprint("evicts ", n.Evicts))
 	}

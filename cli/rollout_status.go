@@ -18,8 +18,8 @@ import (
 
 // The phases of a pool whose status says nothing of its present spec.
 const (
-	phaseUnseen  = "Unseen"
-	phaseInvalid = "Invalid"
+	phaseUnseen  api.RolloutPhase = "Unseen"
+	phaseInvalid api.RolloutPhase = "Invalid"
 )
 
 type progressReport struct {
@@ -28,7 +28,7 @@ type progressReport struct {
 
 type poolProgress struct {
 	Name    string           `json:"name"`
-	Phase   string           `json:"phase"`
+	Phase   api.RolloutPhase `json:"phase"`
 	Message string           `json:"message"`
 	Stalled string           `json:"stalled,omitempty"`
 	Patched bool             `json:"patched"`
@@ -42,8 +42,8 @@ type poolProgress struct {
 }
 
 func rolloutStatusCommand() *cobra.Command {
-	var w waiting
-	cmd := poolCommand("status", "Show where a rollout stands, and why it is stuck", func(cmd *cobra.Command, c *chosen) error {
+	var w waitOptions
+	cmd := poolCommand("status", "Show where a rollout stands, and why it is stuck", func(cmd *cobra.Command, c *poolSelection) error {
 		if w.wait {
 			if err := w.await(cmd, c); err != nil {
 				return err
@@ -77,7 +77,8 @@ func progressOf(pool *api.KilnPool) poolProgress {
 		p.Phase, p.Message = phaseInvalid, err.Error()
 		return p
 	} else if !rollout.Answered(pool) {
-		p.Phase, p.Message = phaseUnseen, "the controller has not answered the latest change; if this lasts, check that it runs, and apply `nodekiln manifests`"
+		p.Phase, p.Message = phaseUnseen,
+			"the controller has not answered the latest change; if this lasts, check that it runs, and apply `nodekiln manifests`"
 		return p
 	}
 	find := func(kind string) *metav1.Condition {

@@ -14,7 +14,6 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
-	"github.com/nodekiln/nodekiln/internal/order"
 	"github.com/nodekiln/nodekiln/internal/rollout"
 	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 )
@@ -37,7 +36,7 @@ type poolUndo struct {
 
 func undoCommand() *cobra.Command {
 	var preview undoPreview
-	cmd := poolCommand("undo", "Put the previous pins back, and pause all others", func(cmd *cobra.Command, c *chosen) error {
+	cmd := poolCommand("undo", "Put the previous pins back, and pause all others", func(cmd *cobra.Command, c *poolSelection) error {
 		s, err := takeSurvey(cmd.Context(), &c.conn, c.kube)
 		if err != nil {
 			return err
@@ -47,7 +46,7 @@ func undoCommand() *cobra.Command {
 			return err
 		}
 		for i, pool := range edited {
-			preview.Pools = append(preview.Pools, foreseeUndo(c.pools[i], pool, s.plan(pool)))
+			preview.Pools = append(preview.Pools, forecastUndo(c.pools[i], pool, s.plan(pool)))
 		}
 		if preview.DryRun {
 			return command.Print(cmd, preview, preview.print)
@@ -79,25 +78,27 @@ func undo(pool *api.KilnPool, only bool) error {
 	}
 	pool.Spec.Components = previous
 	annotate(pool, rollout.PausedKey, rollout.UndoPrefix+rollout.Revision(previous))
-	hurry(pool)
+	ignoreWindows(pool)
 	return checkPool(pool)
 }
 
-func foreseeUndo(before, after *api.KilnPool, plan rollout.Plan) poolUndo {
+func forecastUndo(before, after *api.KilnPool, plan rollout.Plan) poolUndo {
 	u := poolUndo{Name: before.Name, Changes: []rollout.Change{}, Refusal: firstRefusal(plan)}
 	from, to := rollout.PinsOf(before), rollout.PinsOf(after)
-	for _, name := range order.Components {
+	for _, name := range api.SetComponents {
 		if rollout.Revision(rollout.Pins{name: from[name]}) != rollout.Revision(rollout.Pins{name: to[name]}) {
-			u.Changes = append(u.Changes, rollout.Change{Component: name, From: cmp.Or(from[name].Version, "no pin"), To: cmp.Or(to[name].Version, "no pin")})
+			u.Changes = append(u.Changes,
+				rollout.Change{Component: name, From: cmp.Or(from[name].Version, "no pin"), To: cmp.Or(to[name].Version, "no pin")})
 		}
 	}
 	for _, node := range slices.DeleteFunc(plan.Nodes, func(node rollout.Standing) bool { return !node.Due() }) {
 		u.Updates++
-		if node.Takes == versions.Drain {
+		if node.Needs == versions.Drain {
 			u.Drains++
 		}
 	}
-	if c := meta.FindStatusCondition(before.Status.Conditions, api.ConditionProgressing); c != nil && c.Reason == rollout.PhaseComplete {
+	if c := meta.FindStatusCondition(before.Status.Conditions, api.ConditionProgressing); c != nil &&
+		c.Reason == string(api.PhaseComplete) {
 		u.Completed = c.LastTransitionTime.UTC()
 	}
 	return u

@@ -12,7 +12,8 @@ func Root() *cobra.Command {
 	token := &cobra.Command{Use: "token", Short: "Manage the join tokens of pools"}
 	token.AddCommand(tokenCreateCommand(), tokenListCommand(), tokenRevokeCommand())
 	root.AddCommand(
-		initCommand(), validateCommand(), schemaCommand(), lockCommand(), buildCommand(), verifyCommand(), bootCommand(), diffCommand(), bakeCommand(),
+		initCommand(), validateCommand(), schemaCommand(), lockCommand(), buildCommand(), verifyCommand(), bootCommand(), diffCommand(),
+		bakeCommand(),
 		publishCommand(), pruneCommand(), userdataCommand(), manifestsCommand(), token, fleetCommand(), rolloutCommand(),
 		preflightCommand(), adoptCommand(), releaseCommand(), mirrorCommand(), uninstallCommand(),
 	)

@@ -26,10 +26,10 @@ func takeSurvey(ctx context.Context, conn *connection, kube client.Client) (surv
 		nodes   corev1.NodeList
 	)
 	if err := kube.List(ctx, &records); err != nil {
-		return survey{}, explain("listing KilnNodes", err)
+		return survey{}, clusterError("listing KilnNodes", err)
 	}
 	if err := kube.List(ctx, &nodes); err != nil {
-		return survey{}, explain("listing Nodes", err)
+		return survey{}, clusterError("listing Nodes", err)
 	}
 	byName := map[string]*corev1.Node{}
 	for i := range nodes.Items {
@@ -58,6 +58,6 @@ func takeSurvey(ctx context.Context, conn *connection, kube client.Client) (surv
 // plan says where the nodes of a valid pool stand.
 func (s survey) plan(pool *api.KilnPool) rollout.Plan {
 	return rollout.Make(rollout.Input{
-		Pool: pool, Nodes: s.nodes[pool.Name], Unmanaged: s.unmanaged[pool.Name], Server: s.server, Now: time.Now(), Look: true,
+		Pool: pool, Nodes: s.nodes[pool.Name], Unmanaged: s.unmanaged[pool.Name], Server: s.server, Now: time.Now(), ViewOnly: true,
 	})
 }

@@ -67,11 +67,14 @@ func tokenCreateCommand() *cobra.Command {
 				return err
 			}
 			if pool.Spec.Members != nil && !cmd.Flags().Changed("ttl") {
-				fmt.Fprintf(cmd.ErrOrStderr(), "warning: this token expires in %s, and a scaling group then gets no more nodes; the pool lists members, so --ttl 0 is safe\n", ttl)
+				fmt.Fprintf(cmd.ErrOrStderr(),
+					"warning: this token expires in %s, and a scaling group then gets no more nodes; "+
+						"the pool lists members, so --ttl 0 is safe\n", ttl)
 			}
 			warnOfBypass(cmd.Context(), kube, cmd.ErrOrStderr())
 			return command.Print(cmd, result, func(w io.Writer) {
-				fmt.Fprintf(cmd.ErrOrStderr(), "Beside this token, a NodeConfig needs:\n  server: %s\n  caHash: %s\n", result.Server, result.CAHash)
+				fmt.Fprintf(cmd.ErrOrStderr(), "Beside this token, a NodeConfig needs:\n  server: %s\n  caHash: %s\n", result.Server,
+					result.CAHash)
 				fmt.Fprintln(w, result.Token)
 			})
 		},
@@ -85,7 +88,8 @@ func tokenCreateCommand() *cobra.Command {
 
 func (t *joinToken) create(ctx context.Context, kube client.Client) (err error) {
 	if err := t.discover(ctx, kube); err != nil {
-		return fmt.Errorf("reading kube-public/cluster-info: %w; nodes find the cluster by it, and `kubeadm init phase bootstrap-token` makes it", err)
+		return fmt.Errorf("reading kube-public/cluster-info: %w; "+
+			"nodes find the cluster by it, and `kubeadm init phase bootstrap-token` makes it", err)
 	}
 	if t.Token, err = tokens.GenerateBootstrapToken(); err != nil {
 		return fmt.Errorf("making a token: %w", err)
@@ -107,7 +111,7 @@ func (t *joinToken) create(ctx context.Context, kube client.Client) (err error) 
 		Type:       corev1.SecretTypeBootstrapToken, StringData: data,
 	})
 	if err != nil {
-		return explain("storing the token", err)
+		return clusterError("storing the token", err)
 	}
 	return nil
 }
@@ -132,6 +136,7 @@ func warnOfBypass(ctx context.Context, kube client.Client, w io.Writer) {
 		fmt.Fprintf(w, "warning: cannot look for tokens that bypass pools: %v\n", err)
 	}
 	for _, id := range ids {
-		fmt.Fprintf(w, "warning: token %[1]s admits any node name, around every pool; once it is not needed, run `kubeadm token delete %[1]s`\n", id)
+		fmt.Fprintf(w, "warning: token %[1]s admits any node name, around every pool; "+
+			"once it is not needed, run `kubeadm token delete %[1]s`\n", id)
 	}
 }

@@ -50,11 +50,11 @@ type poolTokens struct {
 func listPoolTokens(ctx context.Context, kube client.Client) ([]poolToken, error) {
 	var pools api.KilnPoolList
 	if err := kube.List(ctx, &pools); err != nil && !meta.IsNoMatchError(err) {
-		return nil, explain("listing pools", err)
+		return nil, clusterError("listing pools", err)
 	}
 	stored, err := preflight.Tokens(ctx, kube)
 	if err != nil {
-		return nil, explain("looking for tokens", err)
+		return nil, clusterError("looking for tokens", err)
 	}
 	found := []poolToken{}
 	for _, secret := range stored {
@@ -73,7 +73,9 @@ func listPoolTokens(ctx context.Context, kube client.Client) ([]poolToken, error
 }
 
 func describeToken(secret *corev1.Secret, pool string, pools []api.KilnPool) poolToken {
-	t := poolToken{ID: secrets.GetData(secret, bootstrap.BootstrapTokenIDKey), Pool: pool, Created: secret.CreationTimestamp.UTC(), stored: secret}
+	t := poolToken{
+		ID: secrets.GetData(secret, bootstrap.BootstrapTokenIDKey), Pool: pool, Created: secret.CreationTimestamp.UTC(), stored: secret,
+	}
 	t.Expires, _ = time.Parse(time.RFC3339, secrets.GetData(secret, bootstrap.BootstrapTokenExpirationKey)) // it may have none
 	switch i := slices.IndexFunc(pools, func(p api.KilnPool) bool { return p.Name == pool }); {
 	case i < 0 || secrets.HasExpired(secret, time.Now()):
@@ -172,7 +174,7 @@ func revokeTokens(ctx context.Context, kube client.Client, given []string) ([]po
 	tokens = slices.DeleteFunc(tokens, func(t poolToken) bool { return !named[t.ID] })
 	for i, t := range tokens {
 		if err := kube.Delete(ctx, t.stored); client.IgnoreNotFound(err) != nil {
-			return nil, explain("deleting token "+t.ID, err)
+			return nil, clusterError("deleting token "+t.ID, err)
 		}
 		tokens[i].Admits = admitsNobody
 	}

@@ -66,10 +66,12 @@ func userdataCommand() *cobra.Command {
 	flags.StringVar(&o.Format, "format", "", "cloud-init or ignition (default: cloud-init, or what the distro of --stock reads)")
 	flags.StringArrayVar(&merges, "merge", nil, "your own user data `FILE`, to take effect as well")
 	flags.StringArrayVar(&o.KeyFiles, "ssh-key", nil, "authorize the public keys in `FILE`; repeatable")
-	flags.StringVar((*string)(&o.Platform), "platform", "", "aws, azure or qemu, whose size limit applies (default: the NodeConfig's cloud)")
+	flags.StringVar((*string)(&o.Platform), "platform", "",
+		"aws, azure or qemu, whose size limit applies (default: the NodeConfig's cloud)")
 	flags.StringVar(&stock.Spec, "stock", "", "install the Image in `FILE` on the vendor's unmodified image, at its first boot")
 	flags.StringVar(&stock.AgentURL, "agent-url", "", "with --stock: the `URL` at which you host the agent; may hold {arch}")
-	flags.StringArrayVar(&stock.Agents, "agent", nil, "with --stock: the hosted agent's `FILE`, once for each architecture (default: the one beside this program)")
+	flags.StringArrayVar(&stock.Agents, "agent", nil,
+		"with --stock: the hosted agent's `FILE`, once for each architecture (default: the one beside this program)")
 	flags.StringVar((*string)(&stock.Arch), "arch", "", "with --stock: the machine's architecture")
 	command.Suggest(cmd, "format", "cloud-init", "ignition")
 	command.Suggest(cmd, "platform", platforms...)

@@ -25,7 +25,9 @@ func leanCache() cache.Options {
 			}
 			return object, nil
 		},
-		NewInformer: func(source informers.ListerWatcher, kind runtime.Object, resync time.Duration, indexers informers.Indexers) informers.SharedIndexInformer {
+		NewInformer: func(
+			source informers.ListerWatcher, kind runtime.Object, resync time.Duration, indexers informers.Indexers,
+		) informers.SharedIndexInformer {
 			return informers.NewSharedIndexInformer(inPages(informers.ToListerWatcherWithContext(source)), kind, resync, indexers)
 		},
 	}
@@ -56,7 +58,8 @@ func trim(object runtime.Object) error {
 		node.Annotations = nodes.Watched(node.Annotations)
 		info := node.Status.NodeInfo
 		node.Status = corev1.NodeStatus{Conditions: node.Status.Conditions, NodeInfo: corev1.NodeSystemInfo{
-			KubeletVersion: info.KubeletVersion, ContainerRuntimeVersion: info.ContainerRuntimeVersion, KernelVersion: info.KernelVersion, BootID: info.BootID,
+			KubeletVersion: info.KubeletVersion, ContainerRuntimeVersion: info.ContainerRuntimeVersion, KernelVersion: info.KernelVersion,
+			BootID: info.BootID,
 		}}
 	}
 	return nil

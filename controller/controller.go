@@ -21,6 +21,8 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/controller/internal/admit"
 	"github.com/nodekiln/nodekiln/controller/internal/identity"
+	"github.com/nodekiln/nodekiln/controller/internal/identity/aws"
+	"github.com/nodekiln/nodekiln/controller/internal/identity/azure"
 	"github.com/nodekiln/nodekiln/controller/internal/nodes"
 	"github.com/nodekiln/nodekiln/controller/internal/pools"
 	"github.com/nodekiln/nodekiln/controller/internal/retire"
@@ -39,7 +41,8 @@ type Options struct {
 // Run serves until ctx ends or the leadership is lost.
 func Run(ctx context.Context, config *rest.Config, o Options) error {
 	scheme := runtime.NewScheme()
-	if err := errors.Join(api.AddToScheme(scheme), corev1.AddToScheme(scheme), certificatesv1.AddToScheme(scheme), coordinationv1.AddToScheme(scheme), evict.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(api.AddToScheme(scheme), corev1.AddToScheme(scheme), certificatesv1.AddToScheme(scheme),
+		coordinationv1.AddToScheme(scheme), evict.AddToScheme(scheme)); err != nil {
 		return fmt.Errorf("registering types: %w", err)
 	}
 	manager, err := ctrl.NewManager(config, ctrl.Options{
@@ -49,15 +52,20 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 		LeaderElectionNamespace:       o.Namespace,
 		LeaderElectionReleaseOnCancel: true,
 		HealthProbeBindAddress:        o.HealthAddress,
-		Metrics:                       server.Options{BindAddress: o.MetricsAddress, SecureServing: true, FilterProvider: filters.WithAuthenticationAndAuthorization},
-		Cache:                         leanCache(),
+
+		Metrics: server.Options{
+			BindAddress: o.MetricsAddress, SecureServing: true, FilterProvider: filters.WithAuthenticationAndAuthorization,
+		},
+
+		Cache: leanCache(),
 	})
 	if err != nil {
 		return fmt.Errorf("connecting to the API server: %w", err)
 	}
-	clouds := &identity.Clouds{}
+	clouds := identity.Clouds{&aws.Cloud{}, &azure.Cloud{}}
 	err = errors.Join(
-		admit.Add(ctx, manager, clouds), retire.Add(manager, clouds), nodes.Add(ctx, manager), pools.Add(ctx, manager), rollouts.Add(manager),
+		admit.Add(ctx, manager, clouds), retire.Add(manager, clouds), nodes.Add(ctx, manager), pools.Add(ctx, manager),
+		rollouts.Add(manager),
 		manager.AddHealthzCheck("ping", healthz.Ping), manager.AddReadyzCheck("caches", synced(manager.GetCache())),
 	)
 	if err != nil {

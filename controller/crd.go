@@ -33,7 +33,8 @@ func definition(resource string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	patch, err := jsonpatch.DecodePatch(fmt.Appendf(nil, `[{"op": "replace", "path": "/spec/versions/0/schema/openAPIV3Schema/properties", "value": %s}]`, merged))
+	patch, err := jsonpatch.DecodePatch(fmt.Appendf(nil,
+		`[{"op": "replace", "path": "/spec/versions/0/schema/openAPIV3Schema/properties", "value": %s}]`, merged))
 	if err == nil {
 		crd, err = patch.Apply(crd)
 	}

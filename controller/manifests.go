@@ -41,7 +41,8 @@ func Manifests(o ManifestOptions) ([]byte, error) {
 		}
 		values.Host, values.Port = server.Hostname(), cmp.Or(server.Port(), "443")
 	}
-	files, err := template.New("").Funcs(template.FuncMap{"quote": strconv.Quote}).ParseFS(manifests, "manifests/policies.yaml", "manifests/rbac.yaml", "manifests/daemonset.yaml")
+	files, err := template.New("").Funcs(template.FuncMap{"quote": strconv.Quote}).ParseFS(manifests, "manifests/policies.yaml",
+		"manifests/rbac.yaml", "manifests/daemonset.yaml")
 	if err != nil {
 		return nil, fmt.Errorf("reading the manifests: %w", err)
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
 var (
@@ -70,26 +71,28 @@ func (r aptRelease) recipe(distro, release string, platform api.Platform, arch a
 	}
 	if r.splitUsr {
 		for _, dir := range map[api.Arch][]string{api.AMD64: {"bin", "sbin", "lib", "lib64"}, api.ARM64: {"bin", "sbin", "lib"}}[arch] {
-			apt.Files = append(apt.Files, File{Path: "/usr/" + dir + "/"}, File{Path: "/" + dir, Target: "usr/" + dir})
+			apt.Files = append(apt.Files, filetree.Folder("/usr/"+dir, 0o755), filetree.Entry{Path: "/" + dir, Target: "usr/" + dir})
 		}
 	}
-	apt.Files = slices.Concat(apt.Files, filesOf(string(platform)), []File{{
-		Path:    "/etc/initramfs-tools/hooks/nodekiln",
-		Content: "#!/bin/sh\n[ \"$1\" != prereqs ] || exit 0\n. /usr/share/initramfs-tools/hook-functions\nmanual_add_modules " + strings.Join(p.drivers, " ") + "\n",
+	apt.Files = slices.Concat(apt.Files, filesOf(string(platform)), []filetree.Entry{{
+		Path: "/etc/initramfs-tools/hooks/nodekiln",
+		Content: []byte("#!/bin/sh\n[ \"$1\" != prereqs ] || exit 0\n. /usr/share/initramfs-tools/hook-functions\nmanual_add_modules " +
+			strings.Join(p.drivers, " ") + "\n"), Mode: 0o644,
 	}, {
 		// A module that a throw-away key has signed would differ in each build, and no firmware would trust it.
-		Path: "/etc/dkms/framework.conf.d/zz-nodekiln-build.conf", Content: "sign_file=/nonexistent\n",
+		Path: "/etc/dkms/framework.conf.d/zz-nodekiln-build.conf", Content: []byte("sign_file=/nonexistent\n"), Mode: 0o644,
 	}})
 	if platform != api.QEMU {
 		apt.LocalSeed = filesOf("seed")
 	}
 	apt.Script = fmt.Sprintf("distro=%q components=%q keyring=%q grub=%q target=%q uefi=%q arguments=%q\n%s",
-		distro, strings.Join(apt.Components, " "), apt.Keyring, grub, firmware.grub, firmware.uefi, strings.Join(arguments, " "), aptScript+forgetScript)
-	identity := File{Path: unitDir + "sysinit.target.wants/" + IdentityUnit, Target: unitDir + IdentityUnit}
+		distro, strings.Join(apt.Components, " "), apt.Keyring, grub, firmware.grub, firmware.uefi, strings.Join(arguments, " "),
+		aptScript+forgetScript)
+	identity := filetree.Entry{Path: unitDir + "sysinit.target.wants/" + IdentityUnit, Target: unitDir + IdentityUnit}
 
 	return Recipe{
 		Glibc: r.glibc, BinDir: binDir, Apt: apt, UserData: "cloud-init", Ended: r.ended, CgroupV1: r.cgroupV1,
-		Files:      slices.Concat(nodeFiles(r.systemd, binDir), filesOf("apt"), []File{identity}, masked(unitDir, updaters...)),
+		Files:      slices.Concat(nodeFiles(r.systemd, binDir), filesOf("apt"), []filetree.Entry{identity}, masked(unitDir, updaters...)),
 		Mounted:    append([]string{"/boot/efi"}, mounted...),
 		Bake:       fmt.Sprintf("needed=%q argument=%q\n%s", strings.Join(nodePackages, " "), bakeArgument, bakeScript+forgetScript),
 		Generalize: "rm -f /etc/netplan/50-cloud-init.yaml /etc/network/interfaces.d/50-cloud-init\n: >/etc/machine-id\n",

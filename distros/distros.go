@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
 // Recipe says how to make and extend the base of one disk.
@@ -19,7 +20,7 @@ type Recipe struct {
 	Vendor *Vendor
 
 	// Files are the node layer's units and settings.
-	Files []File
+	Files []filetree.Entry
 	// Mounted lists the folders whose content on the disk a running node never sees.
 	Mounted []string
 	// UserData is the format that the first boot reads: cloud-init or ignition.
@@ -44,9 +45,6 @@ type Recipe struct {
 	osRelease map[string]string
 }
 
-// File is a link if it has a Target, a folder if its Path ends in a slash, and otherwise a file.
-type File struct{ Path, Content, Target string }
-
 // Apt describes a base that is installed from packages.
 type Apt struct {
 	Suite      string
@@ -66,14 +64,14 @@ type Apt struct {
 	// Packages are installed beside the essential ones.
 	Packages []string
 	// Files are in place before the first package, so they shape the initramfs.
-	Files []File
+	Files []filetree.Entry
 	// Script runs in the installed root, and fills /boot/efi. Its environment has SUITE, MIRROR,
 	// SECURITY_MIRROR, ROOT_UUID, ESP_UUID and, for other keys than the distro's, SIGNED_BY.
 	Script string
 	// Drivers are the kernel modules that the platform needs in the initramfs.
 	Drivers []string
 	// LocalSeed turns a throw-away copy of the disk from its cloud to a NoCloud seed.
-	LocalSeed []File
+	LocalSeed []filetree.Entry
 }
 
 // Vendor describes a base that is its vendor's signed disk.
@@ -93,7 +91,7 @@ type Vendor struct {
 	// SeedPartition names the partition that ties the disk to its cloud. A throw-away
 	// copy with a btrfs of that label, which holds LocalSeed, takes its user data from QEMU.
 	SeedPartition string
-	LocalSeed     []File
+	LocalSeed     []filetree.Entry
 }
 
 // UnsupportedError names the Image field for whose value there is no recipe.
@@ -104,7 +102,7 @@ func (e *UnsupportedError) Error() string {
 }
 
 // For returns the recipe for one disk, or an *UnsupportedError.
-func For(distro, release string, platform api.Platform, arch api.Arch) (Recipe, error) {
+func For(distro api.Distro, release string, platform api.Platform, arch api.Arch) (Recipe, error) {
 	if _, ok := platforms[platform]; !ok {
 		return Recipe{}, &UnsupportedError{"platforms", string(platform), "aws, azure or qemu"}
 	}
@@ -112,14 +110,14 @@ func For(distro, release string, platform api.Platform, arch api.Arch) (Recipe, 
 		return Recipe{}, &UnsupportedError{"archs", string(arch), "amd64 or arm64"}
 	}
 	switch distro {
-	case "debian":
+	case api.Debian:
 		return debian(release, platform, arch)
-	case "ubuntu":
+	case api.Ubuntu:
 		return ubuntu(release, platform, arch)
-	case "flatcar":
+	case api.Flatcar:
 		return flatcar(release, platform, arch)
 	}
-	return Recipe{}, &UnsupportedError{"distro", distro, "debian, flatcar or ubuntu"}
+	return Recipe{}, &UnsupportedError{"distro", string(distro), "debian, flatcar or ubuntu"}
 }
 
 func parseOSRelease(text string) map[string]string {
@@ -132,13 +130,14 @@ func parseOSRelease(text string) map[string]string {
 }
 
 // Identify returns the distro and release of an /etc/os-release, as For takes them.
-func Identify(osRelease string) (distro, release string) {
+func Identify(osRelease string) (distro api.Distro, release string) {
 	found := parseOSRelease(osRelease)
-	if found["ID"] == "flatcar" {
+	distro = api.Distro(found["ID"])
+	if distro == api.Flatcar {
 		// The file names no channel, and a node's own files are the same on all.
-		return found["ID"], "stable/" + found["VERSION_ID"]
+		return distro, "stable/" + found["VERSION_ID"]
 	}
-	return found["ID"], found["VERSION_ID"]
+	return distro, found["VERSION_ID"]
 }
 
 // Fits says why the machine with this /etc/os-release is not of the recipe's distro and release.

@@ -22,8 +22,9 @@ func TestUbuntu2004GetsNothingThatItsSystemdCannotRead(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, file := range slices.Concat(recipe.Files, recipe.Apt.Files) {
-			for line := range strings.Lines(file.Content) {
-				if key, _, ok := strings.Cut(line, "="); ok && strings.HasPrefix(file.Path, "/etc/systemd/") && !strings.HasPrefix(key, "#") {
+			for line := range strings.Lines(string(file.Content)) {
+				if key, _, ok := strings.Cut(line, "="); ok && strings.HasPrefix(file.Path, "/etc/systemd/") &&
+					!strings.HasPrefix(key, "#") {
 					keys = append(keys, key)
 				}
 			}
@@ -41,7 +42,9 @@ func TestUbuntu2004GetsNothingThatItsSystemdCannotRead(t *testing.T) {
 }
 
 func TestEveryDiskHasARecipeThatHidesNoneOfItsFiles(t *testing.T) {
-	for distro, releases := range map[string][]string{"debian": {"12", "13"}, "ubuntu": {"20.04", "22.04", "24.04"}, "flatcar": {"stable", "beta", "alpha", "lts/4081.3.10"}} {
+	for distro, releases := range map[api.Distro][]string{
+		"debian": {"12", "13"}, "ubuntu": {"20.04", "22.04", "24.04"}, "flatcar": {"stable", "beta", "alpha", "lts/4081.3.10"},
+	} {
 		for _, release := range releases {
 			for platform := range platforms {
 				for arch, other := range map[api.Arch]string{api.AMD64: "arm64", api.ARM64: "amd64"} {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/units"
+	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
 //go:embed files
@@ -15,7 +16,7 @@ var embedded embed.FS
 const unitDir = "/etc/systemd/system/"
 
 // filesOf lists a folder of ./files by the paths that a node has for them.
-func filesOf(folder string) []File {
+func filesOf(folder string) []filetree.Entry {
 	root, err := fs.Sub(embedded, "files/"+folder)
 	if err != nil {
 		panic(err) // the name is a constant
@@ -23,13 +24,13 @@ func filesOf(folder string) []File {
 	return list(root)
 }
 
-func list(root fs.FS) (files []File) {
+func list(root fs.FS) (files []filetree.Entry) {
 	err := fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
 		content, err := fs.ReadFile(root, name)
-		files = append(files, File{Path: "/" + name, Content: string(content)})
+		files = append(files, filetree.File("/"+name, string(content)))
 		return err
 	})
 	if err != nil {
@@ -42,26 +43,26 @@ func list(root fs.FS) (files []File) {
 var since = map[string]int{"ManageForeignRoutes": 246, "ManageForeignRoutingPolicyRules": 249, "ManageForeignNextHops": 256}
 
 // nodeFiles lists what every distro gets: the units as this systemd reads them, enabled, the agent on PATH, and safe defaults.
-func nodeFiles(systemd int, binDir string) []File {
-	files := []File{{Path: binDir + "/nodekiln-agent", Target: "/opt/nodekiln/current/nodekiln-agent"}}
+func nodeFiles(systemd int, binDir string) []filetree.Entry {
+	files := []filetree.Entry{{Path: binDir + "/nodekiln-agent", Target: "/opt/nodekiln/current/nodekiln-agent"}}
 	for _, file := range list(units.Files()) {
 		var kept strings.Builder
-		for line := range strings.Lines(file.Content) {
+		for line := range strings.Lines(string(file.Content)) {
 			if key, _, _ := strings.Cut(line, "="); since[key] <= systemd {
 				kept.WriteString(line)
 			}
 		}
-		files = append(files, File{Path: file.Path, Content: kept.String()})
-		if strings.Contains(file.Content, "\nWantedBy=multi-user.target\n") {
-			files = append(files, File{Path: unitDir + "multi-user.target.wants/" + path.Base(file.Path), Target: file.Path})
+		files = append(files, filetree.File(file.Path, kept.String()))
+		if strings.Contains(string(file.Content), "\nWantedBy=multi-user.target\n") {
+			files = append(files, filetree.Entry{Path: unitDir + "multi-user.target.wants/" + path.Base(file.Path), Target: file.Path})
 		}
 	}
 	return append(files, filesOf("node")...)
 }
 
-func masked(dir string, names ...string) (links []File) {
+func masked(dir string, names ...string) (links []filetree.Entry) {
 	for _, name := range names {
-		links = append(links, File{Path: dir + name, Target: "/dev/null"})
+		links = append(links, filetree.Entry{Path: dir + name, Target: "/dev/null"})
 	}
 	return links
 }

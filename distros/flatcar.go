@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
 var flatcarChannels = []string{"stable", "beta", "alpha", "lts"}
@@ -28,7 +29,8 @@ var flatcarReleases = []struct {
 const flatcarLTS = 4081
 
 // A first boot with no user data leaves the old provisioner enabled.
-const flatcarGeneralize = `rm -f /etc/machine-id /etc/.ignition-result.json /oem/config.ign /etc/systemd/system/multi-user.target.wants/oem-cloudinit.service
+const flatcarGeneralize = `rm -f /etc/machine-id /etc/.ignition-result.json /oem/config.ign ` +
+	`/etc/systemd/system/multi-user.target.wants/oem-cloudinit.service
 mkdir -p /boot/flatcar
 touch /boot/flatcar/first_boot
 `
@@ -65,7 +67,7 @@ func flatcar(release string, platform api.Platform, arch api.Arch) (Recipe, erro
 			KeyURL:      "https://www.flatcar.org/security/image-signing-key/Flatcar_Image_Signing_Key.asc",
 			Fingerprint: "F88CFEDEFF29A5B4D9523864E25D9AED0593B34A",
 			Root:        "ROOT", Marker: "flatcar/first_boot",
-			SeedPartition: "OEM", LocalSeed: []File{{Path: "/grub.cfg", Content: "set oem_id=\"qemu\"\n"}},
+			SeedPartition: "OEM", LocalSeed: []filetree.Entry{filetree.File("/grub.cfg", "set oem_id=\"qemu\"\n")},
 		},
 		// update-engine stays on, since it also marks each boot as good.
 		Files: slices.Concat(nodeFiles(has.systemd, binDir), filesOf("flatcar"),

@@ -1,13 +1,16 @@
 package distros
 
-import "github.com/nodekiln/nodekiln/api"
+import (
+	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/units/filetree"
+)
 
 var ubuntuReleases = map[string]struct {
 	aptRelease
 
 	// virtual is the kernel for QEMU. Each cloud has one of its own.
 	virtual string
-	files   []File
+	files   []filetree.Entry
 }{
 	"20.04": {
 		aptRelease: aptRelease{
@@ -17,10 +20,13 @@ var ubuntuReleases = map[string]struct {
 		// 5.15, as the clouds' kernels are. The release's first kernel, 5.4, is too old for cgroup v2.
 		virtual: "linux-image-virtual-hwe-20.04",
 		// `nodekiln verify` reads gzip and zstd, and this release would use lz4.
-		files: []File{{Path: "/etc/initramfs-tools/conf.d/nodekiln", Content: "COMPRESS=gzip\n"}},
+		files: []filetree.Entry{filetree.File("/etc/initramfs-tools/conf.d/nodekiln", "COMPRESS=gzip\n")},
 	},
 	"22.04": {aptRelease: aptRelease{suite: "jammy", glibc: "2.35", systemd: 249, splitUsr: true}, virtual: "linux-image-virtual"},
-	"24.04": {aptRelease: aptRelease{suite: "noble", glibc: "2.39", systemd: 255, packages: []string{"systemd-resolved"}}, virtual: "linux-image-virtual"},
+	"24.04": {
+		aptRelease: aptRelease{suite: "noble", glibc: "2.39", systemd: 255, packages: []string{"systemd-resolved"}},
+		virtual:    "linux-image-virtual",
+	},
 }
 
 func ubuntu(release string, platform api.Platform, arch api.Arch) (Recipe, error) {

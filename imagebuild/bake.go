@@ -48,7 +48,8 @@ func Bake(ctx context.Context, o BakeOptions) (result checks.Result, err error) 
 	p.Blobs.Dir = filepath.Join(dir, "blobs")
 	target, ok := p.TargetFor(api.Arch(runtime.GOARCH))
 	if !ok {
-		return result, exit.Refuse("this machine is %s, and the Image is for %v; add it to `archs`, or bake another machine", runtime.GOARCH, p.Image.Archs)
+		return result, exit.Refuse("this machine is %s, and the Image is for %v; add it to `archs`, or bake another machine",
+			runtime.GOARCH, p.Image.Archs)
 	}
 	if err := live.Check(target.Recipe); err != nil {
 		return result, err

@@ -71,7 +71,8 @@ func Boot(ctx context.Context, o BootOptions) (result checks.Result, err error) 
 		Seed: map[string]string{"meta-data": "instance-id: selfcheck\nlocal-hostname: selfcheck\n", "user-data": checkData},
 		Args: []string{
 			"-no-reboot", "-netdev", "user,id=net,restrict=on", "-device", "virtio-net-pci,netdev=net,romfile=",
-			"-chardev", "file,id=check,path=" + resultFile, "-device", "virtio-serial-pci", "-device", "virtserialport,chardev=check,name=" + checks.Port,
+			"-chardev", "file,id=check,path=" + resultFile, "-device", "virtio-serial-pci", "-device",
+			"virtserialport,chardev=check,name=" + checks.SelfCheckPort,
 		},
 	}
 	err = progress.Run(o.Progress, "booting", func(step *progress.Step) (err error) {
@@ -117,12 +118,15 @@ func awaitCheck(ctx context.Context, machine qemu.Machine, timeout time.Duration
 			if text := read(resultFile); bytes.HasSuffix(text, []byte("\n")) {
 				stop()
 				<-ended
-				return result, json.Unmarshal(text, &result)
+				var sent checks.DiskResult
+				err := json.Unmarshal(text, &sent)
+				return sent.Result, err
 			}
 		case <-ended:
 			console := lastLines(read(qemu.ConsoleFile), 20)
 			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-				return result, exit.Report("the disk ran no self-check within %s; raise --timeout, or see how its console ends:\n%s", timeout, console)
+				return result, exit.Report("the disk ran no self-check within %s; raise --timeout, or see how its console ends:\n%s",
+					timeout, console)
 			} else if failure != nil {
 				return result, failure
 			}

@@ -171,7 +171,7 @@ func seal(ctx context.Context, p *project.Project, manifest *output.Manifest, ta
 		both.Go(func() error {
 			result := verify.Content(ctx, filepath.Join(dir, output.DiskFile(target.Platform)), unsealed, target.Recipe)
 			if !result.OK {
-				return exit.Report("the disk for %s failed verification, and was not kept: %s", target, result.Failures())
+				return exit.Report("the disk for %s failed verification, and was not kept: %s", target, result.Faults())
 			}
 			return nil
 		})

@@ -40,24 +40,19 @@ func Diff(old, next string) (Difference, error) {
 	if (from.disk == "") != (to.disk == "") {
 		return Difference{}, exit.Refuse("one of %s and %s is a lock and the other a build; name two of a kind", old, next)
 	}
-	// A manifest may list no files. Only the disks' digests can then tell whether they changed.
-	unlisted := from.disk != "" && (from.pins.Files == nil || to.pins.Files == nil)
-	if unlisted {
-		from.pins.Files, to.pins.Files = nil, nil
-	}
 	changes := lock.Compare(from.pins, to.pins)
 	// The base's key also covers the recipe and the host's tools.
 	if from.base != to.base && !slices.ContainsFunc(changes, lock.Change.OfBase) {
 		changes = append(changes, lock.Change{Input: "base", From: from.base, To: to.base})
 	}
-	if (len(changes) == 0 || unlisted) && from.disk != to.disk {
+	if len(changes) == 0 && from.disk != to.disk {
 		changes = append(changes, lock.Change{Input: "disk", From: "sha256:" + from.disk, To: "sha256:" + to.disk})
 	}
 	d := Difference{Changes: []change{}}
 	for _, c := range changes {
 		name, takes := api.ComponentName(c.Input), versions.Replace
 		if pin, ok := to.pins.Components[name]; ok && !name.IsProvider() {
-			takes = versions.Takes(name, from.pins.Components[name].Version, pin.Version)
+			takes = versions.StepFor(name, from.pins.Components[name].Version, pin.Version)
 		}
 		d.Changes = append(d.Changes, change{c, takes})
 		d.Drain = d.Drain || takes == versions.Drain || takes == versions.Replace

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/url"
 	"os"
-	"strconv"
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
@@ -52,7 +51,10 @@ func Stock(ctx context.Context, o StockOptions) (userdata.Stock, error) {
 	if !ok {
 		return s, exit.Refuse("user data serves one architecture; give --arch one of %v", p.Image.Archs)
 	}
-	s = userdata.Stock{Format: target.Recipe.UserData, Platforms: p.Image.Platforms, AgentURL: strings.ReplaceAll(o.AgentURL, "{arch}", string(o.Arch)), Links: map[string]string{}}
+	s = userdata.Stock{
+		Format: target.Recipe.UserData, Platforms: p.Image.Platforms, AgentURL: strings.ReplaceAll(o.AgentURL, "{arch}", string(o.Arch)),
+		Links: map[string]string{},
+	}
 	if u, err := url.Parse(s.AgentURL); err != nil || u.Host == "" || u.User != nil || u.Scheme != "https" && u.Scheme != "http" {
 		return s, exit.Refuse("--agent-url is not a URL without credentials; write https://HOST/PATH, where nodes can download the agent")
 	}
@@ -90,7 +92,8 @@ func layerPins(ctx context.Context, p *project.Project) (*api.Lock, error) {
 		return nil, err
 	}
 	if plan.Old.Kind == "" {
-		fmt.Fprintf(p.Progress, "warning: there is no %s, so another run may get other bytes; run `nodekiln lock %s`\n", p.LockPath(), p.Path)
+		fmt.Fprintf(p.Progress, "warning: there is no %s, so another run may get other bytes; run `nodekiln lock %s`\n", p.LockPath(),
+			p.Path)
 		return plan.Next, plan.ResolveLayer(ctx)
 	}
 	if stale := plan.Stale(); stale != nil {
@@ -114,14 +117,16 @@ func checkStock(p *project.Project, target project.Target, config *api.NodeConfi
 	}
 	for i, file := range p.Image.Files {
 		if info, err := os.Stat(p.Local(file.Source)); file.Source != "" && err == nil && info.Size() > maxStockFile {
-			refuse(fmt.Sprintf("files[%d].source", i), "is over 1 MiB, and would travel in the user data", "use `nodekiln build` or `nodekiln bake`")
+			refuse(fmt.Sprintf("files[%d].source", i), "is over 1 MiB, and would travel in the user data",
+				"use `nodekiln build` or `nodekiln bake`")
 		}
 	}
 	if len(p.Image.Packages) > 0 {
 		refuse("packages", "a node never runs apt at boot", "remove it, or use `nodekiln build` or `nodekiln bake`")
 	}
 	if kubelet := p.Image.Components[api.Kubelet].Version; target.Recipe.CgroupV1 && versions.RefusesCgroupV1(kubelet, config.Kubelet) {
-		refuse("components.kubelet.version", fmt.Sprintf("kubelet %s exits on cgroup v1, which the vendor's %s %s boots with", kubelet, p.Image.Distro, p.Image.Release),
+		refuse("components.kubelet.version",
+			fmt.Sprintf("kubelet %s exits on cgroup v1, which the vendor's %s %s boots with", kubelet, p.Image.Distro, p.Image.Release),
 			"use `nodekiln build` or `nodekiln bake`, which turn cgroup v2 on, or a later release")
 	}
 	return problems
@@ -136,7 +141,9 @@ func stockPlan(p *project.Project, pins *api.Lock, arch api.Arch) (stock.Plan, e
 		return plan, problems
 	}
 	for name, pin := range pins.Components {
-		plan.Components[name] = stock.Component{Release: api.Release{Version: pin.Version, SHA256: pin.SHA256[arch]}, URL: release.Location(name, pin, arch)}
+		plan.Components[name] = stock.Component{
+			Release: api.Release{Version: pin.Version, SHA256: pin.SHA256[arch]}, URL: release.Location(name, pin, arch),
+		}
 	}
 	for _, image := range pins.Images {
 		name, err := oci.Normalize(image.Source)
@@ -145,14 +152,16 @@ func stockPlan(p *project.Project, pins *api.Lock, arch api.Arch) (stock.Plan, e
 		}
 		plan.Image.Archives = append(plan.Image.Archives, store.Archive{SHA256: image.SHA256[arch], Names: []string{name}, Pull: true})
 	}
-	for _, f := range p.Image.Files {
-		mode, err := strconv.ParseUint(f.Mode, 8, 12)
-		file := stock.File{Path: f.Path, Content: []byte(f.Content), Mode: uint32(mode)}
-		if err == nil && f.Source != "" {
-			file.Content, err = os.ReadFile(p.Local(f.Source))
-		}
-		if err != nil {
-			return plan, fmt.Errorf("reading %s: %w", f.Path, err)
+	files, err := p.Files()
+	if err != nil {
+		return plan, err
+	}
+	for _, file := range files {
+		if file.Source != "" {
+			if file.Content, err = os.ReadFile(file.Source); err != nil {
+				return plan, fmt.Errorf("reading %s: %w", file.Path, err)
+			}
+			file.Source = ""
 		}
 		plan.Files = append(plan.Files, file)
 	}

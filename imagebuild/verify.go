@@ -26,7 +26,9 @@ func Verify(ctx context.Context, dir string, w io.Writer) (result checks.Result,
 	return verifyFolder(ctx, dir, manifest, recipe, w)
 }
 
-func verifyFolder(ctx context.Context, dir string, manifest output.Manifest, recipe distros.Recipe, w io.Writer) (result checks.Result, err error) {
+func verifyFolder(
+	ctx context.Context, dir string, manifest output.Manifest, recipe distros.Recipe, w io.Writer,
+) (result checks.Result, err error) {
 	if err := tool.Require(verify.Needs...); err != nil {
 		return result, err
 	}

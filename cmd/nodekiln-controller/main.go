@@ -19,7 +19,8 @@ import (
 func main() {
 	var o controller.Options
 	root := &cobra.Command{
-		Use: "nodekiln-controller", Short: "Admit nodes to pools, keep their labels and taints, and roll out their pins", Args: cobra.NoArgs,
+		Use: "nodekiln-controller", Short: "Admit nodes to pools, keep their labels and taints, and roll out their pins",
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			logger := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, nil))
 			ctrl.SetLogger(logger)

@@ -121,10 +121,10 @@ spec:
                 - key
                 type: object
               order:
-                description: Order is given only to an agent that lists the capability
-                  for it.
+                description: Order is what the agent is to do next.
                 properties:
                   action:
+                    description: Action is what an Order asks for.
                     enum:
                     - Stage
                     - Switch
@@ -141,20 +141,23 @@ spec:
                           additionalProperties:
                             type: string
                           description: SHA256 is the digest of the file as downloaded,
-                            by architecture.
+                            by architecture. An Image with one architecture may give
+                            it bare.
                           type: object
                         signature:
                           additionalProperties:
                             type: string
                           description: Signature is the file's base64 signature by
-                            one of the image's trustedKeys, by architecture.
+                            one of the image's `trustedKeys`, by architecture.
                           type: object
                         url:
                           description: URL names a mirror or, in an Image, a local
-                            file. It may hold {arch}.
+                            file, shaped like the official one. It may hold `{arch}`.
                           type: string
                         version:
-                          description: Version alone means the official release.
+                          description: Version may begin with `v`. Alone, it means
+                            the official release, which for containerd is the static
+                            one.
                           type: string
                       required:
                       - version
@@ -216,15 +219,18 @@ spec:
                     as key=value:Effect.
                   properties:
                     effect:
+                      description: Effect is `NoSchedule`, `PreferNoSchedule` or `NoExecute`.
                       enum:
                       - NoSchedule
                       - PreferNoSchedule
                       - NoExecute
                       type: string
                     key:
+                      description: Key is the taint's key.
                       maxLength: 317
                       type: string
                     value:
+                      description: Value may be empty.
                       maxLength: 63
                       type: string
                   required:
@@ -369,9 +375,9 @@ spec:
                 maxLength: 1024
                 type: string
               capabilities:
-                description: Capabilities lists the orders that the agent can carry
-                  out.
+                description: Capabilities lists what the agent can do.
                 items:
+                  description: Capability is something that an agent can do.
                   maxLength: 63
                   type: string
                 maxItems: 32
@@ -417,6 +423,7 @@ spec:
                     maxLength: 63
                     type: string
                   distro:
+                    description: Distro is the operating system of a node.
                     maxLength: 63
                     type: string
                   name:
@@ -498,6 +505,7 @@ spec:
                     maxLength: 64
                     type: string
                   phase:
+                    description: OrderPhase is how far an agent has come with an Order.
                     maxLength: 63
                     type: string
                 required:
@@ -568,15 +576,18 @@ spec:
                     as key=value:Effect.
                   properties:
                     effect:
+                      description: Effect is `NoSchedule`, `PreferNoSchedule` or `NoExecute`.
                       enum:
                       - NoSchedule
                       - PreferNoSchedule
                       - NoExecute
                       type: string
                     key:
+                      description: Key is the taint's key.
                       maxLength: 317
                       type: string
                     value:
+                      description: Value may be empty.
                       maxLength: 63
                       type: string
                   required:

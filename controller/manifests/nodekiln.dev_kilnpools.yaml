@@ -26,9 +26,6 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Status
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Unsupported")].status
-      name: Unsupported
-      type: string
     - jsonPath: .status.rollout.phase
       name: Rollout
       type: string
@@ -72,20 +69,22 @@ spec:
                       additionalProperties:
                         type: string
                       description: SHA256 is the digest of the file as downloaded,
-                        by architecture.
+                        by architecture. An Image with one architecture may give it
+                        bare.
                       type: object
                     signature:
                       additionalProperties:
                         type: string
                       description: Signature is the file's base64 signature by one
-                        of the image's trustedKeys, by architecture.
+                        of the image's `trustedKeys`, by architecture.
                       type: object
                     url:
-                      description: URL names a mirror or, in an Image, a local file.
-                        It may hold {arch}.
+                      description: URL names a mirror or, in an Image, a local file,
+                        shaped like the official one. It may hold `{arch}`.
                       type: string
                     version:
-                      description: Version alone means the official release.
+                      description: Version may begin with `v`. Alone, it means the
+                        official release, which for containerd is the static one.
                       type: string
                   required:
                   - version
@@ -96,8 +95,8 @@ spec:
               labels:
                 additionalProperties:
                   type: string
-                description: Labels may hold roles and other keys that no kubelet
-                  can set.
+                description: Labels holds up to 128 labels. They may be roles, and
+                  other keys that no kubelet can set.
                 maxProperties: 128
                 type: object
               members:
@@ -105,13 +104,17 @@ spec:
                   it, the pool's token alone admits a node.
                 properties:
                   aws:
+                    description: AWS lists roles. Every instance that runs under one
+                      is a member.
                     items:
                       description: AWSMember matches the instances that run under
                         one role.
                       properties:
                         account:
+                          description: Account is the id of twelve digits.
                           type: string
                         role:
+                          description: Role is the role's name.
                           type: string
                       required:
                       - account
@@ -119,15 +122,21 @@ spec:
                       type: object
                     type: array
                   azure:
+                    description: Azure lists resource groups or scale sets. Every
+                      machine in one is a member.
                     items:
                       description: AzureMember matches the machines of a resource
                         group, or of one scale set in it.
                       properties:
                         resourceGroup:
+                          description: ResourceGroup is the group of the machines.
                           type: string
                         scaleSet:
+                          description: ScaleSet narrows the member to one scale set
+                            in that group.
                           type: string
                         subscription:
+                          description: Subscription is the subscription's id.
                           type: string
                       required:
                       - resourceGroup
@@ -136,7 +145,7 @@ spec:
                     type: array
                 type: object
               rollout:
-                description: Rollout bounds how a changed pin reaches the pool.
+                description: Rollout bounds how a changed pin reaches the nodes.
                 properties:
                   allowDowngrade:
                     description: AllowDowngrade lets a pin take a node below the version
@@ -144,13 +153,15 @@ spec:
                     type: boolean
                   canary:
                     description: Canary is how many nodes of each distro and architecture
-                      go first. It defaults to 1.
+                      go first. It defaults to 1. With 0 there is no canary and no
+                      soak.
                     format: int32
                     minimum: 0
                     type: integer
                   drain:
-                    description: Drain defaults to Auto, which drains for a reboot,
-                      and for a minor release of containerd or the kubelet.
+                    description: |-
+                      Drain is `Auto`, `Always` or `Never`. It defaults to `Auto`, which drains for a reboot, and for a minor release of containerd
+                      or the kubelet.
                     enum:
                     - Auto
                     - Always
@@ -162,8 +173,8 @@ spec:
                       A pod that is within its grace period is waited for beyond it.
                     type: string
                   emptyDir:
-                    description: EmptyDir defaults to Block, with which a pod that
-                      has an emptyDir on disk blocks a drain. With Delete, its data
+                    description: EmptyDir defaults to `Block`, with which a pod that
+                      has an emptyDir on disk blocks a drain. With `Delete`, its data
                       is lost.
                     enum:
                     - Block
@@ -171,7 +182,7 @@ spec:
                     type: string
                   maxFailures:
                     description: MaxFailures is the number of failed nodes at which
-                      the rollout halts. It defaults to 1.
+                      the rollout halts. It defaults to 1, and 0 counts as 1.
                     format: int32
                     minimum: 0
                     type: integer
@@ -180,30 +191,32 @@ spec:
                     - type: integer
                     - type: string
                     description: |-
-                      MaxUnavailable is how many nodes update at once. Before a drain or a reboot, nodes that are down count too.
-                      It defaults to 10%, and a percentage gives at least one.
+                      MaxUnavailable is how many nodes update at once. Before a drain or a reboot, nodes that are down count too. It defaults to
+                      10%. A percentage rounds down, to at least one.
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: write 1 or more, or a percentage
                       rule: type(self) != int || self >= 1 && self <= 2147483647
                   promote:
-                    description: Promote defaults to Auto. With Manual, the other
-                      nodes wait after the soak for `nodekiln rollout promote`.
+                    description: |-
+                      Promote is `Auto` or `Manual`, and defaults to `Auto`. With `Manual`, the other nodes wait after the soak for `nodekiln
+                      rollout promote`, in a reboot or a recycle too.
                     enum:
                     - Auto
                     - Manual
                     type: string
                   rebootTimeout:
-                    description: RebootTimeout is how long a node may take to come
-                      back from a reboot, before the rollout halts. It defaults to
-                      15m.
+                    description: |-
+                      RebootTimeout is how long a node may take to answer after a reboot, and then to be healthy, before the rollout halts. It
+                      defaults to 15m.
                     type: string
                     x-kubernetes-validations:
                     - message: write a duration of 1s or more
                       rule: duration(self) >= duration('1s')
                   retryFor:
-                    description: RetryFor is how long a passing error is retried before
-                      it counts as a failure. It defaults to 12h.
+                    description: |-
+                      RetryFor is how long a node retries a passing error, such as a full disk or a failed download, before that counts as a
+                      failure. It defaults to 12h.
                     type: string
                     x-kubernetes-validations:
                     - message: write a duration such as 5m
@@ -217,15 +230,18 @@ spec:
                       rule: duration(self) >= duration('0s')
                   windows:
                     description: Windows limits when a node may start its update.
+                      A node that has begun finishes. Left out, any time will do.
                     items:
                       description: Window is a weekly maintenance window.
                       properties:
                         days:
-                          description: Days holds Mon to Sun, and defaults to all.
+                          description: Days holds `Mon` to `Sun`, and defaults to
+                            all.
                           items:
                             type: string
                           type: array
                         duration:
+                          description: Duration is how long the window stays open.
                           type: string
                         start:
                           description: Start is a time of day, as HH:MM.
@@ -241,20 +257,25 @@ spec:
                     type: array
                 type: object
               taints:
+                description: Taints holds up to 64 taints, which the controller keeps
+                  on each Node.
                 items:
                   description: Taint is a Node's taint. A NodeConfig may write it
                     as key=value:Effect.
                   properties:
                     effect:
+                      description: Effect is `NoSchedule`, `PreferNoSchedule` or `NoExecute`.
                       enum:
                       - NoSchedule
                       - PreferNoSchedule
                       - NoExecute
                       type: string
                     key:
+                      description: Key is the taint's key.
                       maxLength: 317
                       type: string
                     value:
+                      description: Value may be empty.
                       maxLength: 63
                       type: string
                   required:
@@ -348,20 +369,23 @@ spec:
                               additionalProperties:
                                 type: string
                               description: SHA256 is the digest of the file as downloaded,
-                                by architecture.
+                                by architecture. An Image with one architecture may
+                                give it bare.
                               type: object
                             signature:
                               additionalProperties:
                                 type: string
                               description: Signature is the file's base64 signature
-                                by one of the image's trustedKeys, by architecture.
+                                by one of the image's `trustedKeys`, by architecture.
                               type: object
                             url:
                               description: URL names a mirror or, in an Image, a local
-                                file. It may hold {arch}.
+                                file, shaped like the official one. It may hold `{arch}`.
                               type: string
                             version:
-                              description: Version alone means the official release.
+                              description: Version may begin with `v`. Alone, it means
+                                the official release, which for containerd is the
+                                static one.
                               type: string
                           required:
                           - version
@@ -429,20 +453,23 @@ spec:
                               additionalProperties:
                                 type: string
                               description: SHA256 is the digest of the file as downloaded,
-                                by architecture.
+                                by architecture. An Image with one architecture may
+                                give it bare.
                               type: object
                             signature:
                               additionalProperties:
                                 type: string
                               description: Signature is the file's base64 signature
-                                by one of the image's trustedKeys, by architecture.
+                                by one of the image's `trustedKeys`, by architecture.
                               type: object
                             url:
                               description: URL names a mirror or, in an Image, a local
-                                file. It may hold {arch}.
+                                file, shaped like the official one. It may hold `{arch}`.
                               type: string
                             version:
-                              description: Version alone means the official release.
+                              description: Version may begin with `v`. Alone, it means
+                                the official release, which for containerd is the
+                                static one.
                               type: string
                           required:
                           - version

@@ -23,16 +23,18 @@ func Check(image *api.Image, doc api.Document) (problems, warnings api.Problems)
 		warnings = append(warnings, doc.Problem("release", recipe.Ended, "plan the move to a later release"))
 	}
 	if recipe.Vendor != nil && len(image.Packages) > 0 {
-		problems = append(problems, doc.Problem("packages", image.Distro+" has no package manager", "remove it, and bring programs as `files` or in pods"))
+		problems = append(problems,
+			doc.Problem("packages", string(image.Distro)+" has no package manager", "remove it, and bring programs as `files` or in pods"))
 	}
 	if recipe.Vendor != nil && len(image.AllowShared) > 0 {
-		problems = append(problems, doc.Problem("allowShared", image.Distro+" runs no package's script", "remove it"))
+		problems = append(problems, doc.Problem("allowShared", string(image.Distro)+" runs no package's script", "remove it"))
 	}
 	if recipe.Vendor != nil && image.Archive.SecurityURL != "" {
-		problems = append(problems, doc.Problem("archive.securityURL", image.Distro+" has no security archive", "remove it"))
+		problems = append(problems, doc.Problem("archive.securityURL", string(image.Distro)+" has no security archive", "remove it"))
 	}
 	if recipe.Vendor != nil && image.Archive.SnapshotURL != "" {
-		problems = append(problems, doc.Problem("archive.snapshotURL", image.Distro+" keeps its old releases where they were", "remove it"))
+		problems = append(problems,
+			doc.Problem("archive.snapshotURL", string(image.Distro)+" keeps its old releases where they were", "remove it"))
 	}
 	return problems, warnings
 }

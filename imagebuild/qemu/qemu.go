@@ -31,11 +31,13 @@ type computer struct {
 // computers holds what differs between architectures.
 var computers = map[api.Arch]computer{
 	api.AMD64: {
-		tool.Need{Name: "qemu-system-x86_64", Package: "qemu-system-x86"}, tool.Need{Name: "/usr/share/OVMF/OVMF_CODE_4M.fd", Package: "ovmf"},
+		tool.Need{Name: "qemu-system-x86_64", Package: "qemu-system-x86"},
+		tool.Need{Name: "/usr/share/OVMF/OVMF_CODE_4M.fd", Package: "ovmf"},
 		"/usr/share/OVMF/OVMF_VARS_4M.fd", "q35", "max",
 	},
 	api.ARM64: {
-		tool.Need{Name: "qemu-system-aarch64", Package: "qemu-system-arm"}, tool.Need{Name: "/usr/share/AAVMF/AAVMF_CODE.fd", Package: "qemu-efi-aarch64"},
+		tool.Need{Name: "qemu-system-aarch64", Package: "qemu-system-arm"},
+		tool.Need{Name: "/usr/share/AAVMF/AAVMF_CODE.fd", Package: "qemu-efi-aarch64"},
 		"/usr/share/AAVMF/AAVMF_VARS.fd", "virt,gic-version=max", "cortex-a72",
 	},
 }
@@ -52,7 +54,9 @@ var roots = map[api.Platform]struct {
 
 // Needs lists what a boot takes from the host.
 func Needs(arch api.Arch) []tool.Need {
-	return []tool.Need{computers[arch].program, computers[arch].firmware, {Name: "qemu-img", Package: "qemu-utils"}, {Name: "mformat", Package: "mtools"}}
+	return []tool.Need{
+		computers[arch].program, computers[arch].firmware, {Name: "qemu-img", Package: "qemu-utils"}, {Name: "mformat", Package: "mtools"},
+	}
 }
 
 // Machine is one virtual machine.
@@ -89,7 +93,8 @@ func (m Machine) Command(ctx context.Context) (*exec.Cmd, error) {
 		"-drive", "if=pflash,format=raw,file=vars.fd",
 		"-drive", "if=none,id=root,format=qcow2,cache=unsafe,file=overlay.qcow2",
 	)
-	args = append(append(args, roots[m.Platform].devices...), "-drive", "if=none,id=seed,format=raw,readonly=on,file=seed.img", "-device", "virtio-blk-pci,drive=seed")
+	args = append(append(args, roots[m.Platform].devices...), "-drive", "if=none,id=seed,format=raw,readonly=on,file=seed.img", "-device",
+		"virtio-blk-pci,drive=seed")
 	if m.SecureBoot {
 		args = append(args, "-global", "driver=cfi.pflash01,property=secure,value=on")
 	}
@@ -107,7 +112,8 @@ func (m Machine) Command(ctx context.Context) (*exec.Cmd, error) {
 func (m Machine) computer() computer {
 	c := computers[m.Arch]
 	if m.SecureBoot {
-		c.firmware.Name, c.variables, c.machine = "/usr/share/OVMF/OVMF_CODE_4M.secboot.fd", "/usr/share/OVMF/OVMF_VARS_4M.ms.fd", "q35,smm=on"
+		c.firmware.Name, c.variables, c.machine = "/usr/share/OVMF/OVMF_CODE_4M.secboot.fd", "/usr/share/OVMF/OVMF_VARS_4M.ms.fd",
+			"q35,smm=on"
 	}
 	return c
 }
@@ -123,7 +129,10 @@ func (m Machine) prepare(ctx context.Context) error {
 	}
 	steps := [][]string{
 		{"cp", m.computer().variables, "vars.fd"},
-		{"qemu-img", "create", "-f", "qcow2", "-F", roots[m.Platform].format, "-b", disk, "overlay.qcow2", fmt.Sprint(info.Size()>>20<<20 + Growth)},
+		{
+			"qemu-img", "create", "-f", "qcow2", "-F", roots[m.Platform].format, "-b", disk, "overlay.qcow2",
+			fmt.Sprint(info.Size()>>20<<20 + Growth),
+		},
 		{"mformat", "-i", "seed.img", "-C", "-f", "2880", "-v", "CIDATA", "::"},
 	}
 	for name, content := range m.Seed {

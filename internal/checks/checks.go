@@ -1,40 +1,55 @@
-// Package checks holds what the agent tells `nodekiln boot` from inside a disk. `verify` reports in the same form.
+// Package checks holds the result of doctor, preflight, verify and the self-check.
 package checks
 
 import "strings"
 
-// Port names the virtio serial port that carries one Result, as a line of JSON.
-const Port = "dev.nodekiln.check"
+// Level is how a check came out.
+type Level string
 
-// Result lists the checks that ran.
+// The levels.
+const (
+	OK      Level = "ok"
+	Warning Level = "warning"
+	// Unknown says that the check could not be made.
+	Unknown Level = "unknown"
+	Fault   Level = "fault"
+)
+
+// Check is one finding. Unless it is OK, its detail ends with the remedy.
+type Check struct {
+	Name   string `json:"name"`
+	Level  Level  `json:"level"`
+	Detail string `json:"detail"`
+}
+
+// Result lists the checks that ran. It is OK if there are some, and none found a fault.
 type Result struct {
 	OK     bool    `json:"ok"`
 	Checks []Check `json:"checks"`
 }
 
-// Check is one outcome.
-type Check struct {
-	Name   string `json:"name"`
-	OK     bool   `json:"ok"`
-	Detail string `json:"detail"`
+// Add records a finding.
+func (r *Result) Add(name string, level Level, detail string) {
+	r.OK = level != Fault && (r.OK || len(r.Checks) == 0)
+	r.Checks = append(r.Checks, Check{Name: name, Level: level, Detail: detail})
 }
 
-// Add records an outcome. An error takes the place of the detail.
-func (r *Result) Add(name, detail string, err error) {
-	if err != nil {
-		detail = err.Error()
+// AddOutcome records a check that either passes or fails. An error takes the place of the detail.
+func (r *Result) AddOutcome(name, detail string, fault error) {
+	if fault != nil {
+		r.Add(name, Fault, fault.Error())
+	} else {
+		r.Add(name, OK, detail)
 	}
-	r.OK = err == nil && (r.OK || len(r.Checks) == 0)
-	r.Checks = append(r.Checks, Check{name, err == nil, detail})
 }
 
-// Failures lists the checks that failed, in one line.
-func (r *Result) Failures() string {
-	var failures []string
+// Faults lists the checks that failed, in one line.
+func (r *Result) Faults() string {
+	var faults []string
 	for _, check := range r.Checks {
-		if !check.OK {
-			failures = append(failures, check.Name+": "+check.Detail)
+		if check.Level == Fault {
+			faults = append(faults, check.Name+": "+check.Detail)
 		}
 	}
-	return strings.Join(failures, " | ")
+	return strings.Join(faults, " | ")
 }

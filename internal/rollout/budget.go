@@ -12,8 +12,8 @@ import (
 // controlPlaneInterval is how often a pool looks whether another has finished with its control-plane node.
 const controlPlaneInterval = 5 * time.Second
 
-// load is what a pool has out of service.
-type load struct {
+// budgetUse is what a pool has out of service.
+type budgetUse struct {
 	// used counts the slots that are taken, and zones holds their zones.
 	used  int
 	zones map[string]bool
@@ -35,21 +35,21 @@ func (m *member) inUpdate() bool {
 // inRepair is true for a node that was down before its update, and still is. It takes nothing more from the pool.
 func (m *member) inRepair() bool {
 	u := cmp.Or(m.spec.Update, m.Record.Spec.Update)
-	return u != nil && !u.WasReady && Down(m.Node.Node)
+	return u != nil && !u.WasReady && IsDown(m.Node.Node)
 }
 
-func (p *planner) measure() *load {
-	l := &load{zones: map[string]bool{}, canaries: map[string]int{}}
+func (p *planner) measure() *budgetUse {
+	l := &budgetUse{zones: map[string]bool{}, canaries: map[string]int{}}
 	for _, m := range p.members {
 		if p.isCanary(m, p.onTrial) {
-			l.canaries[p.group(m)]++
+			l.canaries[m.group()]++
 		}
 		switch {
 		case m.inUpdate():
 			l.take(m)
 		case p.finished(m, api.OperationSwitch) && m.unhealthyReason(true) != "" && !cluster.Leaving(m.Node.Node):
 			l.used++ // the pins may be the cause
-		case Down(m.Node.Node):
+		case IsDown(m.Node.Node):
 			l.down = append(l.down, m.Name)
 			continue
 		}
@@ -58,7 +58,7 @@ func (p *planner) measure() *load {
 		}
 	}
 	for _, node := range p.Unmanaged {
-		if Down(node) {
+		if IsDown(node) {
 			l.down = append(l.down, node.Name)
 		}
 	}
@@ -66,7 +66,7 @@ func (p *planner) measure() *load {
 }
 
 // take counts a node that is in an update.
-func (l *load) take(m *member) {
+func (l *budgetUse) take(m *member) {
 	if cluster.ControlPlane(m.Node.Node) {
 		l.controlPlane = append(l.controlPlane, m.Name)
 	}
@@ -78,33 +78,33 @@ func (l *load) take(m *member) {
 	}
 }
 
-// fits reports whether a node may begin an operation now. It notes the reason if that is one to tell.
-func (p *planner) fits(l *load, m *member, op api.Operation) bool {
+// hasRoomFor reports whether a node may begin an operation now. It notes the reason if that is one to tell.
+func (p *planner) hasRoomFor(l *budgetUse, m *member, op api.Operation) bool {
 	used := l.used
 	if m.granted {
 		used--
 	}
 	switch {
-	case !p.fitsControlPlane(l, m, op):
+	case !p.controlPlaneAllows(l, m, op):
 		return false
-	case Down(m.Node.Node):
+	case IsDown(m.Node.Node):
 		// The pods of a node that is not Ready may still serve, so such drains have a limit of their own.
-		return !m.disrupts(op) || l.repairDrains < p.policy.budget
-	case op == p.onTrial && l.canaries[p.group(m)] >= p.policy.canary:
+		return !operations[op].disrupts(m) || l.repairDrains < p.policy.budget
+	case op == p.onTrial && l.canaries[m.group()] >= p.policy.canary:
 		return false
 	case used >= p.policy.budget:
 		return false
-	case m.disrupts(op) && used+len(l.down) >= p.policy.budget:
+	case operations[op].disrupts(m) && used+len(l.down) >= p.policy.budget:
 		if used == 0 {
-			p.heldBy = l.down
+			p.blockingNodes = l.down
 		}
 		return false
 	}
 	return len(l.zones) == 0 || len(l.zones) == 1 && l.zones[m.zone()]
 }
 
-// fitsControlPlane lets one such node at a time update in the whole cluster, and takes none out while another is down.
-func (p *planner) fitsControlPlane(l *load, m *member, op api.Operation) bool {
+// controlPlaneAllows lets one such node at a time update in the whole cluster, and takes none out while another is down.
+func (p *planner) controlPlaneAllows(l *budgetUse, m *member, op api.Operation) bool {
 	if !cluster.ControlPlane(m.Node.Node) {
 		return true
 	}
@@ -114,22 +114,22 @@ func (p *planner) fitsControlPlane(l *load, m *member, op api.Operation) bool {
 	}
 	if updating != "" {
 		m.set(m.State, m.stall, "it waits for the update of the control-plane node "+updating)
-	} else if down := p.controlPlaneDown(m); down != "" && m.disrupts(op) {
-		m.set(m.State, "NodesDown", "it waits while the control-plane node "+down+" is down")
+	} else if down := p.controlPlaneDown(m); down != "" && operations[op].disrupts(m) {
+		m.set(m.State, api.StallNodesDown, "it waits while the control-plane node "+down+" is down")
 	} else {
 		return true
 	}
-	p.wake(p.Now.Add(controlPlaneInterval))
+	p.recheckAt(p.Now.Add(controlPlaneInterval))
 	return false
 }
 
 // controlPlaneDown names a node whose absence makes this one needed for etcd's quorum.
 func (p *planner) controlPlaneDown(m *member) string {
-	if !cluster.ControlPlane(m.Node.Node) || Down(m.Node.Node) {
+	if !cluster.ControlPlane(m.Node.Node) || IsDown(m.Node.Node) {
 		return ""
 	}
 	for _, other := range p.members {
-		if cluster.ControlPlane(other.Node.Node) && Down(other.Node.Node) {
+		if cluster.ControlPlane(other.Node.Node) && IsDown(other.Node.Node) {
 			return other.Name
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/order"
 )
 
 func (w *world) kill(machines ...*machine) {
@@ -28,7 +27,7 @@ func TestNodesThatAreDownFillTheBudgetOfADrain(t *testing.T) {
 			ask(w)
 			w.run(100)
 			w.began(0)
-			w.says(api.ConditionStalled, "NodesDown", "n00004, n00005, n00006, and 4 more")
+			w.stalls(api.StallNodesDown, "n00004, n00005, n00006, and 4 more")
 
 			// Five that are not meant to take pods leave one slot.
 			w.machines[3].taint()
@@ -45,8 +44,8 @@ func TestNodesThatAreDownFillTheBudgetOfADrain(t *testing.T) {
 
 func TestDeadNodesHoldUpNoPatchThatDrainsNothing(t *testing.T) {
 	w := sized(t, 4, api.Rollout{})
-	lone := w.add("", api.ARM64).modern()
-	second := w.add("", api.ARM64).modern()
+	lone := w.add("", api.ARM64)
+	second := w.add("", api.ARM64)
 	w.kill(w.machines[0], lone, second)
 	w.want("2.3.7")
 	w.run(100)
@@ -56,7 +55,7 @@ func TestDeadNodesHoldUpNoPatchThatDrainsNothing(t *testing.T) {
 	// Their architecture has had no canary yet.
 	w.heal(lone)
 	w.heal(second)
-	w.reach(PhaseSoaking)
+	w.reach(api.PhaseSoaking)
 	w.expect("2.3.6 2.3.7 2.3.7 2.3.7 2.3.7 2.3.6")
 }
 
@@ -64,7 +63,7 @@ func TestRepairNeedsNoSlot(t *testing.T) {
 	w := sized(t, 5, api.Rollout{Canary: new(int32(0))})
 	stuck := w.machines[0]
 	w.want("2.3.7")
-	w.step(stuck, Switching)
+	w.step(stuck, api.StepSwitching)
 	w.kill(stuck)
 	w.machines[3].setReady(corev1.ConditionFalse, w.now)
 	w.machines[4].setReady(corev1.ConditionFalse, w.now)
@@ -74,7 +73,7 @@ func TestRepairNeedsNoSlot(t *testing.T) {
 	}
 	// That they are still down says nothing of the pin.
 	w.heal(stuck)
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 }
 
 func TestAgentThatOutlivesItsKubeletGetsThePin(t *testing.T) {
@@ -90,12 +89,12 @@ func TestAgentThatOutlivesItsKubeletGetsThePin(t *testing.T) {
 func TestNodesThatDieSoonAfterTheirRebootStopAtTheCanary(t *testing.T) {
 	w := sized(t, 10, api.Rollout{MaxUnavailable: slots(5)})
 	w.annotate(RebootKey, RebootAll)
-	w.reach(PhaseSoaking)
+	w.reach(api.PhaseSoaking)
 	w.run(6)
 	w.kill(w.machines[0])
-	w.reach(PhaseHalted)
+	w.reach(api.PhaseHalted)
 	w.booted("1000000000")
-	w.says(api.ConditionProgressing, PhaseHalted, "the canary n00001 has failed")
+	w.isIn(api.PhaseHalted, "the canary n00001 has failed")
 }
 
 func TestRebootIsNotCompleteWhileARebootedNodeIsDown(t *testing.T) {
@@ -105,20 +104,21 @@ func TestRebootIsNotCompleteWhileARebootedNodeIsDown(t *testing.T) {
 	w.kill(w.machines[0])
 	w.run(100)
 	w.booted("1111")
-	w.says(api.ConditionProgressing, PhaseRebooting, "1")
-	w.says(api.ConditionStalled, "NodeUnhealthy", "n00001: it has gone down since its reboot")
+	w.isIn(api.PhaseRebooting, "1")
+	w.stalls(api.StallNodeUnhealthy, "n00001: it has gone down since its reboot")
 }
 
 func TestRebootWithNoDrainNeedsAConfirmation(t *testing.T) {
-	w := sized(t, 2, api.Rollout{Drain: "Never"})
+	w := sized(t, 2, api.Rollout{Drain: api.DrainNever})
 	w.annotate(RebootKey, RebootAll)
 	w.run(30)
 	w.booted("00")
-	w.says(api.ConditionProgressing, PhaseHalted, "drain: Never")
-	w.says(api.ConditionStalled, "Refused", "confirm")
+	w.isIn(api.PhaseHalted, "drain: Never")
+	w.stalls(api.StallRefused, "confirm")
 	w.annotate(RebootKey, RebootAll+","+RebootUndrained)
-	w.reach(PhaseComplete)
-	if w.booted("11"); w.machines[0].pods != 2 {
+	w.reach(api.PhaseComplete)
+	w.booted("11")
+	if w.machines[0].pods != 2 {
 		t.Error("it was drained")
 	}
 }
@@ -131,29 +131,30 @@ func TestControlPlaneNodesGoOneAtATime(t *testing.T) {
 	w.elsewhere.Updating = "of-another-pool"
 	w.want("2.3.7")
 	w.run(20)
-	if w.began(0); w.plan.Recheck == 0 {
+	w.began(0)
+	if w.plan.Recheck == 0 {
 		t.Error("it would not notice when the other pool has finished")
 	}
 	// The world fails the test if two are in an update at once.
 	w.elsewhere = ControlPlane{Down: "of-no-pool"}
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 	w.annotate(RebootKey, RebootAll)
 	w.run(20)
 	w.booted("000")
-	w.says(api.ConditionStalled, "NodesDown", "the control-plane node of-no-pool is down")
+	w.stalls(api.StallNodesDown, "the control-plane node of-no-pool is down")
 
 	w.elsewhere.Down = ""
-	w.step(w.machines[0], Draining)
+	w.step(w.machines[0], api.StepDraining)
 	w.kill(w.machines[2])
 	w.run(20)
 	w.booted("000")
 	w.heal(w.machines[2])
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 	w.booted("111")
 }
 
 func (w *world) adopt() *machine {
-	m := w.add("", api.AMD64).modern()
+	m := w.add("", api.AMD64)
 	m.record.Spec.Adopted, m.record.Spec.Identity.Admitted = true, metav1.NewTime(w.now)
 	m.report(func(s *api.KilnNodeStatus) { s.OldShims, s.RebootPending = &api.OldShims{Count: 1}, true })
 	return m
@@ -164,13 +165,13 @@ func TestRequestCoversOnlyTheNodesThatItWasMadeFor(t *testing.T) {
 	w := sized(t, 2, api.Rollout{Windows: closed})
 	w.want("2.3.7")
 	w.request(NowKey)
-	w.reach(PhaseSoaking)
+	w.reach(api.PhaseSoaking)
 	w.adopt()
-	w.reach(PhaseWaiting)
+	w.reach(api.PhaseWaiting)
 	w.expect("2.3.7 2.3.7 2.3.6")
 	w.request(NowKey)
 	w.request(RecycleKey)
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 	w.says(api.ConditionPatched, "AllCurrent", "")
 
 	// Not even a node that was there is covered by a request that has been carried out.
@@ -183,8 +184,9 @@ func TestRequestCoversOnlyTheNodesThatItWasMadeFor(t *testing.T) {
 	w.annotate(RebootKey, "pending")
 	w.tick()
 	late := w.adopt()
-	w.reach(PhaseComplete)
-	if w.booted("00110"); late.pods != 2 || w.machines[0].pods != 2 {
+	w.reach(api.PhaseComplete)
+	w.booted("00110")
+	if late.pods != 2 || w.machines[0].pods != 2 {
 		t.Error("pods were recycled")
 	}
 }
@@ -192,28 +194,28 @@ func TestRequestCoversOnlyTheNodesThatItWasMadeFor(t *testing.T) {
 func TestNodeThatVanishesInItsUpdateMakesTheNextACanary(t *testing.T) {
 	w := sized(t, 8, api.Rollout{MaxUnavailable: slots(2)})
 	w.want("2.3.7")
-	w.step(w.machines[1], Switching)
+	w.step(w.machines[1], api.StepSwitching)
 	w.machines[1].node = nil
-	w.reach(PhaseSoaking)
+	w.reach(api.PhaseSoaking)
 	w.expect("2.3.7 2.3.7 2.3.7 2.3.7 2.3.6 2.3.6 2.3.6 2.3.6")
 
 	// This one's KilnNode goes with it.
-	w.step(w.machines[4], Switching)
+	w.step(w.machines[4], api.StepSwitching)
 	w.machines = append(w.machines[:4], w.machines[5:]...)
 	w.run(100)
 	w.began(6)
-	w.says(api.ConditionProgressing, PhaseHalted, "in the middle of a change: n00002, n00005")
+	w.isIn(api.PhaseHalted, "in the middle of a change: n00002, n00005")
 	w.annotate(RetryKey, "they were spot instances")
-	w.reach(PhaseSoaking)
+	w.reach(api.PhaseSoaking)
 	w.began(7)
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 }
 
 func TestReleasedCanariesApproveNothingAndHalt(t *testing.T) {
 	w := sized(t, 4, api.Rollout{})
 	w.want("2.3.7")
 	for _, m := range w.machines[:2] {
-		w.reach(PhaseSoaking)
+		w.reach(api.PhaseSoaking)
 		w.run(25)
 		spec := m.record.Spec
 		spec.Released = true
@@ -222,24 +224,24 @@ func TestReleasedCanariesApproveNothingAndHalt(t *testing.T) {
 	}
 	w.run(100)
 	w.expect("2.3.7 2.3.7 2.3.6 2.3.6")
-	w.says(api.ConditionProgressing, PhaseHalted, "n00001, n00002")
+	w.isIn(api.PhaseHalted, "n00001, n00002")
 }
 
 func TestNodeThatVanishesInItsDrainIsNoLoss(t *testing.T) {
 	w := sized(t, 5, api.Rollout{})
 	w.want("2.4.0")
 	for _, m := range w.machines[1:4] {
-		w.step(m, Draining)
+		w.step(m, api.StepDraining)
 		m.node = nil
 	}
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 }
 
 // fromImage adds a node whose image has that containerd.
 func (w *world) fromImage(version string) *machine {
-	m := w.add("", api.AMD64).modern()
+	m := w.add("", api.AMD64)
 	m.report(func(s *api.KilnNodeStatus) {
-		set := order.Wanted(s.Baked, Pins{api.Containerd: pin(version)}, api.AMD64)
+		set := api.WithPins(s.Baked, Pins{api.Containerd: pin(version)}, api.AMD64)
 		s.Baked, s.Installed, s.Running = set, set, set
 	})
 	m.taint()
@@ -249,7 +251,7 @@ func (w *world) fromImage(version string) *machine {
 func TestOldPinDowngradesNoNewerImage(t *testing.T) {
 	w := sized(t, 1, api.Rollout{})
 	w.want("2.3.7")
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 	newer := w.fromImage("2.3.9")
 	w.run(20)
 	w.expect("2.3.7 2.3.9")
@@ -263,7 +265,7 @@ func TestOldPinDowngradesNoNewerImage(t *testing.T) {
 	w.says(api.ConditionPatched, "NodesBehind", "pins: n00003")
 
 	w.edit(func(p *api.KilnPool) { p.Spec.Rollout.AllowDowngrade = true })
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 	w.edit(func(p *api.KilnPool) { p.Spec.Rollout.AllowDowngrade = false })
 	w.run(20)
 	w.expect("2.3.7 2.3.7 2.3.7")
@@ -272,12 +274,12 @@ func TestOldPinDowngradesNoNewerImage(t *testing.T) {
 func TestUndoTakesTheBadVersionFromImagesToo(t *testing.T) {
 	w := sized(t, 1, api.Rollout{})
 	w.want("2.3.7")
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 	w.want("2.3.9")
 	w.fromImage("2.3.8")
 	w.fromImage("2.3.9")
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 	w.undo()
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 	w.expect("2.3.7 2.3.8 2.3.7")
 }

@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/order"
 	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 )
 
@@ -35,37 +34,37 @@ func (n Node) Contradiction() string {
 	}
 	const remedy = "; if that lasts, run `nodekiln-agent doctor` there"
 	info := &n.Node.Status.NodeInfo
-	installed, _ := sets(report)
 	differ := func(a, b string) bool { return a != "" && b != "" && a != b }
 	switch runtime := strings.TrimPrefix(info.ContainerRuntimeVersion, "containerd://"); {
 	case differ(report.BootID, info.BootID), report.BootID == "" && differ(report.Kernel, info.KernelVersion):
 		return "its agent and its kubelet report different boots" + remedy
-	case !versions.Same(info.KubeletVersion, installed[api.Kubelet].Version):
-		return "its Node shows kubelet " + info.KubeletVersion + ", not " + installed[api.Kubelet].Version + remedy
-	case runtime != "" && !versions.Same(runtime, installed[api.Containerd].Version):
-		return "its Node shows containerd " + runtime + ", not " + installed[api.Containerd].Version + remedy
+	case !versions.Same(info.KubeletVersion, report.Installed[api.Kubelet].Version):
+		return "its Node shows kubelet " + info.KubeletVersion + ", not " + report.Installed[api.Kubelet].Version + remedy
+	case runtime != "" && !versions.Same(runtime, report.Installed[api.Containerd].Version):
+		return "its Node shows containerd " + runtime + ", not " + report.Installed[api.Containerd].Version + remedy
 	}
 	return ""
 }
 
-// PluginDoubt says why the CNI plugins that pods use may not be those of the node's set.
-func PluginDoubt(report *api.KilnNodeStatus) string {
+// UnverifiedPlugins says why the CNI plugins that pods use may not be those of the node's set.
+func UnverifiedPlugins(report *api.KilnNodeStatus) string {
 	switch {
-	case !can(report, order.CheckPlugins):
+	case !slices.Contains(report.Capabilities, api.CanCheckPlugins):
 		return "its agent cannot tell whether someone has replaced a CNI plugin; pin a later agent"
 	case len(report.ForeignPlugins) > 0:
-		return "someone else has replaced the CNI plugins " + some(report.ForeignPlugins, ", ") + "; update what installs them, or remove them"
+		return "someone else has replaced the CNI plugins " + firstFew(report.ForeignPlugins, ", ") +
+			"; update what installs them, or remove them"
 	}
 	return ""
 }
 
-// doubt says why a node that has nothing to change is still not known to run the pins.
-func (p *planner) doubt(n Node, kept []Change) string {
+// unverifiedReason says why a node that has nothing to change is still not known to run the pins.
+func (p *planner) unverifiedReason(n Node, kept []Change) string {
 	if why := n.Contradiction(); why != "" {
 		return why
 	}
 	if _, pinned := p.pins[api.CNI]; pinned {
-		if why := PluginDoubt(&n.Record.Status); why != "" {
+		if why := UnverifiedPlugins(&n.Record.Status); why != "" {
 			return why
 		}
 	}
@@ -76,14 +75,15 @@ func (p *planner) doubt(n Node, kept []Change) string {
 	return ""
 }
 
-// behind reports whether a node's own report falls short of its pins.
-func behind(report *api.KilnNodeStatus, pins Pins, changed []Change) bool {
+// isBehind reports whether a node's own report falls short of its pins.
+func isBehind(report *api.KilnNodeStatus, pins Pins, changed []Change) bool {
 	// Only a containerd that answers can say which pods it has.
-	return changed != nil || lacksAgent(report, pins) || busy(report) || report.Broken != "" || report.Running[api.Containerd].SHA256 == ""
+	return changed != nil || lacksAgent(report, pins) || inSwitch(report) || report.Broken != "" ||
+		report.Running[api.Containerd].SHA256 == ""
 }
 
-// outsiders returns the nodes that no order reaches, and that keep Patched false.
-func (p *planner) outsiders() (found []Standing) {
+// unreachableNodes returns the nodes that no order reaches, and that keep Patched false.
+func (p *planner) unreachableNodes() (found []Standing) {
 	if p.Pool == nil {
 		return nil
 	}
@@ -96,11 +96,12 @@ func (p *planner) outsiders() (found []Standing) {
 		if !p.Now.Before(until) {
 			continue
 		}
-		kept := p.keeps(report)
-		pins := except(p.pins, kept)
-		if behind(report, pins, changes(report, pins)) || p.doubt(n, kept) != "" {
-			p.wake(until)
-			message := "it may register again, and counts until " + until.UTC().Format(time.RFC3339) + "; if it is gone for good, delete its KilnNode"
+		kept := p.keptVersions(report)
+		pins := withoutKept(p.pins, kept)
+		if isBehind(report, pins, changes(report, pins)) || p.unverifiedReason(n, kept) != "" {
+			p.recheckAt(until)
+			message := "it may register again, and counts until " + until.UTC().Format(time.RFC3339) +
+				"; if it is gone for good, delete its KilnNode"
 			found = append(found, Standing{Name: n.Record.Name, State: Absent, Message: message})
 		}
 	}
@@ -112,7 +113,7 @@ func (p *planner) patched(outsiders []Standing) metav1.Condition {
 	var unknown, old []string
 	for _, m := range p.members {
 		report := &m.Record.Status
-		if behind(report, m.pins, m.Changes) || m.doubt != "" {
+		if isBehind(report, m.pins, m.Changes) || m.unverified != "" {
 			unknown = append(unknown, m.Name)
 		} else if report.OldShims != nil {
 			old = append(old, m.Name)
@@ -123,9 +124,9 @@ func (p *planner) patched(outsiders []Standing) metav1.Condition {
 	}
 	switch {
 	case unknown != nil:
-		return condition(api.ConditionPatched, false, "NodesBehind", "not known to run the pins: "+some(unknown, ", "))
+		return condition(api.ConditionPatched, false, "NodesBehind", "not known to run the pins: "+firstFew(unknown, ", "))
 	case old != nil:
-		message := "pods still run on an old shim on " + some(old, ", ") + "; `nodekiln rollout recycle` evicts them"
+		message := "pods still run on an old shim on " + firstFew(old, ", ") + "; `nodekiln rollout recycle` evicts them"
 		return condition(api.ConditionPatched, false, "OldShims", message)
 	case len(p.members) == 0:
 		return condition(api.ConditionPatched, true, ReasonEmpty, "the pool has no nodes")

@@ -15,14 +15,14 @@ func TestPatchedCountsANodeWithTheLabelAndNoKilnNode(t *testing.T) {
 	w.unmanaged = []*corev1.Node{{ObjectMeta: metav1.ObjectMeta{Name: "stranger"}}}
 	w.tick()
 	w.says(api.ConditionPatched, "NodesBehind", "stranger")
-	w.says(api.ConditionProgressing, PhaseComplete, "1 of 2")
+	w.isIn(api.PhaseComplete, "1 of 2")
 }
 
 func TestAbsentNodeCountsForAnHour(t *testing.T) {
 	w := sized(t, 3, api.Rollout{})
 	w.machines[0].node = nil
 	w.want("2.3.7")
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 	w.machines[1].node = nil
 	w.run(3)
 	w.says(api.ConditionPatched, "NodesBehind", "pins: n00001")
@@ -51,7 +51,8 @@ func TestReportThatItsNodeContradictsIsNotPatched(t *testing.T) {
 			w.says(api.ConditionPatched, "AllCurrent", "")
 			m.editNode(func(n *corev1.Node) { edit(&n.Status.NodeInfo) })
 			w.tick()
-			if w.says(api.ConditionPatched, "NodesBehind", "n00001"); w.plan.Nodes[0].State != Unverified {
+			w.says(api.ConditionPatched, "NodesBehind", "n00001")
+			if w.plan.Nodes[0].State != Unverified {
 				t.Errorf("it stands as %+v", w.plan.Nodes[0])
 			}
 		})
@@ -60,13 +61,13 @@ func TestReportThatItsNodeContradictsIsNotPatched(t *testing.T) {
 
 func TestPinOfPluginsIsNotPatchedUnderSomeoneElsesFile(t *testing.T) {
 	w := sized(t, 2, api.Rollout{})
-	w.add("", api.AMD64) // its agent cannot tell
+	w.add("", api.AMD64).report(func(s *api.KilnNodeStatus) { s.Capabilities = nil }) // its agent cannot tell
 	w.machines[0].report(func(s *api.KilnNodeStatus) { s.ForeignPlugins = []string{"portmap"} })
 	w.want("2.3.7")
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 	w.says(api.ConditionPatched, "AllCurrent", "")
 	w.edit(func(p *api.KilnPool) { p.Spec.Components[api.CNI] = pin("1.9.2") })
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 	w.says(api.ConditionPatched, "NodesBehind", "pins: n00001, n00003")
 }
 
@@ -74,15 +75,15 @@ func TestEmptyPoolApprovesItsPinAndOwesItACanary(t *testing.T) {
 	w := sized(t, 0, api.Rollout{MaxUnavailable: slots(3)})
 	w.want("2.3.7")
 	w.tick()
-	w.says(api.ConditionProgressing, PhaseComplete, "no nodes")
+	w.isIn(api.PhaseComplete, "no nodes")
 	w.says(api.ConditionPatched, ReasonEmpty, "no nodes")
-	w.add("", api.AMD64).modern().taint()
+	w.add("", api.AMD64).taint()
 	w.run(10)
 	w.adopt()
 	w.adopt()
-	w.reach(PhaseSoaking)
+	w.reach(api.PhaseSoaking)
 	w.expect("2.3.7 2.3.7 2.3.6")
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 }
 
 func TestOrderThatNoAgentAnswersStalls(t *testing.T) {
@@ -93,7 +94,7 @@ func TestOrderThatNoAgentAnswersStalls(t *testing.T) {
 	w.says(api.ConditionStalled, "NothingInTheWay", "")
 	w.run(100)
 	w.expect("2.3.6 2.3.7 2.3.7")
-	w.says(api.ConditionStalled, "AgentSilent", "n00001: its agent has not answered")
+	w.stalls(api.StallAgentSilent, "n00001: its agent has not answered")
 	if w.tick() > 0 || w.plan.Recheck != 0 {
 		t.Errorf("it does not rest: %s", dump(w.plan.Status))
 	}
@@ -101,9 +102,10 @@ func TestOrderThatNoAgentAnswersStalls(t *testing.T) {
 
 func TestStatusCountsASwitchThatOutlastsAPause(t *testing.T) {
 	w, a, _ := three(t, api.Rollout{}, "2.3.7")
-	w.step(a, Switching)
+	w.step(a, api.StepSwitching)
 	w.annotate(PausedKey, "true")
-	if w.tick(); w.plan.Status.Phase != PhasePaused || w.plan.Status.Switching != 1 {
+	w.tick()
+	if w.plan.Status.Phase != api.PhasePaused || w.plan.Status.Switching != 1 {
 		t.Errorf("the status is %s", dump(w.plan.Status))
 	}
 	w.until("the end of the switch", func() bool { return w.plan.Status.Switching == 0 })

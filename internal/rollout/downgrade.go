@@ -6,44 +6,42 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/order"
 	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 )
 
 // PinsFor returns those of the pins that one node takes.
 func PinsFor(pool *api.KilnPool, report *api.KilnNodeStatus, pins Pins) Pins {
-	return except(pins, keeps(pool, report, pins))
+	return withoutKept(pins, keptVersions(pool, report, pins))
 }
 
-// keeps lists the pins that would take a node below its image. Such a pin is most often one that was forgotten after a rebuild.
-func keeps(pool *api.KilnPool, report *api.KilnNodeStatus, pins Pins) (kept []Change) {
+// keptVersions lists the pins that would take a node below its image. Such a pin is most often one that was forgotten after a rebuild.
+func keptVersions(pool *api.KilnPool, report *api.KilnNodeStatus, pins Pins) (kept []Change) {
 	if Rules(pool).AllowDowngrade {
 		return nil
 	}
-	installed, baked := sets(report)
-	for _, name := range order.Components {
+	for _, name := range api.SetComponents {
 		pin, pinned := pins[name]
-		image := baked[name].Version
-		if pinned && older(pin.Version, image) && older(pin.Version, installed[name].Version) && !undone(pool, name, image) {
+		image := report.Baked[name].Version
+		if pinned && older(pin.Version, image) && older(pin.Version, report.Installed[name].Version) && !undone(pool, name, image) {
 			kept = append(kept, Change{Component: name, From: image, To: pin.Version})
 		}
 	}
 	return kept
 }
 
-// keeps answers for the pool's own pins, once for all nodes that are alike.
-func (p *planner) keeps(report *api.KilnNodeStatus) []Change {
+// keptVersions answers for the pool's own pins, once for all nodes that are alike.
+func (p *planner) keptVersions(report *api.KilnNodeStatus) []Change {
 	key := keyOf(report)
 	kept, known := p.kept[key]
 	if !known {
-		kept = keeps(p.Pool, report, p.pins)
+		kept = keptVersions(p.Pool, report, p.pins)
 		p.kept[key] = kept
 	}
 	return kept
 }
 
 // older takes no distro's suffix for a release candidate.
-func older(a, b string) bool { return a != b && versions.Below(a, b) && !versions.Same(a, b) }
+func older(a, b string) bool { return a != b && versions.IsOlder(a, b) && !versions.Same(a, b) }
 
 // undone reports whether an undo has left that version, which then goes even from an image that has it.
 func undone(pool *api.KilnPool, name api.ComponentName, version string) bool {
@@ -51,7 +49,7 @@ func undone(pool *api.KilnPool, name api.ComponentName, version string) bool {
 	if !named {
 		return undoing(pool)
 	}
-	return slices.ContainsFunc(words(list), func(word string) bool {
+	return slices.ContainsFunc(splitAnnotation(list), func(word string) bool {
 		left, ok := strings.CutPrefix(word, string(name)+"=")
 		return ok && versions.Same(left, version)
 	})
@@ -60,7 +58,7 @@ func undone(pool *api.KilnPool, name api.ComponentName, version string) bool {
 // Undone returns the value of UndoneKey for an undo between two sets of pins.
 func Undone(from, to Pins) string {
 	var left []string
-	for _, name := range order.Components {
+	for _, name := range api.SetComponents {
 		if pin, pinned := from[name]; pinned && pin.Version != to[name].Version {
 			left = append(left, string(name)+"="+pin.Version)
 		}
@@ -68,7 +66,7 @@ func Undone(from, to Pins) string {
 	return strings.Join(left, ",")
 }
 
-func except(pins Pins, kept []Change) Pins {
+func withoutKept(pins Pins, kept []Change) Pins {
 	if kept == nil {
 		return pins
 	}

@@ -14,18 +14,18 @@ import (
 func (p *planner) evicting(m *member, u *api.Update) (wait string) {
 	// A recycle goes on until the replacements run, though the last old shim has gone before that.
 	cleared := u.Recycle != "" && p.current(u) && m.Record.Status.OldShims == nil && !p.stopped()
-	if !cleared && !p.wanted(m, u) {
-		u.Step = Checking
+	if !cleared && !p.stillWanted(m, u) {
+		u.Step = api.StepChecking
 		return ""
 	}
-	p.wake(p.Now.Add(PodsInterval))
+	p.recheckAt(p.Now.Add(PodsInterval))
 	pods := cmp.Or(m.Pods, &Pods{Left: 1, Obstacle: podsUnread})
 	p.allowForGrace(u, pods)
 	switch {
-	case pods.Left == 0 && u.Step == Draining:
-		p.change(m, u)
+	case pods.Left == 0 && u.Step == api.StepDraining:
+		p.beginOperation(m, u)
 	case pods.Left == 0 && cleared:
-		u.Step, m.spec.Recycled, m.spec.Deferred = Checking, u.Recycle, nil
+		u.Step, m.spec.Recycled, m.spec.Deferred = api.StepChecking, u.Recycle, nil
 	case pods.Hopeless || !p.Now.Before(u.Since.Add(p.policy.drainTimeout)) && !p.Now.Before(u.Until.Time):
 		p.giveUp(m, u, pods)
 	case m.Pods == nil:
@@ -51,11 +51,11 @@ func (p *planner) allowForGrace(u *api.Update, pods *Pods) {
 func (p *planner) giveUp(m *member, u *api.Update, pods *Pods) {
 	message := cmp.Or(pods.Obstacle, "its pods did not go in time; raise rollout.drainTimeout")
 	m.spec.Deferred = &api.Deferral{Order: p.id, Until: metav1.NewTime(p.Now.Add(p.policy.drainTimeout)), Message: message}
-	if u.Step == Recycling {
+	if u.Step == api.StepRecycling {
 		m.spec.Recycled = u.Recycle // all that can be replaced has been, so it serves as a canary
 	}
 	// Others must not wait for the very workload that blocked this node.
-	u.Step, u.Workloads = Checking, without(u.Workloads, pods.Workloads)
+	u.Step, u.Workloads = api.StepChecking, without(u.Workloads, pods.Workloads)
 }
 
 func without(all, some []api.Workload) []api.Workload {

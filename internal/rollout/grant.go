@@ -22,8 +22,10 @@ func (p *planner) keepSlots() {
 		}
 		// An update that ends by itself clears Begun first.
 		if slot.Begun != "" {
-			p.vanished(slot.Node)
-			p.setProven(slot.Begun, false)
+			p.addVanished(slot.Node)
+			if op, known := operations[slot.Begun]; known {
+				op.setProven(&p.Status, false)
+			}
 		}
 		return true
 	})
@@ -60,13 +62,13 @@ func (p *planner) rank(m *member) int {
 	case healthy && op != p.onTrial && !p.proven(op):
 		return rankNone
 	case healthy:
-	case op != api.OperationSwitch || p.unapproved, op == p.onTrial && !Down(m.Node.Node):
+	case op != api.OperationSwitch || p.unapproved, op == p.onTrial && !IsDown(m.Node.Node):
 		return rankNone // it would prove nothing as a canary, and only a pin can mend it
-	case m.silent() && !m.answeredWhileSilent() && !undoing(p.Pool):
+	case m.silent() && !m.answeredWhileSilent() && !p.isUndo:
 		return rankNone // it may be dead, and would switch at its return, whatever else is under way then
 	}
 	switch d := m.deferral(p.id); {
-	case d != nil && p.before(d.Until.Time):
+	case d != nil && p.isStillAhead(d.Until.Time):
 		return rankNone
 	case d != nil:
 		return rankDeferred
@@ -93,11 +95,11 @@ func (p *planner) grant() {
 		switch {
 		case m.inUpdate():
 			p.resume(l, m)
-		case Down(m.Node.Node):
+		case IsDown(m.Node.Node):
 			if p.rank(m) != rankNone {
 				p.start(l, m) // a repair waits for no other node
 			}
-		case m.next() != p.onTrial || l.canaries[p.group(m)] < p.policy.canary:
+		case m.next() != p.onTrial || l.canaries[m.group()] < p.policy.canary:
 			free = append(free, m)
 		}
 	}
@@ -107,9 +109,9 @@ func (p *planner) grant() {
 }
 
 // start gives a node a slot, if there is room for it.
-func (p *planner) start(l *load, m *member) {
+func (p *planner) start(l *budgetUse, m *member) {
 	op := m.next()
-	if !p.fits(l, m, op) || !p.windowOpen(m, op) {
+	if !p.hasRoomFor(l, m, op) || !p.windowOpen(m, op) {
 		return
 	}
 	p.Status.Slots = append(p.Status.Slots, api.Slot{Node: m.Name, UID: m.Record.UID, Generation: m.Record.Generation})
@@ -121,19 +123,20 @@ func (p *planner) start(l *load, m *member) {
 }
 
 // resume begins an update in a slot that the node already has.
-func (p *planner) resume(l *load, m *member) {
+func (p *planner) resume(l *budgetUse, m *member) {
 	switch u := m.spec.Update; {
-	case u == nil && m.granted && p.rank(m) != rankNone && p.fits(l, m, m.next()):
+	case u == nil && m.granted && p.rank(m) != rankNone && p.hasRoomFor(l, m, m.next()):
 		p.begin(l, m)
 		if m.inRepair() && m.spec.Update.Cordon {
 			l.repairDrains++
 		}
 	case u == nil && m.granted:
 		// Only a write can give the slot back.
-		m.spec.Update = &api.Update{Order: p.id, Node: m.Node.Node.UID, Step: Settling, Since: metav1.NewTime(p.Now)}
-	case u != nil && u.Step == Checking && u.Order != p.id && m.State == Staged && !p.stopped() && m.unhealthyReason(u.WasReady) != "":
+		m.spec.Update = &api.Update{Order: p.id, Node: m.Node.Node.UID, Step: api.StepSettling, Since: metav1.NewTime(p.Now)}
+	case u != nil && u.Step == api.StepChecking && u.Order != p.id && m.State == Staged && !p.stopped() &&
+		m.unhealthyReason(u.WasReady) != "":
 		// An earlier pin left it unhealthy, and this one may be the cure.
-		if u.WasReady || p.rank(m) != rankNone && p.fits(l, m, api.OperationSwitch) {
+		if u.WasReady || p.rank(m) != rankNone && p.hasRoomFor(l, m, api.OperationSwitch) {
 			p.begin(l, m)
 		}
 	}
@@ -172,13 +175,13 @@ func (p *planner) queue(free []*member) (queue []*member) {
 
 func (p *planner) windowOpen(m *member, op api.Operation) bool {
 	if p.opening.IsZero() {
-		p.opening = opens(p.policy.windows, p.Now)
+		p.opening = nextOpening(p.policy.windows, p.Now)
 	}
 	start := p.opening
-	if start.Equal(p.Now) || p.hurried(m, op) {
+	if start.Equal(p.Now) || p.ignoresWindows(m, op) {
 		return true
 	}
 	p.waitsFor = start
-	p.wake(start)
+	p.recheckAt(start)
 	return false
 }

@@ -9,14 +9,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/order"
 )
 
 // sized returns a pool of that many nodes in one zone, with this release's agent.
 func sized(t *testing.T, nodes int, rules api.Rollout) *world {
 	w := newWorld(t, 0, rules)
 	for range nodes {
-		w.add("", api.AMD64).modern()
+		w.add("", api.AMD64)
 	}
 	w.tick()
 	return w
@@ -33,41 +32,42 @@ func (w *world) began(want int) {
 
 func TestSlotIsHeldUntilThePodsAreReadyAgain(t *testing.T) {
 	w, _, b := three(t, api.Rollout{}, "2.3.7")
-	w.step(b, Settling)
+	w.step(b, api.StepSettling)
 	// A readiness probe takes this long to notice.
 	w.run(2)
 	b.harms = true
 	w.run(100)
 	w.began(2)
-	w.says(api.ConditionStalled, "PodsNotReady", "n00002: Settling: pod default/web is not Ready")
+	w.stalls(api.StallPodsNotReady, "n00002: Settling: pod default/web is not Ready")
 	b.harms = false
-	w.reach(PhaseComplete)
-	if w.run(3); b.record.Spec.Watched != nil {
+	w.reach(api.PhaseComplete)
+	w.run(3)
+	if b.record.Spec.Watched != nil {
 		t.Error("its pods are still watched")
 	}
 }
 
 func TestSoakDoesNotPassWithAnUnreadyPod(t *testing.T) {
 	w, a, _ := three(t, api.Rollout{}, "2.3.7")
-	w.reach(PhaseSoaking)
+	w.reach(api.PhaseSoaking)
 	a.harms = true
 	w.run(60)
 	w.began(1)
-	w.says(api.ConditionStalled, "PodsNotReady", "n00001: pod default/web is not Ready")
-	w.reach(PhaseHalted)
-	w.says(api.ConditionProgressing, PhaseHalted, "the canary n00001 has failed: pod default/web is not Ready")
+	w.stalls(api.StallPodsNotReady, "n00001: pod default/web is not Ready")
+	w.reach(api.PhaseHalted)
+	w.isIn(api.PhaseHalted, "the canary n00001 has failed: pod default/web is not Ready")
 }
 
 func TestSoakDoesNotPassWhilePodsCannotBeRead(t *testing.T) {
 	w, _, _ := three(t, api.Rollout{}, "2.3.7")
-	w.reach(PhaseSoaking)
+	w.reach(api.PhaseSoaking)
 	w.now = w.now.Add(time.Hour)
 	blind := w.view()
 	blind.Nodes[0].Pods = nil
-	if phase := Make(blind).Status.Phase; phase != PhaseSoaking {
+	if phase := Make(blind).Status.Phase; phase != api.PhaseSoaking {
 		t.Errorf("it is %s", phase)
 	}
-	if phase := Make(w.view()).Status.Phase; phase != PhaseWaves {
+	if phase := Make(w.view()).Status.Phase; phase != api.PhaseWaves {
 		t.Errorf("with the pods, it is %s", phase)
 	}
 }
@@ -78,38 +78,38 @@ func TestCanaryThatKeepsCrashingFails(t *testing.T) {
 		"pod default/web restarted":            func(w *world, m *machine) { m.podCrashed = w.now },
 	} {
 		w, a, _ := three(t, api.Rollout{MaxFailures: new(int32(5))}, "2.3.7")
-		w.reach(PhaseSoaking)
+		w.reach(api.PhaseSoaking)
 		for range 3 {
-			w.says(api.ConditionProgressing, PhaseSoaking, "")
+			w.isIn(api.PhaseSoaking, "")
 			w.run(20)
 			crash(w, a)
 			w.run(2)
 		}
-		w.says(api.ConditionProgressing, PhaseHalted, cause)
+		w.isIn(api.PhaseHalted, cause)
 		a.node = nil
 		w.run(100)
 		w.began(1)
 		w.annotate(RetryKey, "mended")
-		w.reach(PhaseComplete)
+		w.reach(api.PhaseComplete)
 	}
 }
 
 func TestCanaryWhosePodsNeverRecoverFails(t *testing.T) {
 	w, a, _ := three(t, api.Rollout{}, "2.3.7")
 	a.harms = true
-	w.reach(PhaseHalted)
-	w.says(api.ConditionStalled, "NodeFailed", "the canary n00001 has failed: Settling: pod default/web")
+	w.reach(api.PhaseHalted)
+	w.stalls(api.StallNodeFailed, "the canary n00001 has failed: Settling: pod default/web")
 	w.undo()
 	a.harms = false
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 	w.expect("2.3.6 2.3.6 2.3.6")
 }
 
 func TestOnlyCanariesAreOrderedToTestTheNetwork(t *testing.T) {
 	w, a, b := three(t, api.Rollout{}, "2.3.7")
 	for _, m := range []*machine{a, b} {
-		w.step(m, Switching)
-		if o := m.record.Spec.Order; o.Action != order.Switch || o.Canary != (m == a) {
+		w.step(m, api.StepSwitching)
+		if o := m.record.Spec.Order; o.Action != api.ActionSwitch || o.Canary != (m == a) {
 			t.Errorf("%s has %+v", m.record.Name, o)
 		}
 	}
@@ -127,34 +127,36 @@ func TestManualPromotionHoldsEachTrial(t *testing.T) {
 	w := sized(t, 3, api.Rollout{Promote: api.PromoteManual})
 	for i, version := range []string{"2.3.7", "2.3.8", "2.3.7"} {
 		w.want(version)
-		w.reach(PhaseAwaitingPromotion)
+		w.reach(api.PhaseAwaitingPromotion)
 		w.run(100)
-		if w.began(3*i + 1); Approved(w.pool)[api.Containerd].Version == version {
+		w.began(3*i + 1)
+		if Approved(w.pool)[api.Containerd].Version == version {
 			t.Fatalf("new nodes get %s", version)
 		}
 		w.promote()
-		w.reach(PhaseComplete)
+		w.reach(api.PhaseComplete)
 	}
 	w.annotate(RebootKey, RebootAll)
-	w.reach(PhaseAwaitingPromotion)
+	w.reach(api.PhaseAwaitingPromotion)
 	w.booted("100")
 	w.promote()
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 	w.booted("111")
 }
 
 func TestSlowPodIsWaitedFor(t *testing.T) {
 	w, a, _ := three(t, api.Rollout{DrainTimeout: &metav1.Duration{Duration: time.Minute}}, "2.4.0")
 	a.endsBy = w.now.Add(20 * time.Minute)
-	w.step(a, Switching)
-	if w.began(1); w.now.Before(a.endsBy) || a.record.Spec.Deferred != nil {
+	w.step(a, api.StepSwitching)
+	w.began(1)
+	if w.now.Before(a.endsBy) || a.record.Spec.Deferred != nil {
 		t.Errorf("at %s it has %s", w.now, dump(a.record.Spec))
 	}
 }
 
 func TestPodThatOutstaysItsGraceBlocksTheDrain(t *testing.T) {
 	w, a, _ := three(t, api.Rollout{DrainTimeout: &metav1.Duration{Duration: time.Minute}}, "2.4.0")
-	a.endsBy, a.held = w.now.Add(20*time.Minute), true
+	a.endsBy, a.slotStanding = w.now.Add(20*time.Minute), true
 	w.until("blocked", func() bool { return a.record.Spec.Deferred != nil })
 	if late := w.now.Sub(a.endsBy); late < 0 || late > 2*time.Minute {
 		t.Errorf("it gave up %s after the grace period", late)
@@ -168,14 +170,15 @@ func TestRecycleDrainsFirstAndSoaksItsCanary(t *testing.T) {
 	}
 	w.request(RecycleKey)
 	a := w.machines[0]
-	if w.step(a, Recycling); a.pods > 0 || !a.node.Spec.Unschedulable {
+	w.step(a, api.StepRecycling)
+	if a.pods > 0 || !a.node.Spec.Unschedulable {
 		t.Errorf("its DaemonSets' pods go under %d others, from %+v", a.pods, a.node.Spec)
 	}
-	w.reach(PhaseSoaking)
+	w.reach(api.PhaseSoaking)
 	a.setReady(corev1.ConditionFalse, w.now)
 	w.run(60)
 	w.began(1)
 	a.setReady(corev1.ConditionTrue, w.now)
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 	w.says(api.ConditionPatched, "AllCurrent", "")
 }

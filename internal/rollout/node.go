@@ -8,7 +8,6 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"
-	"github.com/nodekiln/nodekiln/internal/order"
 )
 
 // Node is all that is known of one machine.
@@ -63,25 +62,24 @@ func (n Node) silent() bool { return n.readiness().Status == corev1.ConditionUnk
 
 func (n Node) zone() string { return n.Node.Labels[corev1.LabelTopologyZone] }
 
-// Down reports whether a Node counts against a budget: it should take pods, and does not.
-func Down(node *corev1.Node) bool {
-	return !cluster.Ready(node) && !cluster.Starting(node) && !cluster.Leaving(node) && !skips(node.Labels)
+// IsDown reports whether a Node counts against a budget: it should take pods, and does not.
+func IsDown(node *corev1.Node) bool {
+	return !cluster.Ready(node) && !cluster.Starting(node) && !cluster.Leaving(node) && !hasSkipLabel(node.Labels)
 }
 
 // unhealthyReason is empty for a healthy node.
 func (n Node) unhealthyReason(mustBeReady bool) string {
 	report := &n.Record.Status
-	installed, _ := sets(report)
 	switch contradiction := n.Contradiction(); {
 	case report.Broken != "":
 		return "its rollback failed: " + report.Broken
 	case n.silent():
 		return "its kubelet is silent; mend the machine, or delete its Node"
-	case busy(report):
+	case inSwitch(report):
 		return "its agent is in a switch"
-	case report.Running[api.Containerd] != installed[api.Containerd]:
+	case report.Running[api.Containerd] != report.Installed[api.Containerd]:
 		return "its containerd does not answer; see `journalctl -u containerd` there"
-	case can(report, order.ReplaceAgent) && report.Running[api.Agent].SHA256 != installed[api.Agent].SHA256:
+	case report.Running[api.Agent].SHA256 != report.Installed[api.Agent].SHA256:
 		return "its new agent has not reported; see `journalctl -u nodekiln-agent` there"
 	case contradiction != "":
 		return contradiction

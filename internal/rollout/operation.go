@@ -1,9 +1,6 @@
 package rollout
 
-import (
-	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/rollout/versions"
-)
+import "github.com/nodekiln/nodekiln/api"
 
 // OperationOf returns what a slot was given for.
 func OperationOf(u *api.Update) api.Operation {
@@ -29,72 +26,75 @@ func (m *member) next() api.Operation {
 	return ""
 }
 
-// disrupts reports whether an operation takes a node's pods away.
-func (m *member) disrupts(op api.Operation) bool {
-	return op != api.OperationSwitch || m.Takes == versions.Drain
+// underWay reports whether a node is in a slot for the operation, and has not finished it or given it up.
+func (p *planner) underWay(m *member, op api.Operation) bool {
+	u := m.spec.Update
+	return u != nil && OperationOf(u) == op && p.current(u) && u.Step != api.StepChecking && u.Step != api.StepSettling
+}
+
+// operation is a switch, a reboot or a recycle. Budgets, health checks and canaries are the same for all, and ask this for the rest.
+type operation interface {
+	// request returns the pool's present request, if it has one.
+	request(p *planner) (r request, found bool)
+	// isDue reports whether the request covers the node.
+	isDue(m *member) bool
+	// isDone reports whether the request has been carried out on the node.
+	isDone(m *member, request string) bool
+	// disrupts reports whether the node loses its pods.
+	disrupts(m *member) bool
+	// drains reports whether they are evicted first.
+	drains(p *planner, m *member) bool
+	// slotRequest returns the request that an update was begun for, and setSlotRequest notes it.
+	slotRequest(p *planner, u *api.Update) string
+	setSlotRequest(u *api.Update, request string)
+	// setProven records whether the request has passed its canaries.
+	setProven(s *api.RolloutStatus, proven bool)
+	// begin gives the node its next step, once it is drained or its pods have been looked at.
+	begin(p *planner, m *member, u *api.Update)
+}
+
+// request is what a pool has been asked to do.
+type request struct {
+	id string
+	// proven is true if it needs no more canaries.
+	proven bool
+}
+
+var operations = map[api.Operation]operation{
+	api.OperationSwitch:  switchOperation{},
+	api.OperationReboot:  rebootOperation{},
+	api.OperationRecycle: recycleOperation{},
 }
 
 // needs reports whether an operation has yet to reach the node.
 func (p *planner) needs(m *member, op api.Operation) bool {
-	switch op {
-	case api.OperationReboot:
-		return m.reboots && !p.finished(m, op)
-	case api.OperationRecycle:
-		return m.recycles && !p.finished(m, op)
-	}
-	return m.due
+	return operations[op].isDue(m) && (op == api.OperationSwitch || !p.finished(m, op))
 }
 
 // finished reports whether the present pins, or the present request, have been carried out on the node.
 func (p *planner) finished(m *member, op api.Operation) bool {
-	s := &p.Status
-	switch {
-	case p.Pool == nil || skips(m.Node.Node.Labels):
+	if p.Pool == nil || hasSkipLabel(m.Node.Node.Labels) {
 		return false
-	case op == api.OperationReboot:
-		return s.Reboot != nil && m.spec.Rebooted == s.Reboot.Request
-	case op == api.OperationRecycle:
-		return s.Recycle != nil && m.spec.Recycled == s.Recycle.ID
 	}
-	return m.spec.Switched == s.Revision && m.Changes == nil
+	r, found := operations[op].request(p)
+	return found && operations[op].isDone(m, r.id)
 }
 
 // current reports whether a slot was given for the present attempt, and the present request.
 func (p *planner) current(u *api.Update) bool {
-	s := &p.Status
-	return u.Order == p.id && (u.Reboot == "" || s.Reboot != nil && u.Reboot == s.Reboot.Request) &&
-		(u.Recycle == "" || s.Recycle != nil && u.Recycle == s.Recycle.ID)
-}
-
-// underWay reports whether a node is in a slot for the operation, and has not finished it or given it up.
-func (p *planner) underWay(m *member, op api.Operation) bool {
-	u := m.spec.Update
-	return u != nil && OperationOf(u) == op && p.current(u) && u.Step != Checking && u.Step != Settling
+	op := operations[OperationOf(u)]
+	r, found := op.request(p)
+	return u.Order == p.id && found && op.slotRequest(p, u) == r.id
 }
 
 // proven reports whether an operation needs no more canaries.
 func (p *planner) proven(op api.Operation) bool {
-	s := &p.Status
-	switch {
-	case p.unapproved:
+	if p.unapproved {
 		return false
-	case p.policy.canary == 0:
+	}
+	if p.policy.canary == 0 {
 		return true
-	case op == api.OperationReboot:
-		return s.Reboot == nil || s.Reboot.Proven || s.Reboot.Done
-	case op == api.OperationRecycle:
-		return s.Recycle == nil || s.Recycle.Proven || s.Recycle.Done
 	}
-	return !s.Unproven || undoing(p.Pool)
-}
-
-func (p *planner) setProven(op api.Operation, proven bool) {
-	switch s := &p.Status; {
-	case op == api.OperationSwitch:
-		s.Unproven = !proven
-	case op == api.OperationReboot && s.Reboot != nil:
-		s.Reboot.Proven = proven
-	case op == api.OperationRecycle && s.Recycle != nil:
-		s.Recycle.Proven = proven
-	}
+	r, found := operations[op].request(p)
+	return !found || r.proven
 }

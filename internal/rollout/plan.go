@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/order"
 )
 
 // Input is one pool, as observed. Make changes none of it.
@@ -27,8 +26,8 @@ type Input struct {
 	// Server is the API server's version.
 	Server string
 	Now    time.Time
-	// Look gives out no slot, so that Nodes shows what is, and not what comes next.
-	Look bool
+	// ViewOnly gives out no slot, so that Nodes shows what is, and not what comes next.
+	ViewOnly bool
 }
 
 // ControlPlane names one node that is in an update, and one that is down. Either may be empty.
@@ -63,8 +62,10 @@ type planner struct {
 	// id is that of an order for the pins in this attempt.
 	id             string
 	paused, halted bool
-	// barren names a group in which every node has failed or is refused, so that the trial cannot end.
-	barren string
+	// groupWithoutCanary names a group in which every node has failed or is refused, so that the trial cannot end.
+	groupWithoutCanary string
+	// isUndo is true while the pool goes back to its previous pins.
+	isUndo bool
 	// unapproved is true until the pins have passed their first trial.
 	unapproved bool
 	// onTrial is the operation that only canaries may begin, if there is one.
@@ -73,8 +74,8 @@ type planner struct {
 	awaitsPromotion bool
 	// unconfirmed is true if a reboot with no drain was asked for, and not confirmed.
 	unconfirmed bool
-	// heldBy names the nodes that are down, if they keep another from its drain or reboot.
-	heldBy []string
+	// blockingNodes names the nodes that are down, if they keep another from its drain or reboot.
+	blockingNodes []string
 	// opening is when the next window opens, once that was asked. waitsFor is the same, if a node waits for it.
 	opening, waitsFor time.Time
 }
@@ -87,21 +88,23 @@ type member struct {
 	spec api.KilnNodeSpec
 	// pins are the pool's, less those that would take the node below its image.
 	pins Pins
-	// doubt says why it is not known to run the pins, even with nothing to change.
-	doubt string
+	// unverified says why it is not known to run the pins, even with nothing to change.
+	unverified string
 	// granted is a slot that the pool's status has given, and that the KilnNode does not show yet.
 	granted bool
-	// held is how the node is shown while it has a slot.
-	held Standing
+	// slotStanding is how the node is shown while it has a slot.
+	slotStanding Standing
 }
 
 const maxFailedNames = 256
 
 // Make plans one pass.
 func Make(in Input) Plan {
-	p := &planner{Input: in, Plan: Plan{Specs: map[string]api.KilnNodeSpec{}}, verdicts: map[verdictKey]error{}, kept: map[setsKey][]Change{}}
+	p := &planner{
+		Input: in, Plan: Plan{Specs: map[string]api.KilnNodeSpec{}}, verdicts: map[verdictKey]error{}, kept: map[setsKey][]Change{},
+	}
 	p.Now = in.Now.Truncate(time.Second) // as the API server stores it
-	p.gather()
+	p.collectMembers()
 	p.readPool()
 	for _, m := range p.members {
 		p.classify(m)
@@ -117,9 +120,9 @@ func Make(in Input) Plan {
 	}
 	p.judgeTrial()
 	for _, m := range p.members {
-		p.instruct(m)
+		p.assignOrder(m)
 	}
-	if !p.Look {
+	if !p.ViewOnly {
 		p.grant()
 	}
 	p.markSlots()
@@ -131,8 +134,8 @@ func Make(in Input) Plan {
 	return p.Plan
 }
 
-// gather frees what deleted Nodes held.
-func (p *planner) gather() {
+// collectMembers frees what deleted Nodes held.
+func (p *planner) collectMembers() {
 	for _, n := range p.Input.Nodes {
 		spec := n.Record.Spec
 		if spec.Released {
@@ -204,7 +207,8 @@ func (p *planner) readPool() {
 		}
 	}
 	p.id = p.idOf(p.pins)
-	if undoing(p.Pool) && s.Previous != nil && Revision(s.Previous.Components) == s.Revision {
+	p.isUndo = undoing(p.Pool)
+	if p.isUndo && s.Previous != nil && Revision(s.Previous.Components) == s.Revision {
 		// These pins have passed a soak before, and the undone ones must pass another.
 		s.Approved, s.Previous = *s.Previous, nil
 	}
@@ -216,13 +220,13 @@ func (p *planner) readPool() {
 
 func (p *planner) idOf(pins Pins) string { return fmt.Sprint(Revision(pins), "-", p.Status.Attempt) }
 
-func (p *planner) stopped() bool { return p.paused || p.halted || p.barren != "" }
+func (p *planner) stopped() bool { return p.paused || p.halted || p.groupWithoutCanary != "" }
 
 // countFailures keeps names in the status, so that deleting a failed node does not restart a bad rollout.
 func (p *planner) countFailures() {
 	failed := slices.Clone(p.Status.Failed)
 	for _, m := range p.members {
-		if order.Lost(m.progress(p.id).Phase) && !skips(m.Node.Node.Labels) {
+		if m.progress(p.id).Phase.IsFailure() && !hasSkipLabel(m.Node.Node.Labels) {
 			failed = append(failed, m.Name)
 		}
 	}
@@ -231,8 +235,8 @@ func (p *planner) countFailures() {
 	p.halted, p.Status.Failed = len(failed) >= p.policy.maxFailures, failed[:min(len(failed), maxFailedNames)]
 }
 
-// instruct gives its order to a node that is not in a drain or a switch.
-func (p *planner) instruct(m *member) {
+// assignOrder gives its order to a node that is not in a drain or a switch.
+func (p *planner) assignOrder(m *member) {
 	m.spec.Canary = p.isCanary(m, p.onTrial)
 	if m.spec.Update == nil && !m.spec.Canary {
 		m.spec.Watched = nil
@@ -240,28 +244,28 @@ func (p *planner) instruct(m *member) {
 	if d := m.spec.Deferred; d != nil && (d.Order != p.id || m.State == Current && !m.reboots) {
 		m.spec.Deferred = nil
 	}
-	if u := m.spec.Update; m.granted || u != nil && u.Step != Checking && u.Step != Settling {
+	if u := m.spec.Update; m.granted || u != nil && u.Step != api.StepChecking && u.Step != api.StepSettling {
 		return
 	}
 	switch {
 	case m.goal != nil:
 		// Nothing runs on a new node yet, so it needs no slot.
-		m.spec.Order = p.order(m, order.Switch, true)
-		m.spec.Order.ID, m.spec.Order.Components = p.idOf(*m.goal), within(&m.Record.Status, PinsFor(p.Pool, &m.Record.Status, *m.goal))
+		m.spec.Order = p.order(m, api.ActionSwitch, true)
+		m.spec.Order.ID, m.spec.Order.Components = p.idOf(*m.goal), PinsFor(p.Pool, &m.Record.Status, *m.goal)
 	case m.State == Failed:
 		// The agent reports the failure for as long as it sees the id.
-		m.spec.Order = p.order(m, order.Stage, false)
+		m.spec.Order = p.order(m, api.ActionStage, false)
 	case m.due && (!p.stopped() || m.spec.Order != nil && m.spec.Order.ID == p.id):
-		m.spec.Order = p.order(m, order.Stage, false)
+		m.spec.Order = p.order(m, api.ActionStage, false)
 	default:
 		m.spec.Order = nil
 	}
 }
 
-func (p *planner) order(m *member, action string, drained bool) *api.Order {
+func (p *planner) order(m *member, action api.Action, drained bool) *api.Order {
 	return &api.Order{
-		ID: p.id, Action: action, Components: within(&m.Record.Status, m.pins), RetryFor: metav1.Duration{Duration: p.policy.retryFor},
-		Drained: drained, Canary: action == order.Switch && m.spec.Canary,
+		ID: p.id, Action: action, Components: m.pins, RetryFor: metav1.Duration{Duration: p.policy.retryFor},
+		Drained: drained, Canary: action == api.ActionSwitch && m.spec.Canary,
 	}
 }
 
@@ -275,23 +279,23 @@ func (p *planner) dateOrder(m *member) {
 	if was := m.Record.Spec.Order; was != nil && was.ID == dated.ID && !was.Given.IsZero() {
 		dated.Given = was.Given
 	} else {
-		p.wake(p.Now.Add(answerPatience))
+		p.recheckAt(p.Now.Add(answerPatience))
 	}
 	m.spec.Order = &dated
 }
 
-// wake asks for another pass at a time.
-func (p *planner) wake(at time.Time) {
+// recheckAt asks for another pass at a time.
+func (p *planner) recheckAt(at time.Time) {
 	if d := max(at.Sub(p.Now), time.Second); p.Recheck == 0 || d < p.Recheck {
 		p.Recheck = d
 	}
 }
 
-// before reports whether a time is still to come, and if so asks for a pass then.
-func (p *planner) before(deadline time.Time) bool {
+// isStillAhead reports whether a time is still to come, and if so asks for a pass then.
+func (p *planner) isStillAhead(deadline time.Time) bool {
 	if !p.Now.Before(deadline) {
 		return false
 	}
-	p.wake(deadline)
+	p.recheckAt(deadline)
 	return true
 }

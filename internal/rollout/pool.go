@@ -13,7 +13,6 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
-	"github.com/nodekiln/nodekiln/internal/order"
 )
 
 // The annotations that steer a pool's rollout, and the label that takes a Node out of it.
@@ -46,7 +45,7 @@ type Pins = map[api.ComponentName]api.Component
 // PinsOf returns the pins that can be ordered, as an agent takes them.
 func PinsOf(pool *api.KilnPool) Pins {
 	pins := Pins{}
-	for _, name := range order.Components {
+	for _, name := range api.SetComponents {
 		if pin, ok := pool.Spec.Components[name]; ok {
 			pin.Version, pin.SHA256 = strings.TrimPrefix(pin.Version, "v"), maps.Clone(pin.SHA256)
 			for arch, digest := range pin.SHA256 {
@@ -58,14 +57,17 @@ func PinsOf(pool *api.KilnPool) Pins {
 	return pins
 }
 
-// Revision names what the pins install, wherever that comes from.
+// Revision names what the pins install, wherever that comes from. Statuses and annotations store it, so its formula must stay.
 func Revision(pins Pins) string {
 	var parts []string
-	for _, name := range order.Components {
-		// Stored revisions were made without the agent.
-		if pin, pinned := pins[name]; pinned || name != api.Agent {
-			parts = append(parts, pin.Version, pin.SHA256[api.AMD64], pin.SHA256[api.ARM64])
-		}
+	add := func(pin api.Component) {
+		parts = append(parts, pin.Version, pin.SHA256[api.AMD64], pin.SHA256[api.ARM64])
+	}
+	for _, name := range api.RuntimeComponents {
+		add(pins[name])
+	}
+	if agent, pinned := pins[api.Agent]; pinned {
+		add(agent)
 	}
 	return digest(parts...)
 }
@@ -76,13 +78,13 @@ func Observed(pool *api.KilnPool) string {
 	return digest(fmt.Sprint(pool.Generation), a[PausedKey], a[RetryKey], a[NowKey], a[RecycleKey])
 }
 
-// Answered reports whether the status is for the pool as it is. A reboot and a promotion are no part of Observed, which older CLIs work out too.
+// Answered reports whether the status is for the pool as it is. A reboot and a promotion are answered in fields of their own.
 func Answered(pool *api.KilnPool) bool {
 	s, asked := pool.Status.Rollout, pool.Annotations[RebootKey]
 	if s == nil || s.Observed != Observed(pool) {
 		return false
 	}
-	if s.Phase == PhaseAwaitingPromotion && promoted(pool, s.Trial) {
+	if s.Phase == api.PhaseAwaitingPromotion && promoted(pool, s.Trial) {
 		return false
 	}
 	return asked == "" && s.Reboot == nil || s.Reboot != nil && s.Reboot.Request == digest(asked)
@@ -140,7 +142,7 @@ type policy struct {
 	canary, budget, maxFailures  int
 	soak, drainTimeout, retryFor time.Duration
 	rebootTimeout                time.Duration
-	drain                        string
+	drain                        api.DrainPolicy
 	promote                      api.Promotion
 	windows                      []api.Window
 }
@@ -153,8 +155,10 @@ func policyOf(rules *api.Rollout, nodes int) policy {
 	// The pool is valid, so its percentage reads.
 	budget, _ := intstr.GetScaledValueFromIntOrPercent(cmp.Or(r.MaxUnavailable, new(intstr.FromString("10%"))), nodes, false)
 	return policy{
-		canary: int(*cmp.Or(r.Canary, new(int32(1)))), budget: max(1, budget), maxFailures: max(1, int(*cmp.Or(r.MaxFailures, new(int32(1))))),
-		soak: duration(r.Soak, 5*time.Minute), drainTimeout: duration(r.DrainTimeout, 10*time.Minute), retryFor: duration(r.RetryFor, 12*time.Hour),
+		canary: int(*cmp.Or(r.Canary, new(int32(1)))), budget: max(1, budget),
+		maxFailures: max(1, int(*cmp.Or(r.MaxFailures, new(int32(1))))),
+		soak:        duration(r.Soak, 5*time.Minute), drainTimeout: duration(r.DrainTimeout, 10*time.Minute),
+		retryFor:      duration(r.RetryFor, 12*time.Hour),
 		rebootTimeout: duration(r.RebootTimeout, 15*time.Minute), drain: r.Drain, promote: r.Promote, windows: r.Windows,
 	}
 }

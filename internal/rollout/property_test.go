@@ -14,7 +14,6 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"
-	"github.com/nodekiln/nodekiln/internal/order"
 )
 
 func dump[T any](value T) string {
@@ -23,7 +22,7 @@ func dump[T any](value T) string {
 }
 
 func (w *world) addAny() *machine {
-	m := w.add(fmt.Sprint("zone-", w.random.IntN(3)), []api.Arch{api.AMD64, api.AMD64, api.ARM64}[w.random.IntN(3)]).modern()
+	m := w.add(fmt.Sprint("zone-", w.random.IntN(3)), []api.Arch{api.AMD64, api.AMD64, api.ARM64}[w.random.IntN(3)])
 	if w.made <= 6 && w.made%2 == 0 {
 		m.label(api.ControlPlaneLabel)
 	}
@@ -45,9 +44,9 @@ func (w *world) upset() {
 	case n == 2:
 		m.setReady(corev1.ConditionUnknown, w.now)
 	case n == 3:
-		m.ends = []string{order.RolledBack, order.RollbackFailed}[w.random.IntN(2)]
+		m.ends = []api.OrderPhase{api.OrderRolledBack, api.OrderRollbackFailed}[w.random.IntN(2)]
 	case n == 4:
-		m.held = true
+		m.slotStanding = true
 	case n == 5:
 		m.workloadIsUnready = true
 	case n == 6:
@@ -68,11 +67,11 @@ func (w *world) upset() {
 }
 
 func (w *world) heal(m *machine) {
-	m.ends, m.held, m.workloadIsUnready, m.harms = "", false, false, false
+	m.ends, m.slotStanding, m.workloadIsUnready, m.harms = "", false, false, false
 	if m.node != nil && !cluster.Ready(m.node) {
 		m.setReady(corev1.ConditionTrue, w.now)
 	}
-	if m.node != nil && skips(m.node.Labels) {
+	if m.node != nil && hasSkipLabel(m.node.Labels) {
 		m.editNode(func(n *corev1.Node) { delete(n.Labels, SkipLabel) })
 	}
 	if m.record.Status.Broken != "" {
@@ -93,7 +92,9 @@ func (w *world) steer() {
 	case 4:
 		w.request(RecycleKey)
 	case 5:
-		w.edit(func(p *api.KilnPool) { p.Spec.Rollout.Drain = []string{"Auto", "Always"}[w.random.IntN(2)] })
+		w.edit(func(p *api.KilnPool) {
+			p.Spec.Rollout.Drain = []api.DrainPolicy{api.DrainAuto, api.DrainAlways}[w.random.IntN(2)]
+		})
 	case 6:
 		budgets := []intstr.IntOrString{intstr.FromString("20%"), intstr.FromString("35%"), intstr.FromInt32(1 + int32(w.made/5))}
 		w.edit(func(p *api.KilnPool) { p.Spec.Rollout.MaxUnavailable = &budgets[w.random.IntN(3)] })
@@ -150,15 +151,16 @@ func storm(t *testing.T, seed uint64, nodes, ticks int, budget intstr.IntOrStrin
 	w.tick()
 	w.now = w.now.Add(absentFor)
 	w.until("patched", func() bool {
-		if s := w.pool.Status.Rollout; s.Phase == PhaseComplete && s.Nodes[string(OldShims)] > 0 {
+		if s := w.pool.Status.Rollout; s.Phase == api.PhaseComplete && s.Nodes[string(OldShims)] > 0 {
 			w.request(RecycleKey)
 		}
-		return w.plan.Status.Phase == PhaseComplete && meta.IsStatusConditionTrue(w.plan.Conditions, api.ConditionPatched)
+		return w.plan.Status.Phase == api.PhaseComplete && meta.IsStatusConditionTrue(w.plan.Conditions, api.ConditionPatched)
 	})
 	w.run(4)
 	for _, m := range w.machines {
 		if spec := m.record.Spec; spec.Update != nil || spec.Order != nil || spec.Canary ||
-			m.node != nil && (m.node.Spec.Unschedulable || m.node.Spec.Taints != nil || m.runs() != w.pool.Spec.Components[api.Containerd].Version) {
+			m.node != nil && (m.node.Spec.Unschedulable || m.node.Spec.Taints != nil ||
+				m.runs() != w.pool.Spec.Components[api.Containerd].Version) {
 			t.Fatalf("%s ends on %s with %s and %s", m.record.Name, m.runs(), dump(spec), dump(m.node))
 		}
 	}
@@ -205,5 +207,5 @@ func TestMakeIsPure(t *testing.T) {
 		}
 		w.tick()
 	}
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 }

@@ -7,14 +7,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/order"
 )
 
 const unconfirmedReboot = "the pool has `drain: Never`, so a reboot would end its pods where they run; " +
 	"confirm that with `nodekiln rollout reboot`, or withdraw it with `--cancel`"
 
 func (p *planner) rebootAsks(word string) bool {
-	return slices.Contains(words(p.Pool.Annotations[RebootKey]), word)
+	return slices.Contains(splitAnnotation(p.Pool.Annotations[RebootKey]), word)
 }
 
 // readReboot finds the nodes that the pool's request has yet to reboot, and halts for one that is not back.
@@ -32,19 +31,16 @@ func (p *planner) readReboot() {
 			r.Lost = append(r.Lost, m.Name)
 		}
 		if p.downSinceReboot(m) {
-			m.set(m.State, "NodeUnhealthy", "it has gone down since its reboot; mend it, or delete its Node")
+			m.set(m.State, api.StallNodeUnhealthy, "it has gone down since its reboot; mend it, or delete its Node")
 		}
 		report := &m.Record.Status
 		asked := report.RebootPending && m.coveredSince(r.Since) || all && !m.spec.Identity.Admitted.After(r.Since.Time)
-		if r.Done || !asked || m.spec.Rebooted == r.Request || m.State == Starting || skips(m.Node.Node.Labels) {
+		if r.Done || !asked || m.spec.Rebooted == r.Request || m.State == Starting || hasSkipLabel(m.Node.Node.Labels) {
 			continue
 		}
-		switch {
-		case !can(report, order.Reboot):
-			m.Message = cmp.Or(m.Message, "its agent cannot reboot it; do that by hand")
-		case p.policy.drain == "Never" && !p.rebootAsks(RebootUndrained):
+		if p.policy.drain == api.DrainNever && !p.rebootAsks(RebootUndrained) {
 			p.unconfirmed = true
-		default:
+		} else {
 			m.reboots = true
 		}
 		if m.mayReboot() {
@@ -56,9 +52,9 @@ func (p *planner) readReboot() {
 
 func (p *planner) explainReboot(m *member) {
 	if d := m.deferral(p.id); d != nil {
-		m.set(m.State, "DrainBlocked", d.Message)
+		m.set(m.State, api.StallDrainBlocked, d.Message)
 	} else if why := m.unhealthyReason(true); why != "" {
-		m.set(m.State, "NodeUnhealthy", "it is not rebooted while "+why)
+		m.set(m.State, api.StallNodeUnhealthy, "it is not rebooted while "+why)
 	} else {
 		m.set(m.State, "", "it waits for its reboot")
 	}
@@ -69,7 +65,7 @@ func (m *member) mayReboot() bool { return m.reboots && (m.State == Current || m
 
 // downSinceReboot keeps a request open for a node that came back, and then died.
 func (p *planner) downSinceReboot(m *member) bool {
-	return p.finished(m, api.OperationReboot) && !p.Status.Reboot.Done && m.spec.Update == nil && Down(m.Node.Node)
+	return p.finished(m, api.OperationReboot) && !p.Status.Reboot.Done && m.spec.Update == nil && IsDown(m.Node.Node)
 }
 
 func rebootID(u *api.Update) string { return "reboot-" + digest(u.Reboot, u.Order) }
@@ -77,21 +73,23 @@ func rebootID(u *api.Update) string { return "reboot-" + digest(u.Reboot, u.Orde
 // rebooting cannot be called off: the machine may be on its way down.
 func (p *planner) rebooting(m *member, u *api.Update) (wait string) {
 	progress := m.progress(rebootID(u))
-	if progress.Phase == order.Done {
-		u.Step, m.spec.Rebooted, m.spec.Deferred = Checking, u.Reboot, nil
+	if progress.Phase == api.OrderDone {
+		u.Step, m.spec.Rebooted, m.spec.Deferred = api.StepChecking, u.Reboot, nil
 	}
 	return cmp.Or(progress.Message, "waiting for its agent")
 }
 
 // awaitsReturn is true from the order to reboot until the node is healthy again. After a retry, it is a node like any that ails.
 func (p *planner) awaitsReturn(m *member, u *api.Update) bool {
-	return u != nil && u.Reboot != "" && u.Order == p.id && (u.Step == Rebooting || u.Step == Checking && m.spec.Rebooted == u.Reboot)
+	return u != nil && u.Reboot != "" && u.Order == p.id &&
+		(u.Step == api.StepRebooting || u.Step == api.StepChecking && m.spec.Rebooted == u.Reboot)
 }
 
 func (p *planner) overdue(m *member, u *api.Update) bool {
 	// What has come back while no controller ran is not late.
-	if !p.awaitsReturn(m, u) || u.Step == Rebooting && m.progress(rebootID(u)).Phase == order.Done || u.Step == Checking && m.unhealthyReason(u.WasReady) == "" {
+	if !p.awaitsReturn(m, u) || u.Step == api.StepRebooting && m.progress(rebootID(u)).Phase == api.OrderDone ||
+		u.Step == api.StepChecking && m.unhealthyReason(u.WasReady) == "" {
 		return false
 	}
-	return !p.before(u.Since.Add(p.policy.rebootTimeout))
+	return !p.isStillAhead(u.Since.Add(p.policy.rebootTimeout))
 }

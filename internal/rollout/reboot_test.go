@@ -2,6 +2,8 @@ package rollout
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,24 +12,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/order"
 )
-
-// modern gives a machine this release's agent.
-func (m *machine) modern() *machine {
-	m.report(func(s *api.KilnNodeStatus) {
-		set := order.Wanted(s.Baked, Pins{api.Agent: pin("0.1.0")}, s.Image.Arch)
-		s.Capabilities, s.Running, s.Installed, s.Baked = order.Capabilities, set, set, set
-	})
-	return m
-}
 
 // pending returns a pool of five, of which all but the last have an update staged.
 func pending(t *testing.T, rules api.Rollout) *world {
 	rules.MaxUnavailable = new(intstr.FromInt32(3))
 	w := newWorld(t, 0, rules)
 	for i := range 5 {
-		w.add("", api.AMD64).modern().report(func(s *api.KilnNodeStatus) { s.RebootPending = i < 4 })
+		w.add("", api.AMD64).report(func(s *api.KilnNodeStatus) { s.RebootPending = i < 4 })
 	}
 	w.tick()
 	return w
@@ -53,21 +45,22 @@ func TestRebootTakesWhatIsPendingOnceAndThenRests(t *testing.T) {
 	if w.machines[0].record.Spec.Update != nil {
 		t.Errorf("%v began before the canary was back", w.begun)
 	}
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 	w.machines[4].report(func(s *api.KilnNodeStatus) { s.RebootPending = true })
 	w.run(20)
 	w.booted("11110")
 
 	w.annotate(RebootKey, "second, "+RebootAll)
 	before := Answered(w.pool)
-	if w.tick(); before || !Answered(w.pool) {
+	w.tick()
+	if before || !Answered(w.pool) {
 		t.Error("the status should answer a new request after one pass, and not before")
 	}
-	w.add("", api.AMD64).modern().record.Spec.Identity.Admitted = metav1.NewTime(w.now)
-	w.add("", api.AMD64)
-	w.reach(PhaseComplete)
-	w.booted("2222100")
-	if w.run(3); w.tick() > 0 || w.plan.Recheck != 0 {
+	w.add("", api.AMD64).record.Spec.Identity.Admitted = metav1.NewTime(w.now)
+	w.reach(api.PhaseComplete)
+	w.booted("222210")
+	w.run(3)
+	if w.tick() > 0 || w.plan.Recheck != 0 {
 		t.Errorf("it does not rest: %s", dump(w.plan.Status))
 	}
 }
@@ -77,8 +70,8 @@ func TestRebootHaltsForOneLostNodeEvenOnceItIsDeleted(t *testing.T) {
 	w.machines[0].ends = "down"
 	w.annotate(RebootKey, "first")
 	start := w.now
-	w.reach(PhaseHalted)
-	w.says(api.ConditionStalled, "NodeFailed", "n00001: it has not come back")
+	w.reach(api.PhaseHalted)
+	w.stalls(api.StallNodeFailed, "n00001: it has not come back")
 	if waited := w.now.Sub(start); waited < 15*time.Minute {
 		t.Errorf("it halted after %s", waited)
 	}
@@ -86,52 +79,64 @@ func TestRebootHaltsForOneLostNodeEvenOnceItIsDeleted(t *testing.T) {
 	w.run(20)
 	w.booted("10000")
 	w.annotate(RetryKey, "now")
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 	w.booted("11110")
 }
 
 func TestRebootKeepsToWindowsThatAPatchHasIgnored(t *testing.T) {
-	w := pending(t, api.Rollout{Soak: &metav1.Duration{}, Windows: []api.Window{{Start: "03:00", Duration: metav1.Duration{Duration: time.Hour}}}})
+	w := pending(t, api.Rollout{
+		Soak: &metav1.Duration{}, Windows: []api.Window{{Start: "03:00", Duration: metav1.Duration{Duration: time.Hour}}},
+	})
 	w.want("2.3.7")
 	w.annotate(NowKey, Revision(PinsOf(w.pool)))
 	w.annotate(RebootKey, "first")
 	w.until("the patch", func() bool { return w.machines[4].runs() == "2.3.7" })
-	w.reach(PhaseWaiting)
+	w.reach(api.PhaseWaiting)
 	w.booted("00000")
 	w.annotate(RebootKey, RebootNow)
-	w.reach(PhaseComplete)
+	w.reach(api.PhaseComplete)
 	w.booted("11110")
 }
 
 func TestRebootGivesUpABlockedDrainAndCanBeCalledOff(t *testing.T) {
 	w := pending(t, api.Rollout{})
 	held, sick := w.machines[0], w.machines[1]
-	held.held = true
+	held.slotStanding = true
 	sick.setReady(corev1.ConditionFalse, w.now)
 	w.annotate(RebootKey, "first")
 	w.until("the others", func() bool { return w.machines[3].boots > 0 })
-	w.says(api.ConditionStalled, "NodeUnhealthy", "n00002: it is not rebooted while it is not Ready")
-	w.step(held, Draining)
+	w.stalls(api.StallNodeUnhealthy, "n00002: it is not rebooted while it is not Ready")
+	w.step(held, api.StepDraining)
 	w.annotate(RebootKey, "")
-	w.reach(PhaseComplete)
-	if w.booted("00110"); held.node.Spec.Unschedulable {
+	w.reach(api.PhaseComplete)
+	w.booted("00110")
+	if held.node.Spec.Unschedulable {
 		t.Error("it stays cordoned")
 	}
 }
 
-func TestOldAgentsGetTheRuntimeOfAPoolThatPinsItsAgent(t *testing.T) {
-	w := newWorld(t, 0, api.Rollout{MaxUnavailable: new(intstr.FromInt32(4))})
-	w.add("", api.AMD64)
-	w.add("", api.AMD64)
-	canary, _ := w.add("", api.AMD64).modern(), w.add("", api.AMD64).modern()
-	w.edit(func(p *api.KilnPool) { p.Spec.Components = Pins{api.Containerd: pin("2.3.7"), api.Agent: pin("0.2.0")} })
-	w.reach(PhaseSoaking)
-	w.expect("2.3.7 2.3.6 2.3.7 2.3.6")
-	w.reach(PhaseComplete)
-	w.expect("2.3.7 2.3.7 2.3.7 2.3.7")
-	w.says(api.ConditionPatched, "NodesBehind", "n00001, n00002")
-	if got := canary.record.Status.Running[api.Agent].Version; got != "0.2.0" || w.plan.Status.Nodes[string(OldAgent)] != 2 {
-		t.Errorf("the canary runs agent %s, and the nodes are %v", got, w.plan.Status.Nodes)
+func TestAPinOfTheAgentGoesCanaryFirst(t *testing.T) {
+	w := newWorld(t, 3, api.Rollout{MaxUnavailable: new(intstr.FromInt32(3))})
+	for range 3 {
+		w.add("", api.AMD64).report(func(s *api.KilnNodeStatus) {
+			set := api.WithPins(s.Baked, Pins{api.Agent: pin("0.1.0")}, s.Image.Arch)
+			s.Running, s.Installed, s.Baked = set, set, set
+		})
+	}
+	agents := func() (running []string) {
+		for _, m := range w.machines {
+			running = append(running, m.record.Status.Running[api.Agent].Version)
+		}
+		return running
+	}
+	w.edit(func(p *api.KilnPool) { p.Spec.Components = Pins{api.Agent: pin("0.2.0")} })
+	w.reach(api.PhaseSoaking)
+	if got := agents(); got[0] != "0.2.0" || slices.Contains(got[1:], "0.2.0") {
+		t.Errorf("in the soak, the agents are %q", got)
+	}
+	w.reach(api.PhaseComplete)
+	if got := strings.Join(agents(), " "); got != "0.2.0 0.2.0 0.2.0" {
+		t.Errorf("the agents end as %s", got)
 	}
 }
 

@@ -8,8 +8,10 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 )
 
-// words splits the value of an annotation.
-func words(value string) []string { return strings.Split(strings.ReplaceAll(value, " ", ""), ",") }
+// splitAnnotation splits the value of an annotation.
+func splitAnnotation(value string) []string {
+	return strings.Split(strings.ReplaceAll(value, " ", ""), ",")
+}
 
 // readRequests finds the nodes whose pods the pool's request has yet to replace.
 func (p *planner) readRequests() {
@@ -18,11 +20,11 @@ func (p *planner) readRequests() {
 	}
 	s := &p.Status
 	s.Now, s.Recycle = p.readRequest(NowKey, s.Now), p.readRequest(RecycleKey, s.Recycle)
-	if !p.open(RecycleKey, s.Recycle) {
+	if !p.isOpen(RecycleKey, s.Recycle) {
 		return
 	}
 	for _, m := range p.members {
-		m.recycles = m.State == OldShims && m.coveredSince(s.Recycle.Since) && !skips(m.Node.Node.Labels)
+		m.recycles = m.State == OldShims && m.coveredSince(s.Recycle.Since) && !hasSkipLabel(m.Node.Node.Labels)
 	}
 }
 
@@ -37,9 +39,9 @@ func (p *planner) readRequest(key string, stored *api.Request) *api.Request {
 	return stored
 }
 
-// open reports whether a request is for the present pins, and has not been carried out.
-func (p *planner) open(key string, r *api.Request) bool {
-	return r != nil && !r.Done && words(p.Pool.Annotations[key])[0] == p.Status.Revision
+// isOpen reports whether a request is for the present pins, and has not been carried out.
+func (p *planner) isOpen(key string, r *api.Request) bool {
+	return r != nil && !r.Done && splitAnnotation(p.Pool.Annotations[key])[0] == p.Status.Revision
 }
 
 // coveredSince reports whether a request of that time covers the node. One that an autoscaler adds meanwhile takes the place
@@ -48,13 +50,13 @@ func (m *member) coveredSince(since metav1.Time) bool {
 	return !m.spec.Adopted || !m.spec.Identity.Admitted.After(since.Time)
 }
 
-// hurried reports whether a node may begin outside the windows.
-func (p *planner) hurried(m *member, op api.Operation) bool {
+// ignoresWindows reports whether a node may begin outside the windows.
+func (p *planner) ignoresWindows(m *member, op api.Operation) bool {
 	// The hurry of a patch must not carry over to a later reboot.
 	if op == api.OperationReboot {
 		return p.rebootAsks(RebootNow)
 	}
-	return p.open(NowKey, p.Status.Now) && m.coveredSince(p.Status.Now.Since)
+	return p.isOpen(NowKey, p.Status.Now) && m.coveredSince(p.Status.Now.Since)
 }
 
 // closeRequests marks those that have been carried out, so that they reach no later node.
@@ -71,7 +73,7 @@ func (p *planner) closeRequests(left work) {
 		return
 	}
 	for key, r := range map[string]*api.Request{NowKey: s.Now, RecycleKey: s.Recycle} {
-		if p.open(key, r) {
+		if p.isOpen(key, r) {
 			r.Done = true
 		}
 	}

@@ -8,22 +8,6 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"
-	"github.com/nodekiln/nodekiln/internal/order"
-)
-
-// The steps of a slot: Preparing or Draining; Switching, Rebooting or Recycling; then Checking and Settling.
-const (
-	// Preparing notes which pods are Ready, on a node that keeps them.
-	Preparing = "Preparing"
-	Draining  = "Draining"
-	Switching = "Switching"
-	// Recycling replaces the pods of DaemonSets, on a node that the others have left.
-	Recycling = "Recycling"
-	Rebooting = "Rebooting"
-	// Checking keeps any cordon until the node is healthy.
-	Checking = "Checking"
-	// Settling waits for the cordon to lift, for the node's own pods, and for evicted workloads.
-	Settling = "Settling"
 )
 
 const (
@@ -38,29 +22,26 @@ const (
 )
 
 // begin starts a node's slot.
-func (p *planner) begin(l *load, m *member) {
+func (p *planner) begin(l *budgetUse, m *member) {
 	op := m.next()
-	u := api.Update{Order: p.id, Node: m.Node.Node.UID, Since: metav1.NewTime(p.Now), WasReady: cluster.Ready(m.Node.Node), Step: Preparing}
+	u := api.Update{
+		Order: p.id, Node: m.Node.Node.UID, Since: metav1.NewTime(p.Now), WasReady: cluster.Ready(m.Node.Node), Step: api.StepPreparing,
+	}
 	if old := m.spec.Update; old != nil {
 		u.Cordon, u.WasReady = old.Cordon, old.WasReady
 	}
-	if m.disrupts(op) {
-		u.Step, u.Cordon = Draining, true
+	kind := operations[op]
+	u.Cordon = u.Cordon || kind.disrupts(m)
+	if kind.drains(p, m) {
+		u.Step = api.StepDraining
 	}
-	switch op {
-	case api.OperationReboot:
-		u.Reboot = p.Status.Reboot.Request
-		if p.policy.drain == "Never" {
-			u.Step = Preparing
-		}
-	case api.OperationRecycle:
-		u.Recycle = p.Status.Recycle.ID
-	}
+	r, _ := kind.request(p) // the node is due for it
+	kind.setSlotRequest(&u, r.id)
 	m.spec.Update, m.spec.Watched, m.spec.Canary = &u, nil, op == p.onTrial && u.WasReady
 	if m.spec.Canary {
-		l.canaries[p.group(m)]++
+		l.canaries[m.group()]++
 	}
-	m.held = Standing{State: Updating, Message: u.Step}
+	m.slotStanding = Standing{State: Updating, Message: string(u.Step)}
 }
 
 // advance moves a node at most one step, so that each is stored before the next is acted on.
@@ -71,139 +52,133 @@ func (p *planner) advance(m *member) {
 	u := *m.spec.Update
 	before := u.Step
 	m.spec.Update = &u
-	var wait, stall string
+	var (
+		wait  string
+		stall api.StallReason
+	)
 	switch u.Step {
-	case Preparing:
-		wait, stall = p.preparing(m, &u), "PodsNotReady"
-	case Draining, Recycling:
+	case api.StepPreparing:
+		wait, stall = p.preparing(m, &u), api.StallPodsNotReady
+	case api.StepDraining, api.StepRecycling:
 		wait = p.evicting(m, &u)
-	case Switching:
+	case api.StepSwitching:
 		wait, stall = p.switching(m, &u)
-	case Rebooting:
-		wait, stall = p.rebooting(m, &u), "NodeSilent"
-	case Checking:
-		wait, stall = p.checking(m, &u), "NodeUnhealthy"
+	case api.StepRebooting:
+		wait, stall = p.rebooting(m, &u), api.StallNodeSilent
+	case api.StepChecking:
+		wait, stall = p.checking(m, &u), api.StallNodeUnhealthy
 	default:
 		wait, stall = p.settling(m, &u)
 	}
 	if u.Step != before {
 		u.Since, u.Until, wait = metav1.NewTime(p.Now), metav1.Time{}, ""
-		if u.Step == Settling && u.Begun && m.spec.Watched != nil {
+		if u.Step == api.StepSettling && u.Begun && m.spec.Watched != nil {
 			u.Until = metav1.NewTime(p.Now.Add(min(harmShowsIn, p.policy.soak)))
 		}
 	}
 	if p.overdue(m, &u) {
-		m.held = Standing{State: Updating, stall: "NodeFailed", Message: "it has not come back from its reboot: " + wait}
+		m.slotStanding = Standing{State: Updating, stall: api.StallNodeFailed, Message: "it has not come back from its reboot: " + wait}
 		return
 	}
 	if m.spec.Update == nil || m.State == Failed && m.Record.Status.Broken == "" {
 		return
 	}
-	m.held = Standing{State: Updating, Message: u.Step}
+	m.slotStanding = Standing{State: Updating, Message: string(u.Step)}
 	if wait != "" {
-		m.held.Message += ": " + wait
+		m.slotStanding.Message += ": " + wait
 	}
-	patient := !m.silent() && m.Record.Status.Broken == "" && p.before(u.Since.Add(Patience))
+	patient := !m.silent() && m.Record.Status.Broken == "" && p.isStillAhead(u.Since.Add(Patience))
 	if !patient && wait != "" && !p.awaitsReturn(m, &u) {
-		m.held.stall = stall
+		m.slotStanding.stall = stall
 	}
 }
 
-// wanted reports whether an update that has not changed its node yet should go on.
-func (p *planner) wanted(m *member, u *api.Update) bool {
-	switch op := OperationOf(u); {
-	case !p.current(u) || p.stopped() || u.Cordon && p.controlPlaneDown(m) != "":
+// stillWanted reports whether an update that has not changed its node yet should go on.
+func (p *planner) stillWanted(m *member, u *api.Update) bool {
+	op := OperationOf(u)
+	if !p.current(u) || p.stopped() || u.Cordon && p.controlPlaneDown(m) != "" {
 		return false
-	case op == api.OperationReboot:
-		return m.reboots
-	case op == api.OperationRecycle:
-		return m.recycles
 	}
-	return m.due && u.Step != Recycling
+	// Release 0.1.0 has stored recycles that name no request.
+	return operations[op].isDue(m) && (u.Step != api.StepRecycling || op == api.OperationRecycle)
 }
 
 func (p *planner) preparing(m *member, u *api.Update) (wait string) {
-	switch op := OperationOf(u); {
-	case !p.wanted(m, u), op == api.OperationSwitch && m.disrupts(op), op == api.OperationReboot && p.policy.drain != "Never":
-		u.Step = Checking // the pool may have come to want a drain, which needs a slot of its own
+	switch {
+	case !p.stillWanted(m, u), operations[OperationOf(u)].drains(p, m):
+		u.Step = api.StepChecking // the pool may have come to want a drain, which needs a slot of its own
 	case m.Pods == nil:
-		p.wake(p.Now.Add(PodsInterval))
+		p.recheckAt(p.Now.Add(PodsInterval))
 		return podsUnread
 	default:
-		p.change(m, u)
+		p.beginOperation(m, u)
 	}
 	return ""
 }
 
-// change begins the operation itself, on a node whose pods have just been looked at.
-func (p *planner) change(m *member, u *api.Update) {
+// beginOperation begins the operation itself, on a node whose pods have just been looked at.
+func (p *planner) beginOperation(m *member, u *api.Update) {
 	if len(m.Pods.Ready) > 0 {
 		m.spec.Watched = &api.WatchedPods{UIDs: m.Pods.Ready}
 	}
-	switch OperationOf(u) {
-	case api.OperationReboot:
-		u.Step, m.spec.Order = Rebooting, &api.Order{ID: rebootID(u), Action: order.Reboot}
-	case api.OperationRecycle:
-		u.Step = Recycling
-	default:
-		u.Step, m.spec.Order = Switching, p.order(m, order.Switch, u.Step == Draining)
-	}
+	operations[OperationOf(u)].begin(p, m, u)
 	u.Begun = true
 }
 
-func (p *planner) switching(m *member, u *api.Update) (wait, stall string) {
+func (p *planner) switching(m *member, u *api.Update) (wait string, stall api.StallReason) {
 	// An agent takes one order at a time, so its answer to a recall shows that no switch is under way.
 	recall := "recall-" + u.Order
 	switch progress := m.progress(u.Order); {
-	case progress.Phase == order.Done && u.Order == p.id:
-		u.Step, m.spec.Deferred = Checking, nil
+	case progress.Phase == api.OrderDone && u.Order == p.id:
+		u.Step, m.spec.Deferred = api.StepChecking, nil
 		// A node that was down before says nothing of the pins, whether or not it comes up.
 		if u.WasReady {
 			m.spec.Switched = p.Status.Revision
 		}
-	case progress.Phase == order.Done, order.Lost(progress.Phase), m.progress(recall).Phase != "":
-		u.Step = Checking
+	case progress.Phase == api.OrderDone, progress.Phase.IsFailure(), m.progress(recall).Phase != "":
+		u.Step = api.StepChecking
 	case u.Order != p.id:
-		m.spec.Order = &api.Order{ID: recall, Action: order.Stage}
-	case progress.Phase == order.Retrying && !m.silent():
-		return progress.Message, "Retrying"
+		m.spec.Order = &api.Order{ID: recall, Action: api.ActionStage}
+	case progress.Phase == api.OrderRetrying && !m.silent():
+		return progress.Message, api.StallRetrying
 	}
 	if m.silent() {
-		return m.unhealthyReason(true), "NodeSilent"
+		return m.unhealthyReason(true), api.StallNodeSilent
 	}
-	return cmp.Or(m.progress(u.Order).Message, "waiting for its agent"), "AgentSilent"
+	return cmp.Or(m.progress(u.Order).Message, "waiting for its agent"), api.StallAgentSilent
 }
 
 func (p *planner) checking(m *member, u *api.Update) (wait string) {
 	u.Cordon = u.Cordon || m.Record.Status.Broken != ""
 	// Pods are judged only after the cordon has lifted: one may depend on another that has no other node to run on.
-	if wait = m.unhealthyReason(u.WasReady); wait == "" {
-		u.Step, u.Cordon = Settling, false
+	wait = m.unhealthyReason(u.WasReady)
+	if wait == "" {
+		u.Step, u.Cordon = api.StepSettling, false
 	}
 	return wait
 }
 
-func (p *planner) settling(m *member, u *api.Update) (wait, stall string) {
+func (p *planner) settling(m *member, u *api.Update) (wait string, stall api.StallReason) {
 	switch {
 	case m.spec.Owned.Cordon:
-		return "waiting for its cordon to lift", "WorkloadsNotReady"
+		return "waiting for its cordon to lift", api.StallWorkloadsNotReady
 	case u.Order != p.id, len(u.Workloads) == 0 && m.spec.Watched == nil:
 		// What an earlier pin broke must not hold up the next.
-	case p.before(u.Until.Time):
+	case p.isStillAhead(u.Until.Time):
 		return "watching its pods", ""
 	case m.Pods == nil:
-		wait, stall = "waiting for its pods", "WorkloadsNotReady"
+		wait, stall = "waiting for its pods", api.StallWorkloadsNotReady
 	case m.Pods.Harm != "":
-		wait, stall = m.Pods.Harm, "PodsNotReady"
+		wait, stall = m.Pods.Harm, api.StallPodsNotReady
 	case m.Pods.Left > 0:
-		wait, stall = m.Pods.Obstacle, "WorkloadsNotReady"
+		wait, stall = m.Pods.Obstacle, api.StallWorkloadsNotReady
 	case u.Begun && u.WasReady && m.unhealthyReason(true) != "":
-		wait, stall = m.unhealthyReason(true), "NodeUnhealthy"
+		wait, stall = m.unhealthyReason(true), api.StallNodeUnhealthy
 	}
 	if stall == "" {
 		m.spec.Update = nil
 	} else {
-		p.wake(p.Now.Add(PodsInterval))
+		p.recheckAt(p.Now.Add(PodsInterval))
 	}
 	return wait, stall
 }

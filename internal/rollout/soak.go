@@ -39,17 +39,19 @@ func (p *planner) watchCanaries() soak {
 		}
 		if u := m.spec.Update; u != nil {
 			result.healthy = false
-			if (m.held.stall == "NodeUnhealthy" || m.held.stall == "PodsNotReady") && p.current(u) && !p.before(u.Since.Add(canaryPatience)) {
-				p.failCanary(m, m.held.Message)
+			if (m.slotStanding.stall == api.StallNodeUnhealthy || m.slotStanding.stall == api.StallPodsNotReady) && p.current(u) &&
+				!p.isStillAhead(u.Since.Add(canaryPatience)) {
+				p.failCanary(m, m.slotStanding.Message)
 			}
 			continue
 		}
 		if m.spec.Watched != nil {
 			result.podsSeen = result.podsSeen && m.Pods != nil
-			p.wake(p.Now.Add(soakInterval))
+			p.recheckAt(p.Now.Add(soakInterval))
 		}
 		var before *api.Canary
-		if i, found := slices.BinarySearchFunc(earlier, m.Name, func(c api.Canary, name string) int { return cmp.Compare(c.Node, name) }); found {
+		if i, found := slices.BinarySearchFunc(earlier, m.Name,
+			func(c api.Canary, name string) int { return cmp.Compare(c.Node, name) }); found {
 			before = &earlier[i]
 		}
 		c := p.watchCanary(m, before)
@@ -76,9 +78,9 @@ func (p *planner) watchCanary(m *member, before *api.Canary) api.Canary {
 		c.Restarts, setback = restarts, "its containerd, kubelet or agent crashed"
 	}
 
-	why, stall := m.unhealthyReason(true), "NodeUnhealthy"
+	why, stall := m.unhealthyReason(true), api.StallNodeUnhealthy
 	if why == "" {
-		why, stall = pods.Harm, "PodsNotReady"
+		why, stall = pods.Harm, api.StallPodsNotReady
 	}
 	switch {
 	case why == "" && (m.Pods != nil || m.spec.Watched == nil):
@@ -89,7 +91,7 @@ func (p *planner) watchCanary(m *member, before *api.Canary) api.Canary {
 	}
 	if why != "" {
 		m.set(m.State, stall, why)
-		if !p.before(c.UnhealthySince.Add(canaryPatience)) {
+		if !p.isStillAhead(c.UnhealthySince.Add(canaryPatience)) {
 			p.failCanary(m, why)
 		}
 	}

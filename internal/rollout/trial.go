@@ -10,17 +10,15 @@ import (
 	"github.com/nodekiln/nodekiln/internal/cluster"
 )
 
-// operations lists them in the order of their trials. A pool has one trial at a time.
-var operations = []api.Operation{api.OperationSwitch, api.OperationReboot, api.OperationRecycle}
+// trialOrder is the order in which operations get their trials. A pool has one trial at a time.
+var trialOrder = []api.Operation{api.OperationSwitch, api.OperationReboot, api.OperationRecycle}
 
 func (p *planner) trialID(op api.Operation) string {
-	switch op {
-	case api.OperationReboot:
-		return p.id + "-" + p.Status.Reboot.Request
-	case api.OperationRecycle:
-		return p.id + "-" + p.Status.Recycle.ID
+	if op == api.OperationSwitch {
+		return p.id
 	}
-	return p.id
+	r, _ := operations[op].request(p) // it is on trial, so there is one
+	return p.id + "-" + r.id
 }
 
 // chooseTrial finds the operation that has yet to pass its canaries.
@@ -28,13 +26,18 @@ func (p *planner) chooseTrial() {
 	stored := p.Status.Trial
 	p.Status.Trial = nil
 	p.Status.Untried = slices.DeleteFunc(p.Status.Untried, func(u api.Untried) bool {
-		back := slices.ContainsFunc(p.members, func(m *member) bool { return p.needs(m, u.Operation) && m.canBeCanary() && p.group(m) == u.Group })
+		if operations[u.Operation] == nil {
+			return true
+		}
+		back := slices.ContainsFunc(p.members, func(m *member) bool {
+			return p.needs(m, u.Operation) && m.canBeCanary() && m.group() == u.Group
+		})
 		if back {
-			p.setProven(u.Operation, false)
+			operations[u.Operation].setProven(&p.Status, false)
 		}
 		return back
 	})
-	for _, op := range operations {
+	for _, op := range trialOrder {
 		if p.Pool == nil || p.proven(op) {
 			continue
 		}
@@ -61,7 +64,7 @@ func (p *planner) isCanary(m *member, op api.Operation) bool {
 
 // canBeCanary is false for a node that the trial would wait for in vain.
 func (m *member) canBeCanary() bool {
-	return cluster.Ready(m.Node.Node) && !cluster.Leaving(m.Node.Node) && m.stall != "AgentSilent"
+	return cluster.Ready(m.Node.Node) && !cluster.Leaving(m.Node.Node) && m.stall != api.StallAgentSilent
 }
 
 // judgeTrial passes an operation once its canaries have been healthy, with no restart, for the whole soak.
@@ -84,22 +87,22 @@ func (p *planner) judgeTrial() {
 	end := s.SoakedSince.Add(p.policy.soak)
 	switch {
 	case !untried && p.Now.Before(end):
-		p.wake(end)
+		p.recheckAt(end)
 	case !untried && !soak.podsSeen:
 	case p.policy.promote == api.PromoteManual && !promoted(p.Pool, s.Trial) && (p.unapproved || count.waiting > 0):
 		p.awaitsPromotion = true
 	default:
-		p.pass(count)
+		p.passTrial(count)
 	}
 }
 
-// pass ends a trial. If it had no canary, or none of some group, it opens again as soon as a node can be one.
-func (p *planner) pass(count canaryCount) {
+// passTrial ends a trial. If it had no canary, or none of some group, it opens again as soon as a node can be one.
+func (p *planner) passTrial(count canaryCount) {
 	s := &p.Status
 	if p.unapproved {
 		s.Previous, s.Approved = new(s.Approved), api.Pins{Components: p.pins}
 	}
-	p.setProven(p.onTrial, count.canaries > 0)
+	operations[p.onTrial].setProven(s, count.canaries > 0)
 	s.Untried = slices.DeleteFunc(s.Untried, func(u api.Untried) bool { return u.Operation == p.onTrial })
 	for _, group := range slices.Sorted(slices.Values(count.untried)) {
 		s.Untried = append(s.Untried, api.Untried{Operation: p.onTrial, Group: group})
@@ -123,7 +126,7 @@ func (p *planner) countCanaries() (count canaryCount) {
 	type tally struct{ canaries, able, unable, failed int }
 	groups, healthyOnPins := map[string]tally{}, false
 	for _, m := range p.members {
-		g := groups[p.group(m)]
+		g := groups[m.group()]
 		switch {
 		case p.isCanary(m, p.onTrial):
 			g.canaries++
@@ -135,7 +138,7 @@ func (p *planner) countCanaries() (count canaryCount) {
 		case m.State == Failed || m.State == Refused:
 			g.failed++
 		}
-		groups[p.group(m)] = g
+		groups[m.group()] = g
 		healthyOnPins = healthyOnPins || (m.State == Current || m.State == OldShims) && m.unhealthyReason(true) == ""
 	}
 	// Pins that the nodes have from their image need no canary to be approved.
@@ -147,7 +150,7 @@ func (p *planner) countCanaries() (count canaryCount) {
 		}
 		count.waiting += g.able + g.unable
 		if p.unapproved && p.policy.canary > 0 && g.canaries+g.able+g.unable == 0 && g.failed > 0 {
-			p.barren = max(p.barren, name)
+			p.groupWithoutCanary = max(p.groupWithoutCanary, name)
 		}
 	}
 	return count
@@ -161,7 +164,7 @@ func (p *planner) countVanished() {
 			m := p.member(c.Node)
 			gone := m == nil || m.Node.Node.UID != c.UID || m.Record.Status.Set == ""
 			if gone {
-				p.vanished(c.Node)
+				p.addVanished(c.Node)
 			}
 			return gone
 		})
@@ -169,7 +172,7 @@ func (p *planner) countVanished() {
 	p.halted = p.halted || p.tooManyVanished()
 }
 
-func (p *planner) vanished(name string) {
+func (p *planner) addVanished(name string) {
 	if len(p.Status.Vanished) < maxFailedNames {
 		p.Status.Vanished = append(p.Status.Vanished, name)
 	}

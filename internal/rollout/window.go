@@ -7,8 +7,8 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 )
 
-// opens returns now if there are no windows or one is open, and else the start of the next.
-func opens(windows []api.Window, now time.Time) time.Time {
+// nextOpening returns now if there are no windows or one is open, and else the start of the next.
+func nextOpening(windows []api.Window, now time.Time) time.Time {
 	var next time.Time
 	for _, w := range windows {
 		// The pool is valid, so both read.

@@ -13,7 +13,6 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 	"github.com/nodekiln/nodekiln/internal/cluster"
-	"github.com/nodekiln/nodekiln/internal/order"
 )
 
 type fatal interface {
@@ -46,8 +45,8 @@ type machine struct {
 	pods   int
 	boots  int
 	// ends is how its switch ends, if not in Done. With any value, it does not come back from a reboot.
-	ends                            string
-	silent, held, workloadIsUnready bool
+	ends                                    api.OrderPhase
+	silent, slotStanding, workloadIsUnready bool
 	// harms has a change leave one of its pods unready, which podCrashed says when it last did.
 	harms      bool
 	podCrashed time.Time
@@ -58,22 +57,27 @@ type machine struct {
 }
 
 func pin(version string) api.Component {
-	return api.Component{Version: version, SHA256: api.Digests{api.AMD64: fetch.Sum([]byte(version)), api.ARM64: fetch.Sum([]byte("arm" + version))}}
+	return api.Component{
+		Version: version, SHA256: api.Digests{api.AMD64: fetch.Sum([]byte(version)), api.ARM64: fetch.Sum([]byte("arm" + version))},
+	}
 }
 
 var imagePins = Pins{api.Containerd: pin("2.3.6"), api.Runc: pin("1.4.0"), api.CNI: pin("1.9.1"), api.Kubelet: pin("1.34.3")}
 
 func newWorld(t fatal, seed uint64, rules api.Rollout) *world {
 	return &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), now: time.Date(2026, time.March, 2, 12, 0, 0, 0, time.UTC),
-		pool: &api.KilnPool{ObjectMeta: metav1.ObjectMeta{Name: "web", Annotations: map[string]string{}}, Spec: api.KilnPoolSpec{Rollout: &rules}}}
+		pool: &api.KilnPool{
+			ObjectMeta: metav1.ObjectMeta{Name: "web", Annotations: map[string]string{}}, Spec: api.KilnPoolSpec{Rollout: &rules},
+		}}
 }
 
 func (w *world) add(zone string, arch api.Arch) *machine {
 	w.made++
-	name, baked := fmt.Sprintf("n%05d", w.made), order.Wanted(nil, imagePins, arch)
+	name, baked := fmt.Sprintf("n%05d", w.made), api.WithPins(nil, imagePins, arch)
 	m := &machine{pods: 2,
 		record: &api.KilnNode{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), Generation: 1}, Status: api.KilnNodeStatus{
-			Set: "set", Image: api.BootImage{Distro: "debian", Arch: arch}, Running: baked, Installed: baked, Baked: baked, Capabilities: []string{order.Stage, order.Switch},
+			Set: "set", Image: api.BootImage{Distro: "debian", Arch: arch}, Running: baked, Installed: baked, Baked: baked,
+			Capabilities: api.Capabilities,
 		}},
 		node: &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), Labels: map[string]string{corev1.LabelTopologyZone: zone}},
@@ -131,15 +135,16 @@ func (w *world) annotate(key, value string) {
 // act is one move of a node's agent.
 func (w *world) act(m *machine) {
 	o, was := m.record.Spec.Order, m.record.Status.Progress
-	enter := func(id, phase string) {
+	enter := func(id string, phase api.OrderPhase) {
 		m.report(func(s *api.KilnNodeStatus) { s.Progress = &api.Progress{Order: id, Phase: phase, Message: "as told"} })
 	}
 	switch {
 	case m.silent, m.deaf:
-	case was != nil && was.Phase == order.Switching:
+	case was != nil && was.Phase == api.OrderSwitching:
 		if m.ends != "" {
 			m.report(func(s *api.KilnNodeStatus) {
-				if s.Installed = s.Running; m.ends == order.RollbackFailed {
+				s.Installed = s.Running
+				if m.ends == api.OrderRollbackFailed {
 					s.Broken = "no container starts"
 				}
 			})
@@ -151,33 +156,31 @@ func (w *world) act(m *machine) {
 			n.Status.NodeInfo.KubeletVersion = m.record.Status.Running[api.Kubelet].Version
 			n.Status.NodeInfo.ContainerRuntimeVersion = "containerd://" + m.runs()
 		})
-		enter(was.Order, order.Done)
+		enter(was.Order, api.OrderDone)
 	case o == nil && was != nil:
 		m.report(func(s *api.KilnNodeStatus) { s.Progress = nil })
 	case o == nil:
-	case o.Action == order.Reboot && (was == nil || was.Order != o.ID):
+	case o.Action == api.ActionReboot && (was == nil || was.Order != o.ID):
 		if m.record.Spec.Update == nil || m.pods > 0 && !w.mayLeavePods {
 			w.t.Fatalf("%s reboots with %d pods, in the slot %+v", m.record.Name, m.pods, m.record.Spec.Update)
 		}
 		m.boots++
-		enter(o.ID, order.Rebooting)
-	case was != nil && was.Phase == order.Rebooting && m.ends != "":
+		enter(o.ID, api.OrderRebooting)
+	case was != nil && was.Phase == api.OrderRebooting && m.ends != "":
 		m.setReady(corev1.ConditionUnknown, w.now)
-	case was != nil && was.Phase == order.Rebooting:
+	case was != nil && was.Phase == api.OrderRebooting:
 		m.report(func(s *api.KilnNodeStatus) { s.RebootPending, s.OldShims = false, nil })
-		enter(was.Order, order.Done)
-	case o.Components[api.Agent].Version != "" && !can(&m.record.Status, order.ReplaceAgent):
-		w.t.Fatalf("%s is ordered an agent that it would refuse", m.record.Name)
+		enter(was.Order, api.OrderDone)
 	case was == nil || was.Order != o.ID:
-		enter(o.ID, order.Staged)
-	case was.Phase == order.Staged && o.Action == order.Switch:
+		enter(o.ID, api.OrderStaged)
+	case was.Phase == api.OrderStaged && o.Action == api.ActionSwitch:
 		if m.record.Spec.Update == nil && !cluster.Starting(m.node) && o.Drained {
 			return // a new node whose taint has lifted, and whose order is about to go
 		} else if m.record.Spec.Update == nil && !cluster.Starting(m.node) {
 			w.t.Fatalf("%s switches without a slot", m.record.Name)
 		}
-		m.report(func(s *api.KilnNodeStatus) { s.Installed = order.Wanted(s.Baked, o.Components, s.Image.Arch) })
-		enter(o.ID, order.Switching)
+		m.report(func(s *api.KilnNodeStatus) { s.Installed = api.WithPins(s.Baked, o.Components, s.Image.Arch) })
+		enter(o.ID, api.OrderSwitching)
 	}
 }
 
@@ -213,18 +216,18 @@ func (m *machine) look() *Pods {
 	switch u := spec.Update; {
 	case m.node == nil, u == nil && spec.Watched == nil:
 		return nil
-	case u == nil, u.Step == Preparing:
-	case u.Step == Settling && m.workloadIsUnready && u.Workloads != nil:
+	case u == nil, u.Step == api.StepPreparing:
+	case u.Step == api.StepSettling && m.workloadIsUnready && u.Workloads != nil:
 		pods.Left, pods.Obstacle = 1, "the Deployment is not ready"
-	case u.Step == Settling:
-	case u.Step == Recycling && m.record.Status.OldShims != nil:
+	case u.Step == api.StepSettling:
+	case u.Step == api.StepRecycling && m.record.Status.OldShims != nil:
 		pods.Left = 1
-	case u.Step == Recycling:
-	case u.Step != Draining || !m.node.Spec.Unschedulable:
+	case u.Step == api.StepRecycling:
+	case u.Step != api.StepDraining || !m.node.Spec.Unschedulable:
 		return nil
 	case m.pods > 0:
 		pods.Left, pods.Workloads, pods.EndsBy = m.pods, []api.Workload{{Kind: "Deployment", Name: m.record.Name, Ready: 1}}, m.endsBy
-		if m.held {
+		if m.slotStanding {
 			pods.Obstacle = "a budget holds it"
 		}
 	}
@@ -234,7 +237,7 @@ func (m *machine) look() *Pods {
 // control is one pass of a controller that dies after some writes. It returns how many it made.
 func (w *world) control(in Input, writes int) (made int) {
 	plan := Make(in)
-	w.mayLeavePods = w.mayLeavePods || in.Pool != nil && Rules(in.Pool).Drain == "Never"
+	w.mayLeavePods = w.mayLeavePods || in.Pool != nil && Rules(in.Pool).Drain == api.DrainNever
 	if in.Pool != nil && dump(in.Pool.Status.Rollout) != dump(&plan.Status) {
 		if in.Pool != w.pool || writes == 0 {
 			return 0
@@ -251,7 +254,7 @@ func (w *world) control(in Input, writes int) (made int) {
 	for _, m := range w.machines {
 		if spec, ok := plan.Specs[m.record.Name]; ok && seen[m.record.Name] == m.record && made < writes {
 			w.checkWrite(in, m, spec)
-			if m.record.Spec.Update == nil && spec.Update != nil && spec.Update.Step != Settling {
+			if m.record.Spec.Update == nil && spec.Update != nil && spec.Update.Step != api.StepSettling {
 				started, w.begun = append(started, m), append(w.begun, m.record.Name)
 			}
 			m.setSpec(spec)
@@ -262,14 +265,15 @@ func (w *world) control(in Input, writes int) (made int) {
 		w.checkSlots(in, plan, started)
 	}
 	for _, m := range w.machines {
-		if _, evict := slices.BinarySearch(plan.Evict, m.record.Name); evict && !m.held && !w.now.Before(m.endsBy) && made < writes {
+		if _, evict := slices.BinarySearch(plan.Evict, m.record.Name); evict && !m.slotStanding && !w.now.Before(m.endsBy) &&
+			made < writes {
 			u := m.record.Spec.Update
 			if !w.twoAtOnce && (u == nil || m.pods > 0 && len(u.Workloads) == 0 || m.node != nil && !m.node.Spec.Unschedulable) {
 				w.t.Fatalf("%s loses pods before it is cordoned, or their workloads are noted", m.record.Name)
 			}
-			if u != nil && u.Step == Recycling && m.pods > 0 && !w.twoAtOnce {
+			if u != nil && u.Step == api.StepRecycling && m.pods > 0 && !w.twoAtOnce {
 				w.t.Fatalf("%s loses its DaemonSets' pods under %d others", m.record.Name, m.pods)
-			} else if u != nil && u.Step == Recycling {
+			} else if u != nil && u.Step == api.StepRecycling {
 				m.report(func(s *api.KilnNodeStatus) { s.OldShims = nil })
 			}
 			m.pods = max(0, m.pods-1)
@@ -280,16 +284,19 @@ func (w *world) control(in Input, writes int) (made int) {
 
 func (w *world) checkWrite(in Input, m *machine, spec api.KilnNodeSpec) {
 	was, o := m.record.Spec.Order, spec.Order
-	if o == nil || o.Action != order.Switch || was != nil && was.Action == order.Switch && was.ID == o.ID || m.node == nil || w.twoAtOnce {
+	if o == nil || o.Action != api.ActionSwitch || was != nil && was.Action == api.ActionSwitch && was.ID == o.ID || m.node == nil ||
+		w.twoAtOnce {
 		return
 	}
 	if spec.Update == nil {
-		if given := Revision(o.Components); given != Revision(w.plan.Status.Approved.Components) && given != Revision(Approved(in.Pool)) && len(o.Components) > 0 {
+		if given := Revision(o.Components); given != Revision(w.plan.Status.Approved.Components) && given != Revision(Approved(in.Pool)) &&
+			len(o.Components) > 0 {
 			w.t.Fatalf("the new node %s gets pins that are on trial", m.record.Name)
 		}
 		return
 	}
-	if minor := o.Components[api.Containerd].Version; minor != "" && minor[:3] != m.runs()[:3] && (m.pods > 0 || !m.node.Spec.Unschedulable) && !w.mayLeavePods {
+	if minor := o.Components[api.Containerd].Version; minor != "" && minor[:3] != m.runs()[:3] &&
+		(m.pods > 0 || !m.node.Spec.Unschedulable) && !w.mayLeavePods {
 		w.t.Fatalf("%s goes to %s with %d pods", m.record.Name, minor, m.pods)
 	}
 	if Paused(in.Pool) || len(w.plan.Status.Failed) >= policyOf(in.Pool.Spec.Rollout, 0).maxFailures {
@@ -301,7 +308,8 @@ func (w *world) checkWrite(in Input, m *machine, spec api.KilnNodeSpec) {
 func (w *world) checkSlots(in Input, plan Plan, started []*machine) {
 	seen, registered := map[string]*corev1.Node{}, 0
 	for _, n := range in.Nodes {
-		if seen[n.Record.Name] = n.Node; n.Node != nil {
+		seen[n.Record.Name] = n.Node
+		if n.Node != nil {
 			registered++
 		}
 	}
@@ -351,16 +359,17 @@ func (w *world) checkSlots(in Input, plan Plan, started []*machine) {
 }
 
 func (w *world) kind(m *machine) string {
-	return fmt.Sprint(m.record.Status.Image.Arch, len(within(&m.record.Status, PinsOf(w.pool))))
+	return string(m.record.Status.Image.Arch)
 }
 
 func (w *world) triesPins(m *machine, plan Plan) bool {
 	if u := m.record.Spec.Update; u != nil && u.Order == fmt.Sprint(plan.Status.Revision, "-", plan.Status.Attempt) {
-		if u.Step == Preparing || u.Step == Draining || u.Step == Switching {
+		if u.Step == api.StepPreparing || u.Step == api.StepDraining || u.Step == api.StepSwitching {
 			return true
 		}
 	}
-	return m.record.Spec.Switched == plan.Status.Revision && changes(&m.record.Status, PinsOf(w.pool)) == nil && !skips(m.node.Labels)
+	return m.record.Spec.Switched == plan.Status.Revision && changes(&m.record.Status, PinsOf(w.pool)) == nil &&
+		!hasSkipLabel(m.node.Labels)
 }
 
 // tick lets everyone move once, and ten seconds pass.
@@ -389,16 +398,17 @@ func (w *world) run(ticks int) {
 func (w *world) until(what string, done func() bool) {
 	w.t.Helper()
 	for range 2000 {
-		if w.tick(); done() {
+		w.tick()
+		if done() {
 			return
 		}
 	}
 	w.t.Fatalf("never %s: %+v", what, w.plan.Conditions)
 }
 
-func (w *world) reach(phase string) {
+func (w *world) reach(phase api.RolloutPhase) {
 	w.t.Helper()
-	w.until(phase, func() bool { return w.plan.Status.Phase == phase })
+	w.until(string(phase), func() bool { return w.plan.Status.Phase == phase })
 }
 
 func (m *machine) label(key string) {

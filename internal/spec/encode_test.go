@@ -10,7 +10,10 @@ import (
 
 // What Encode writes is what a node reads.
 func FuzzEncodeKeepsText(f *testing.F) {
-	for _, text := range []string{"“quoted”", "null", "~", "0x10", "a: b", " a\n\tb\r\n", "{{ a }} $b %c", "\u2028", "\ufeff", "\n", "\x7f", "a\u0085b\n", "\u009f\uffff", "\ta\n", "\n a"} {
+	for _, text := range []string{
+		"“quoted”", "null", "~", "0x10", "a: b", " a\n\tb\r\n", "{{ a }} $b %c", "\u2028", "\ufeff", "\n", "\x7f", "a\u0085b\n",
+		"\u009f\uffff", "\ta\n", "\n a",
+	} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

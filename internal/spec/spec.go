@@ -14,7 +14,9 @@ import (
 func Read(path string) ([]api.Document, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, api.Problems{{File: path, Cause: errors.Unwrap(err).Error(), Remedy: "check the path, or write starters with `nodekiln init`"}}
+		return nil, api.Problems{
+			{File: path, Cause: errors.Unwrap(err).Error(), Remedy: "check the path, or write starters with `nodekiln init`"},
+		}
 	}
 	defer file.Close()
 	if info, err := file.Stat(); err == nil && info.IsDir() {
@@ -51,7 +53,8 @@ func Pick[T api.Object](docs []api.Document) (T, api.Document, error) {
 		object, found = o, doc
 	}
 	if found.Object == nil {
-		return object, found, api.Problems{docs[0].Problem("kind", "the file holds no "+kind, fmt.Sprintf("give this command a file of kind %s", kind))}
+		return object, found,
+			api.Problems{docs[0].Problem("kind", "the file holds no "+kind, fmt.Sprintf("give this command a file of kind %s", kind))}
 	}
 	return object, found, nil
 }

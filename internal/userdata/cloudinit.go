@@ -31,7 +31,7 @@ type file struct {
 
 type cloudInit struct{ theirs []part }
 
-func (c *cloudInit) adopt(in input, p payload) ([]string, error) {
+func (c *cloudInit) mergeInput(in input, p payload) ([]string, error) {
 	ours, err := newCloudConfig(p)
 	if err != nil {
 		return nil, err
@@ -56,7 +56,8 @@ func (c *cloudInit) adopt(in input, p payload) ([]string, error) {
 			return nil, exit.Refuse("%s: %w", where, err)
 		}
 		if len(ours.Keys) > 0 && settings.dropsDefaultUser() {
-			warnings = append(warnings, where+": `users` leaves out the default user, who gets the keys of --ssh-key; add `- default` to it")
+			warnings = append(warnings,
+				where+": `users` leaves out the default user, who gets the keys of --ssh-key; add `- default` to it")
 		}
 	}
 	return warnings, nil
@@ -92,7 +93,8 @@ func newCloudConfig(p payload) (cloudConfig, error) {
 		return config, exit.Refuse("--agent-url holds a user name, which the node cannot send; use a public or a signed URL")
 	}
 	if p.way.proxy != nil && p.way.proxy.Scheme != "http" {
-		return config, exit.Refuse("a stock image cannot speak TLS to its proxy; give the proxy an http:// URL, or list the host of --agent-url in proxy.noProxy")
+		return config, exit.Refuse(
+			"a stock image cannot speak TLS to its proxy; give the proxy an http:// URL, or list the host of --agent-url in proxy.noProxy")
 	}
 	plan, err := p.stock.packedPlan()
 	config.WriteFiles = append(config.WriteFiles,

@@ -86,7 +86,8 @@ func gzipParts(t *testing.T, texts ...string) string {
 	t.Helper()
 	message := "Content-Type: multipart/mixed; boundary=b\n\n"
 	for _, text := range texts {
-		message += "--b\nContent-Type: application/x-gzip\nContent-Transfer-Encoding: base64\n\n" + base64.StdEncoding.EncodeToString([]byte(zipped(t, text))) + "\n"
+		message += "--b\nContent-Type: application/x-gzip\nContent-Transfer-Encoding: base64\n\n" +
+			base64.StdEncoding.EncodeToString([]byte(zipped(t, text))) + "\n"
 	}
 	return message + "--b--\n"
 }
@@ -103,7 +104,8 @@ func TestTheirFileKeepsItsKindAndOursJoinsItsLists(t *testing.T) {
 	} {
 		parts := readParts(t, Options{Merge: save(t, text)})
 		if len(parts) != 2 || parts[0].body != text || parts[0].header.Get("Content-Type") != kind ||
-			parts[1].body != string(render(t, Options{}).Text) || parts[1].header.Get("Merge-Type") != "dict(no_replace,recurse_list)+list(prepend)" {
+			parts[1].body != string(render(t, Options{}).Text) ||
+			parts[1].header.Get("Merge-Type") != "dict(no_replace,recurse_list)+list(prepend)" {
 			t.Errorf("%q: %q", text, parts)
 		}
 	}
@@ -115,7 +117,8 @@ func TestTheirPartsKeepTheirHeaders(t *testing.T) {
 		parts[1].body != "#!/bin/sh\necho \u00e4\n" || !strings.Contains(parts[1].header.Get("Content-Disposition"), "a.sh") {
 		t.Errorf("%q", parts)
 	}
-	if parts = readParts(t, Options{Merge: save(t, gzipParts(t, "#!/bin/sh\n"))}); parts[0].body != zipped(t, "#!/bin/sh\n") {
+	parts = readParts(t, Options{Merge: save(t, gzipParts(t, "#!/bin/sh\n"))})
+	if parts[0].body != zipped(t, "#!/bin/sh\n") {
 		t.Errorf("%q", parts)
 	}
 }
@@ -163,13 +166,15 @@ func TestStockCloudInitOnlyWritesFilesAndQueuesTheUnit(t *testing.T) {
 	}
 	plan, script, unit := config.WriteFiles[1], config.WriteFiles[2], config.WriteFiles[3]
 	packed, _ := base64.StdEncoding.DecodeString(plan.Content)
-	if plan.Path != "/etc/nodekiln/stock.json" || plan.Permissions != "0600" || plan.Encoding != "gz+b64" || unzipped(t, packed) != string(s.Plan) {
+	if plan.Path != "/etc/nodekiln/stock.json" || plan.Permissions != "0600" || plan.Encoding != "gz+b64" ||
+		unzipped(t, packed) != string(s.Plan) {
 		t.Errorf("%+v", plan)
 	}
 	if !strings.HasPrefix(script.Content, `URL = "https://files.example/a%20b?c=%2F&d=$HOME'\"\\"`+"\nSHA256 = \""+s.AgentSHA256+"\"\n") {
 		t.Error(script.Content)
 	}
-	if !strings.Contains(unit.Content, "Type=exec\nExecStart=/usr/bin/python3 -I "+script.Path+" /opt/nodekiln/bootstrap-agent install\n") || strings.ContainsAny(unit.Content, "%$") {
+	if !strings.Contains(unit.Content, "Type=exec\nExecStart=/usr/bin/python3 -I "+script.Path+
+		" /opt/nodekiln/bootstrap-agent install\n") || strings.ContainsAny(unit.Content, "%$") {
 		t.Error(unit.Content)
 	}
 	s.AgentURL = "https://me:secret@files.example/a"

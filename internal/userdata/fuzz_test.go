@@ -14,7 +14,8 @@ import (
 func FuzzMerge(f *testing.F) {
 	for _, text := range []string{
 		"#cloud-config\nruncmd: [a]\nusers: [{name: &a b}, *a]", "#!/bin/sh\r\n", "## template: jinja\n#cloud-config\n{{ a }}",
-		"Content-Type: multipart/mixed; boundary=a\nMIME-Version: 1.0\n\n--a\nContent-Type: text/x-shellscript\nContent-Transfer-Encoding: base64\n\nIyE=\n--a--\n",
+		"Content-Type: multipart/mixed; " +
+			"boundary=a\nMIME-Version: 1.0\n\n--a\nContent-Type: text/x-shellscript\nContent-Transfer-Encoding: base64\n\nIyE=\n--a--\n",
 		`{"ignition": {"version": "3.0.0"}, "storage": {"files": [{"path": "/a"}]}}`, "ssh-ed25519 AAAA a",
 	} {
 		f.Add(text)
@@ -31,7 +32,8 @@ func FuzzMerge(f *testing.F) {
 			if err != nil && exit.Code(err) != exit.BadInput {
 				t.Errorf("%+v: %v", o, err)
 			} else if err == nil && o.Format == "" {
-				if parts, err := splitParts(string(result.Text)); err != nil || !strings.Contains(parts[len(parts)-1].text, "pool: marker") {
+				if parts, err := splitParts(string(result.Text)); err != nil ||
+					!strings.Contains(parts[len(parts)-1].text, "pool: marker") {
 					t.Errorf("%v:\n%s", err, result.Text)
 				}
 			}

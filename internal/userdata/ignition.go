@@ -26,7 +26,7 @@ func IgnitionUnit(name, contents string) ([]byte, error) {
 	return encodeIgnition(types.Config{Systemd: enabledUnit(name, contents)})
 }
 
-func (g *ignition) adopt(in input, p payload) ([]string, error) {
+func (g *ignition) mergeInput(in input, p payload) ([]string, error) {
 	ours, err := newIgnition(p)
 	if err != nil {
 		return nil, err
@@ -121,7 +121,8 @@ func encodeIgnition(config types.Config) ([]byte, error) {
 		return nil, fmt.Errorf("encoding the Ignition config: %w", err)
 	}
 	if _, faults, err := v3_4.Parse(text); err != nil {
-		return nil, exit.Refuse("Ignition would reject the finished config (%s); change the input that holds that entry", describe(faults, err))
+		return nil, exit.Refuse("Ignition would reject the finished config (%s); change the input that holds that entry",
+			describe(faults, err))
 	}
 	return append(text, '\n'), nil
 }

@@ -30,9 +30,11 @@ func parseIgnition(text string) (types.Config, report.Report, error) {
 	case errors.Is(err, ignerrors.ErrInvalidVersion):
 		err = errors.New(`has no valid ignition.version; add "ignition": {"version": "3.4.0"}`)
 	case errors.Is(err, ignerrors.ErrUnknownVersion) && version.Major < 3:
-		err = fmt.Errorf("has Ignition spec %s, which cannot be merged with spec 3; convert it with ign-converter, or write it again for 3.4.0", version)
+		err = fmt.Errorf("has Ignition spec %s, which cannot be merged with spec 3; "+
+			"convert it with ign-converter, or write it again for 3.4.0", version)
 	case errors.Is(err, ignerrors.ErrUnknownVersion):
-		err = fmt.Errorf("has Ignition spec %s, and LTS Flatcar reads none newer than 3.4.0; use 3.0.0, 3.1.0, 3.2.0, 3.3.0 or 3.4.0", version)
+		err = fmt.Errorf("has Ignition spec %s, and LTS Flatcar reads none newer than 3.4.0; use 3.0.0, 3.1.0, 3.2.0, 3.3.0 or 3.4.0",
+			version)
 	default:
 		err = fmt.Errorf("is not a valid Ignition config (%s); mend it, and check it with ignition-validate", describe(notes, err))
 	}

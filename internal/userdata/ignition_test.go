@@ -88,13 +88,15 @@ func TestWhatIgnitionWouldLoseIsRefused(t *testing.T) {
 		`"systemd": {"units": [{"name": "nodekiln-install.service", "mask": true}]}`:       "drop-in",
 		`"passwd": {"users": [{"name": "core", "shouldExist": false}]}`:                    "removes the user core",
 	} {
-		refused(t, Options{Stock: stock(Ignition), Merge: save(t, ignitionWith("3.4.0", fields)), KeyFiles: []string{save(t, ed25519Key)}}, want)
+		refused(t, Options{Stock: stock(Ignition), Merge: save(t, ignitionWith("3.4.0", fields)), KeyFiles: []string{save(t, ed25519Key)}},
+			want)
 	}
 }
 
 func TestStockIgnitionFetchesAndVerifiesTheAgent(t *testing.T) {
 	s := stock(Ignition)
-	dropIn := ignitionWith("3.4.0", `"systemd": {"units": [{"name": "nodekiln-install.service", "dropins": [{"name": "a.conf", "contents": ""}]}]}`)
+	dropIn := ignitionWith("3.4.0",
+		`"systemd": {"units": [{"name": "nodekiln-install.service", "dropins": [{"name": "a.conf", "contents": ""}]}]}`)
 	config := readIgnition(t, Options{Stock: s, Merge: save(t, dropIn)})
 	plan, agent, unit := config.Storage.Files[1], config.Storage.Files[2], config.Systemd.Units[0]
 	if plan.Path != "/etc/nodekiln/stock.json" || *plan.Mode != 0o600 || contentOf(t, plan) != string(s.Plan) {
@@ -104,17 +106,20 @@ func TestStockIgnitionFetchesAndVerifiesTheAgent(t *testing.T) {
 	for _, link := range config.Storage.Links {
 		got += fmt.Sprintf(", %s %s %t", link.Path, *link.Target, *link.Overwrite)
 	}
-	if got != `/opt/nodekiln/bootstrap-agent 755 https://files.example/a%20b?c=%2F&d=$HOME'"\ sha256-`+s.AgentSHA256+", /etc/a /opt/a true, /etc/b /dev/null true" {
+	if got != `/opt/nodekiln/bootstrap-agent 755 https://files.example/a%20b?c=%2F&d=$HOME'"\ sha256-`+s.AgentSHA256+
+		", /etc/a /opt/a true, /etc/b /dev/null true" {
 		t.Error(got)
 	}
-	if !*unit.Enabled || len(unit.Dropins) != 1 || !strings.Contains(*unit.Contents, "\nExecStart=/opt/nodekiln/bootstrap-agent install\n") {
+	if !*unit.Enabled || len(unit.Dropins) != 1 ||
+		!strings.Contains(*unit.Contents, "\nExecStart=/opt/nodekiln/bootstrap-agent install\n") {
 		t.Errorf("%+v", unit)
 	}
 }
 
 func TestIgnitionUnit(t *testing.T) {
 	text, err := IgnitionUnit("a.service", "[Unit]\n")
-	if string(text) != `{"ignition":{"version":"3.4.0"},"systemd":{"units":[{"contents":"[Unit]\n","enabled":true,"name":"a.service"}]}}`+"\n" {
+	if string(text) != `{"ignition":{"version":"3.4.0"},"systemd":{"units":[{"contents":"[Unit]\n","enabled":true,"name":"a.service"}]}}`+
+		"\n" {
 		t.Errorf("%v: %s", err, text)
 	}
 	if _, err := IgnitionUnit("a", "[Unit]\n"); err == nil {

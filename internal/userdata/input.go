@@ -11,15 +11,14 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
 const maxInput = 1 << 20
 
-var errTooLong = errors.New("holds over 1 MiB, which is more than any cloud takes; check the path, or host the content and fetch it at boot")
+var errTooLong = errors.New(
+	"holds over 1 MiB, which is more than any cloud takes; check the path, or host the content and fetch it at boot")
 
 // input is a file of the user's, as text with LF line ends.
 type input struct {
@@ -80,11 +79,11 @@ func gunzip(data []byte) ([]byte, error) {
 
 // asText undoes what editors add: a byte order mark, or CRLF, hides a file's first line from cloud-init and the kernel.
 func asText(data []byte) (string, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil || !utf8.Valid(data) || bytes.Contains(data, []byte{0}) {
+	text, err := spec.Text(data)
+	if err != nil || !utf8.ValidString(text) || strings.Contains(text, "\x00") {
 		return "", errors.New("is not UTF-8 text; save it as UTF-8")
 	}
-	text := strings.ReplaceAll(string(data), "\r\n", "\n")
+	text = strings.ReplaceAll(text, "\r\n", "\n")
 	if !strings.Contains(text, "\n") {
 		text = strings.ReplaceAll(text, "\r", "\n")
 	}

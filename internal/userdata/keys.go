@@ -21,7 +21,8 @@ var (
 	privateKey = regexp.MustCompile(`BEGIN [A-Z0-9 ]*PRIVATE KEY|PuTTY-User-Key-File`)
 	secondKey  = regexp.MustCompile(`(ssh|ecdsa)-\S+\s+AAAA`)
 	// The parser takes any first word for an option, such as a host in known_hosts; sshd then skips the key.
-	keyOption = regexp.MustCompile(`(?i)^([a-z-]+=".*"|restrict|cert-authority|(no-)?(pty|user-rc|(agent|port|x11)-forwarding|(touch|verify)-required))$`)
+	keyOption = regexp.MustCompile(
+		`(?i)^([a-z-]+=".*"|restrict|cert-authority|(no-)?(pty|user-rc|(agent|port|x11)-forwarding|(touch|verify)-required))$`)
 )
 
 // readKeys returns each distinct key as one authorized_keys line. Its errors quote nothing from a file, which may be a secret.
@@ -34,11 +35,13 @@ func readKeys(paths []string) ([]string, error) {
 			return nil, err
 		}
 		if privateKey.MatchString(in.text) {
-			return nil, in.refuse(errors.New("holds a private key; give the public one, which is in the .pub file or printed by `ssh-keygen -y -f FILE`"))
+			return nil, in.refuse(errors.New(
+				"holds a private key; give the public one, which is in the .pub file or printed by `ssh-keygen -y -f FILE`"))
 		}
 		found := false
 		for i, line := range strings.Split(in.text, "\n") {
-			if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+			line = strings.TrimSpace(line)
+			if line == "" || line[0] == '#' {
 				continue
 			}
 			key, err := parseKey(line)
@@ -72,5 +75,6 @@ func parseKey(line string) (string, error) {
 		return "", errors.New("what stands before the key is no authorized_keys option; remove it")
 	}
 	comment = strings.Join(strings.FieldsFunc(comment, func(r rune) bool { return r == ' ' || !unicode.IsGraphic(r) }), " ")
-	return strings.TrimSpace(strings.Join(options, ",") + " " + strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key))) + " " + comment), nil
+	return strings.TrimSpace(strings.Join(options, ",") + " " + strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key))) + " " + comment),
+		nil
 }

@@ -34,7 +34,8 @@ func TestEachKeyIsAuthorizedOnce(t *testing.T) {
 		ed25519Key + " J\u00f6rg's laptop: #1",
 		`from="10.0.0.0/8",command="echo a, b",no-pty ` + keyLine(curveKey.Type(), curveKey.Marshal()),
 		keyLine(primesKey.Type(), primesKey.Marshal()),
-		keyLine(ssh.KeyAlgoSKED25519, ssh.Marshal(struct{ Kind, Key, Application string }{ssh.KeyAlgoSKED25519, strings.Repeat("a", 32), "ssh:"})),
+		keyLine(ssh.KeyAlgoSKED25519,
+			ssh.Marshal(struct{ Kind, Key, Application string }{ssh.KeyAlgoSKED25519, strings.Repeat("a", 32), "ssh:"})),
 	}
 	files := []string{save(t, "\ufeff# team\r\n\r\n"+strings.Join(want[:3], " \r\n\t")), save(t, want[0]+"\n"+want[3])}
 	if got := readCloudConfig(t, string(render(t, Options{KeyFiles: files}).Text)).Keys; !slices.Equal(got, want) {

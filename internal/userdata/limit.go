@@ -36,7 +36,8 @@ func (o Options) platform() api.Platform {
 }
 
 func unknownCloudWarning(size int) string {
-	return fmt.Sprintf("the user data is %d bytes, and aws takes %d at most, azure %d; name the cloud with --platform to have its limit checked",
+	return fmt.Sprintf("the user data is %d bytes, and aws takes %d at most, azure %d; "+
+		"name the cloud with --platform to have its limit checked",
 		size, limits[api.AWS], limits[api.Azure])
 }
 
@@ -49,8 +50,14 @@ func tooLarge(f format, all payload, platform api.Platform) error {
 		{"wrapping", "", payload{}},
 		{"NodeConfig", "shorten the NodeConfig, as by giving `cluster.caHash` in place of `cluster.ca`", payload{config: all.config}},
 		{"SSH keys", "give fewer SSH keys, or ed25519 ones, which are short", payload{config: all.config, keys: all.keys}},
-		{"stock bootstrap", "shorten the Image's `files`, or build the image and drop --stock", payload{config: all.config, keys: all.keys, stock: all.stock}},
-		{"merged file", "bake the merged file's content into the image, or host it and merge a file that names its URL (`#include`, or `ignition.config.merge`)", all},
+		{
+			"stock bootstrap", "shorten the Image's `files`, or build the image and drop --stock",
+			payload{config: all.config, keys: all.keys, stock: all.stock},
+		},
+		{
+			"merged file", "bake the merged file's content into the image, or host it and merge a file that names its URL (`#include`, " +
+				"or `ignition.config.merge`)", all,
+		},
 	}
 	var (
 		table          strings.Builder
@@ -70,5 +77,6 @@ func tooLarge(f format, all payload, platform api.Platform) error {
 		}
 	}
 	limit := limits[platform]
-	return exit.Refuse("the user data is %d bytes, %d over the %d that %s takes:\n%sTo make it fit, %s", total, total-limit, limit, platform, &table, remedy)
+	return exit.Refuse("the user data is %d bytes, %d over the %d that %s takes:\n%sTo make it fit, %s", total, total-limit, limit,
+		platform, &table, remedy)
 }

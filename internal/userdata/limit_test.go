@@ -32,7 +32,10 @@ func TestExactlyTheLimitPasses(t *testing.T) {
 		{Options{Config: &api.NodeConfig{Cloud: "aws"}, Format: Ignition}, 16384, 3},
 		{Options{Config: &api.NodeConfig{Cloud: "azure"}, KeyFiles: []string{save(t, ed25519Key)}}, 65536, 4},
 		{Options{Stock: stock(CloudInit, api.QEMU, api.Azure, api.AWS)}, 16384, 4},
-		{Options{Stock: stock(Ignition, api.AWS), Format: Ignition, Platform: api.Azure, KeyFiles: []string{save(t, ed25519Key)}}, 65536, 5},
+		{
+			Options{Stock: stock(Ignition, api.AWS), Format: Ignition, Platform: api.Azure, KeyFiles: []string{save(t, ed25519Key)}}, 65536,
+			5,
+		},
 	} {
 		if result := render(t, padded(t, c.Options, c.limit)); len(result.Text) != c.limit || result.Warnings != nil {
 			t.Errorf("%d bytes, %q", len(result.Text), result.Warnings)

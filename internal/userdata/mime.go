@@ -41,9 +41,11 @@ func splitParts(text string) ([]part, error) {
 	case isMIME(text):
 		err = s.message(text)
 	case isJSON(text) || isButane(text):
-		err = errors.New("looks like Ignition or Butane, which cloud-init does not read; use --format ignition, or merge a file that starts with #cloud-config")
+		err = errors.New("looks like Ignition or Butane, which cloud-init does not read; " +
+			"use --format ignition, or merge a file that starts with #cloud-config")
 	default:
-		err = errors.New("its first line names no kind of user data, so cloud-init would ignore it; start it with #cloud-config, #!, #cloud-boothook, #include or `## template: jinja`, or give MIME multipart")
+		err = errors.New("its first line names no kind of user data, so cloud-init would ignore it; " +
+			"start it with #cloud-config, #!, #cloud-boothook, #include or `## template: jinja`, or give MIME multipart")
 	}
 	return s.parts, err
 }
@@ -121,13 +123,14 @@ func (s *splitter) leaf(header textproto.MIMEHeader, kind string, body []byte) e
 	switch {
 	case strings.HasPrefix(kind, "text/"):
 		p.text, err = asText(body)
-		p.body = []byte(tidy(p.text))
+		p.body = []byte(trimToFirstLine(p.text))
 		if kind == "text/plain" || kind == scriptType { // cloud-init distrusts these two
 			p.kind = cmp.Or(kindOf(p.text), kind)
 		}
 	case bytes.HasPrefix(body, []byte("\x1f\x8b")):
 		body, err = gunzip(body)
-		if s.unpacked += len(body); s.unpacked > maxInput {
+		s.unpacked += len(body)
+		if s.unpacked > maxInput {
 			return errTooLong
 		}
 		p.text = string(body)
@@ -139,8 +142,8 @@ func (s *splitter) leaf(header textproto.MIMEHeader, kind string, body []byte) e
 	return err
 }
 
-// tidy puts the line that names a file's kind at its first byte, where the kernel looks for #!.
-func tidy(text string) string {
+// trimToFirstLine puts the line that names a file's kind at its first byte, where the kernel looks for #!.
+func trimToFirstLine(text string) string {
 	if kindOf(text) == "" {
 		return text
 	}

@@ -14,19 +14,19 @@ import (
 	"github.com/nodekiln/nodekiln/internal/node/proxy"
 )
 
-// way holds the proxy for the one download that comes before the agent runs.
-type way struct {
+// downloadProxy holds the proxy for the one download that comes before the agent runs.
+type downloadProxy struct {
 	// proxy is nil if the download is direct.
 	proxy  *url.URL
 	direct []string
 	ca     string
 }
 
-func wayTo(stock *Stock, config *api.NodeConfig) (way, error) {
+func proxyFor(stock *Stock, config *api.NodeConfig) (downloadProxy, error) {
 	if stock == nil || config.Proxy == nil {
-		return way{}, nil
+		return downloadProxy{}, nil
 	}
-	w := way{direct: proxy.Direct(config), ca: config.Proxy.CA}
+	w := downloadProxy{direct: proxy.Direct(config), ca: config.Proxy.CA}
 	target, err := url.Parse(stock.requestURL())
 	if err == nil {
 		w.proxy, err = proxy.For(config, target)
@@ -38,7 +38,7 @@ func wayTo(stock *Stock, config *api.NodeConfig) (way, error) {
 }
 
 // python sets up urllib for the fetcher. Go and Python quote ASCII alike.
-func (w way) python() string {
+func (w downloadProxy) python() string {
 	var handlers []string
 	if w.proxy != nil {
 		handlers = append(handlers, fmt.Sprintf(`web.ProxyHandler({"http": %+q, "https": %+[1]q})`, w.proxy.String()))
@@ -51,7 +51,8 @@ func (w way) python() string {
 			certificates = append(certificates, pem.EncodeToMemory(block)...)
 		}
 		// From 3.13 on, Python refuses many a proxy's CA that Go and curl take.
-		text = fmt.Sprintf("tls = ssl.create_default_context()\ntls.verify_flags &= ~ssl.VERIFY_X509_STRICT\ntls.load_verify_locations(cadata=%+q)\n", certificates)
+		text = fmt.Sprintf("tls = ssl.create_default_context()\ntls.verify_flags &= ~ssl.VERIFY_X509_STRICT\n"+
+			"tls.load_verify_locations(cadata=%+q)\n", certificates)
 		handlers = append(handlers, "web.HTTPSHandler(context=tls)")
 	}
 	if handlers == nil {
@@ -60,7 +61,7 @@ func (w way) python() string {
 	return "import ssl, urllib.request as web\n" + text + "web.install_opener(web.build_opener(" + strings.Join(handlers, ", ") + "))\n"
 }
 
-func (w way) setUp(ignition *types.Ignition) {
+func (w downloadProxy) setUp(ignition *types.Ignition) {
 	if w.proxy != nil {
 		ignition.Proxy = types.Proxy{HTTPProxy: new(w.proxy.String()), HTTPSProxy: new(w.proxy.String())}
 		for _, host := range slices.Compact(slices.Sorted(slices.Values(w.direct))) {

@@ -16,7 +16,8 @@ func TestAStockImageIsToldOfItsProxy(t *testing.T) {
 		})
 		return string(result.Text), err
 	}
-	if text, err := render(Ignition, "http://proxy.example", "localhost"); !strings.Contains(text, `"httpsProxy":"http://proxy.example"`) || !strings.Contains(text, `"169.254.169.254"`) {
+	if text, err := render(Ignition, "http://proxy.example", "localhost"); !strings.Contains(text, `"httpsProxy":"http://proxy.example"`) ||
+		!strings.Contains(text, `"169.254.169.254"`) {
 		t.Errorf("got %v:\n%s", err, text)
 	}
 	if text, err := render(CloudInit, "http://proxy.example", ".example"); err != nil || strings.Contains(text, "ProxyHandler") {

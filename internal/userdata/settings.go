@@ -38,7 +38,8 @@ func parseSettings(text string) (settings, error) {
 // settingsOf lets the last of two equal keys win, as cloud-init does.
 func settingsOf(n *yaml.Node) settings {
 	s := settings{}
-	if n = resolve(n); n.Kind == yaml.MappingNode {
+	n = resolve(n)
+	if n.Kind == yaml.MappingNode {
 		for pair := range slices.Chunk(n.Content, 2) {
 			s[pair[0].Value] = resolve(pair[1])
 		}

@@ -39,13 +39,13 @@ type payload struct {
 	keys   []string
 	stock  *Stock
 	// way is how a stock image reaches the agent's URL.
-	way    way
+	way    downloadProxy
 	merged bool
 }
 
 type format interface {
-	// adopt takes in the user's own file, unless it would undo some of ours.
-	adopt(theirs input, ours payload) (warnings []string, err error)
+	// mergeInput takes in the user's own file, unless it would undo some of ours.
+	mergeInput(theirs input, ours payload) (warnings []string, err error)
 	encode(payload) ([]byte, error)
 }
 
@@ -77,7 +77,7 @@ func Render(o Options) (Result, error) {
 	if all.config, err = spec.Encode(o.Config); err != nil {
 		return Result{}, fmt.Errorf("encoding the NodeConfig: %w", err)
 	}
-	if all.way, err = wayTo(o.Stock, o.Config); err != nil {
+	if all.way, err = proxyFor(o.Stock, o.Config); err != nil {
 		return Result{}, err
 	}
 	if all.keys, err = readKeys(o.KeyFiles); err != nil {
@@ -90,7 +90,7 @@ func Render(o Options) (Result, error) {
 		if err != nil {
 			return Result{}, err
 		}
-		if result.Warnings, err = f.adopt(theirs, all); err != nil {
+		if result.Warnings, err = f.mergeInput(theirs, all); err != nil {
 			return Result{}, err
 		}
 	}

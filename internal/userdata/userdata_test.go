@@ -33,8 +33,9 @@ containerd:
 	config, _ := written[0].Object.(*api.NodeConfig)
 	for name, content := range map[string]string{
 		"cloud-init": readCloudConfig(t, string(render(t, Options{Config: config}).Text)).WriteFiles[0].Content,
-		"merged":     readCloudConfig(t, readParts(t, Options{Config: config, Merge: save(t, "#!/bin/sh\n")})[1].body).WriteFiles[0].Content,
-		"ignition":   contentOf(t, readIgnition(t, Options{Config: config}).Storage.Files[0]),
+
+		"merged":   readCloudConfig(t, readParts(t, Options{Config: config, Merge: save(t, "#!/bin/sh\n")})[1].body).WriteFiles[0].Content,
+		"ignition": contentOf(t, readIgnition(t, Options{Config: config}).Storage.Files[0]),
 	} {
 		read, err := api.Parse("node.yaml", strings.NewReader(content))
 		if err != nil || !reflect.DeepEqual(read[0].Object, config) {

@@ -49,7 +49,8 @@ func pack(kind, archive string, inputs []string) error {
 			return fmt.Errorf("reading the root: %w", err)
 		}
 		image, err := oci.FromLayer(root, arch, v1.Config{
-			Entrypoint: []string{"/usr/bin/nodekiln"}, WorkingDir: "/work", Env: []string{"PATH=/usr/sbin:/usr/bin", "NODEKILN_CACHE=/cache"},
+			Entrypoint: []string{"/usr/bin/nodekiln"}, WorkingDir: "/work",
+			Env: []string{"PATH=/usr/sbin:/usr/bin", "NODEKILN_CACHE=/cache"},
 		})
 		if err != nil {
 			return fmt.Errorf("making the image: %w", err)
@@ -68,7 +69,8 @@ func packIndex(archive string, inputs []string) error {
 		if err != nil {
 			return fmt.Errorf("making an image of %s: %w", program, err)
 		}
-		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: arch}}})
+		index = mutate.AppendManifests(index,
+			mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: arch}}})
 	}
 	dir, err := os.MkdirTemp(filepath.Dir(archive), "layout")
 	if err != nil {
@@ -77,11 +79,13 @@ func packIndex(archive string, inputs []string) error {
 	defer os.RemoveAll(dir)
 	folder, err := layout.Write(dir, empty.Index)
 	if err == nil {
-		err = folder.AppendIndex(index, layout.WithAnnotations(map[string]string{"org.opencontainers.image.ref.name": version.ControllerImage}))
+		err = folder.AppendIndex(index,
+			layout.WithAnnotations(map[string]string{"org.opencontainers.image.ref.name": version.ControllerImage}))
 	}
 	if err != nil {
 		return fmt.Errorf("writing the layout: %w", err)
 	}
-	_, err = tool.Output(tool.Command(context.Background(), "tar", "--sort=name", "--mtime=@0", "--owner=0", "--group=0", "-C", dir, "-cf", archive, "oci-layout", "index.json", "blobs"))
+	_, err = tool.Output(tool.Command(context.Background(), "tar", "--sort=name", "--mtime=@0", "--owner=0", "--group=0", "-C", dir, "-cf",
+		archive, "oci-layout", "index.json", "blobs"))
 	return err
 }

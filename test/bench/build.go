@@ -34,7 +34,8 @@ func withContainerd(t lab.T, p lab.Project, part lab.Part) {
 
 // bump returns a containerd that no cache has seen.
 func bump(t lab.T, round int) lab.Part {
-	return lab.Patched.Altered(t, fmt.Sprintf(`mkdir x; tar -C x -xf "$0"; echo %d >>x/bin/containerd; tar -C x -cf - bin | gzip -1 >"$0"`, round))
+	return lab.Patched.Altered(t,
+		fmt.Sprintf(`mkdir x; tar -C x -xf "$0"; echo %d >>x/bin/containerd; tar -C x -cf - bin | gzip -1 >"$0"`, round))
 }
 
 // flushed times commands once no earlier write is left to slow them.
@@ -80,7 +81,8 @@ func newMkosi(t lab.T, p lab.Project) mkosi {
 	dir, root := lab.Dir(t, "mkosi"), p.Disk().Mount(t)
 	lab.WriteFile(t, dir+"/mkosi.conf", fmt.Sprintf(mkosiConfig, strings.Join(names, ",")))
 	// Our own sources, since its default ones include the debug archive.
-	lab.WriteFile(t, dir+"/mkosi.sandbox/etc/apt/sources.list.d/mkosi.sources", lab.ReadFile(t, root+"/etc/apt/sources.list.d/debian.sources"))
+	lab.WriteFile(t, dir+"/mkosi.sandbox/etc/apt/sources.list.d/mkosi.sources",
+		lab.ReadFile(t, root+"/etc/apt/sources.list.d/debian.sources"))
 	copyLayer := lab.Command("cp", "--archive", "--parents", "--target-directory", dir+"/layer")
 	for name := range p.Disk().Manifest(t).Files {
 		copyLayer.Args = append(copyLayer.Args, "."+name)
@@ -126,7 +128,8 @@ func builds(b *bench) {
 		})
 		return flushed(b, p.Offline("lock", "image.yaml"), p.Offline("build", "image.yaml", "--out", "out"))
 	}, func() time.Duration {
-		lab.Run("sh", "-ec", `tar -C "$0"/layer/opt/nodekiln/components/containerd/* --strip-components 1 -xf "$1"`, string(peer), part.Path()).Out(b)
+		lab.Run("sh", "-ec", `tar -C "$0"/layer/opt/nodekiln/components/containerd/* --strip-components 1 -xf "$1"`, string(peer),
+			part.Path()).Out(b)
 		return flushed(b, peer.build("--incremental=yes"))
 	})
 	b.ratio("build_warm_ratio", times[0], times[1], "incremental mkosi")

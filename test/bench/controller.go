@@ -20,8 +20,12 @@ type controller int
 func startController(t lab.T, c *lab.Cluster) controller {
 	file := lab.Dir(t, "controller") + "/kubeconfig"
 	lab.Must(t, clientcmd.WriteToFile(kubeconfig.Config{
-		Clusters:       map[string]*kubeconfig.Cluster{"lab": {Server: c.Join.Server, CertificateAuthorityData: c.Admin.CAData}},
-		AuthInfos:      map[string]*kubeconfig.AuthInfo{"lab": {Token: c.Kubectl("create", "token", "-n", "nodekiln-system", "nodekiln-controller", "--duration", "24h").Out(t)}},
+		Clusters: map[string]*kubeconfig.Cluster{"lab": {Server: c.Join.Server, CertificateAuthorityData: c.Admin.CAData}},
+
+		AuthInfos: map[string]*kubeconfig.AuthInfo{
+			"lab": {Token: c.Kubectl("create", "token", "-n", "nodekiln-system", "nodekiln-controller", "--duration", "24h").Out(t)},
+		},
+
 		Contexts:       map[string]*kubeconfig.Context{"lab": {Cluster: "lab", AuthInfo: "lab"}},
 		CurrentContext: "lab",
 	}, file))

@@ -17,7 +17,6 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
-	"github.com/nodekiln/nodekiln/internal/order"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 
@@ -81,28 +80,49 @@ func realisticNode(i int) *corev1.Node {
 	name := nodeName(i)
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
-			api.PoolLabel: "web", "node-role.kubernetes.io/web": "", corev1.LabelHostname: name, corev1.LabelArchStable: "amd64", corev1.LabelOSStable: "linux",
-			corev1.LabelInstanceTypeStable: "m7i.2xlarge", corev1.LabelTopologyRegion: "eu-west-1", corev1.LabelTopologyZone: "eu-west-1" + string(rune('a'+i%3)),
+			api.PoolLabel: "web", "node-role.kubernetes.io/web": "", corev1.LabelHostname: name, corev1.LabelArchStable: "amd64",
+			corev1.LabelOSStable:           "linux",
+			corev1.LabelInstanceTypeStable: "m7i.2xlarge", corev1.LabelTopologyRegion: "eu-west-1",
+			corev1.LabelTopologyZone: "eu-west-1" + string(rune('a'+i%3)),
 		}, Annotations: map[string]string{}},
-		Spec: corev1.NodeSpec{ProviderID: fmt.Sprintf("aws:///eu-west-1a/i-%017x", i), Taints: []corev1.Taint{{Key: "tier", Value: "web", Effect: corev1.TaintEffectPreferNoSchedule}}},
+		Spec: corev1.NodeSpec{
+			ProviderID: fmt.Sprintf("aws:///eu-west-1a/i-%017x", i),
+			Taints:     []corev1.Taint{{Key: "tier", Value: "web", Effect: corev1.TaintEffectPreferNoSchedule}},
+		},
 		Status: corev1.NodeStatus{
-			Capacity:  corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("8"), corev1.ResourceMemory: resource.MustParse("32Gi"), corev1.ResourcePods: resource.MustParse("110")},
-			Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "192.0.2.200"}, {Type: corev1.NodeHostName, Address: name}},
-			NodeInfo:  corev1.NodeSystemInfo{KubeletVersion: "v1.34.3", MachineID: fetch.Sum([]byte(name))[:32], OSImage: "Debian GNU/Linux 13 (trixie)", ContainerRuntimeVersion: "containerd://2.3.6"},
+			Capacity: corev1.ResourceList{
+				corev1.ResourceCPU: resource.MustParse("8"), corev1.ResourceMemory: resource.MustParse("32Gi"),
+				corev1.ResourcePods: resource.MustParse("110"),
+			},
+
+			Addresses: []corev1.NodeAddress{
+				{Type: corev1.NodeInternalIP, Address: "192.0.2.200"}, {Type: corev1.NodeHostName, Address: name},
+			},
+
+			NodeInfo: corev1.NodeSystemInfo{
+				KubeletVersion: "v1.34.3", MachineID: fetch.Sum([]byte(name))[:32], OSImage: "Debian GNU/Linux 13 (trixie)",
+				ContainerRuntimeVersion: "containerd://2.3.6",
+			},
 		},
 	}
 	for n := range 8 {
 		node.Labels[fmt.Sprint("team.example/label-", n)], node.Annotations[fmt.Sprint("cni.example/annotation-", n)] = "some-value", name
 	}
-	for _, kind := range []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure, corev1.NodeNetworkUnavailable, corev1.NodeReady} {
+	for _, kind := range []corev1.NodeConditionType{
+		corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure, corev1.NodeNetworkUnavailable, corev1.NodeReady,
+	} {
 		node.Status.Conditions = append(node.Status.Conditions, corev1.NodeCondition{
-			Type: kind, Status: map[bool]corev1.ConditionStatus{true: corev1.ConditionTrue, false: corev1.ConditionFalse}[kind == corev1.NodeReady],
-			LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now(), Reason: "KubeletHasSufficientMemory", Message: "kubelet has sufficient memory available",
+			Type: kind, Status: map[bool]corev1.ConditionStatus{
+				true: corev1.ConditionTrue, false: corev1.ConditionFalse,
+			}[kind == corev1.NodeReady],
+			LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now(), Reason: "KubeletHasSufficientMemory",
+			Message: "kubelet has sufficient memory available",
 		})
 	}
 	for n := range 50 {
 		image := fmt.Sprint("registry.example/some-team/some-service-", n)
-		node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{image + "@sha256:" + fetch.Sum([]byte(image)), image + ":v1.22.3"}, SizeBytes: 1e8})
+		node.Status.Images = append(node.Status.Images,
+			corev1.ContainerImage{Names: []string{image + "@sha256:" + fetch.Sum([]byte(image)), image + ":v1.22.3"}, SizeBytes: 1e8})
 	}
 	return node
 }
@@ -110,8 +130,10 @@ func realisticNode(i int) *corev1.Node {
 // report writes a status as an agent does.
 func (c *crowd) report(ctx context.Context, name string, set map[api.ComponentName]api.Release, progress *api.Progress) error {
 	status, err := json.Marshal(api.KilnNodeStatus{
-		Image: api.BootImage{Name: "web", Distro: "debian", Release: "13", Arch: api.AMD64}, Set: set[api.Containerd].SHA256[:16], Running: set, Installed: set, Baked: baked, MTU: 9001,
-		Guard: api.GuardStatus{Policy: "uplink", State: api.GuardActive, Uplinks: []string{"ens5"}}, Progress: progress, Capabilities: order.Capabilities, Kernel: "6.12.57+deb13-cloud-amd64",
+		Image: api.BootImage{Name: "web", Distro: "debian", Release: "13", Arch: api.AMD64}, Set: set[api.Containerd].SHA256[:16],
+		Running: set, Installed: set, Baked: baked, MTU: 9001,
+		Guard: api.GuardStatus{Policy: "uplink", State: api.GuardActive, Uplinks: []string{"ens5"}}, Progress: progress,
+		Capabilities: api.Capabilities, Kernel: "6.12.57+deb13-cloud-amd64",
 	})
 	if err != nil {
 		return err
@@ -122,7 +144,8 @@ func (c *crowd) report(ctx context.Context, name string, set map[api.ComponentNa
 
 // reportRuntime writes a Node's status as its kubelet does after a patch of containerd.
 func (c *crowd) reportRuntime(ctx context.Context, name, version string) {
-	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"status": {"nodeInfo": {"containerRuntimeVersion": "containerd://%s"}}}`, version))
+	patch := client.RawPatch(types.MergePatchType,
+		fmt.Appendf(nil, `{"status": {"nodeInfo": {"containerRuntimeVersion": "containerd://%s"}}}`, version))
 	for c.Status().Patch(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, patch) != nil && ctx.Err() == nil {
 		time.Sleep(time.Second)
 	}
@@ -172,9 +195,9 @@ func (c *crowd) simulateAgents(t lab.T) {
 				case <-ctx.Done():
 					return
 				case record := <-orders:
-					o, set, phase := record.Spec.Order, maps.Clone(record.Status.Installed), order.Staged
-					if o.Action == order.Switch {
-						set, phase = order.Wanted(baked, o.Components, api.AMD64), order.Done
+					o, set, phase := record.Spec.Order, maps.Clone(record.Status.Installed), api.OrderStaged
+					if o.Action == api.ActionSwitch {
+						set, phase = api.WithPins(baked, o.Components, api.AMD64), api.OrderDone
 						c.reportRuntime(ctx, record.Name, set[api.Containerd].Version)
 					}
 					for c.report(ctx, record.Name, set, &api.Progress{Order: o.ID, Phase: phase}) != nil && ctx.Err() == nil {
@@ -185,8 +208,9 @@ func (c *crowd) simulateAgents(t lab.T) {
 		})
 	}
 	c.follow(ctx, t, &api.KilnNodeList{}, func(object client.Object) bool {
-		if record, ok := object.(*api.KilnNode); ok && record.Spec.Order != nil && answered[record.Name] != record.Spec.Order.ID+record.Spec.Order.Action {
-			answered[record.Name] = record.Spec.Order.ID + record.Spec.Order.Action
+		if record, ok := object.(*api.KilnNode); ok && record.Spec.Order != nil &&
+			answered[record.Name] != record.Spec.Order.ID+string(record.Spec.Order.Action) {
+			answered[record.Name] = record.Spec.Order.ID + string(record.Spec.Order.Action)
 			orders <- record
 		}
 		return true

@@ -18,15 +18,18 @@ import (
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 
-const auditPolicy = `{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [{"level": "Metadata"}]}`
+const auditPolicy = `{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
+	"rules": [{"level": "Metadata"}]}`
 
 func fleet(b *bench) {
 	dir := lab.Dir(b, "audit")
-	c := lab.Plane{APIServerFlags: []string{"--audit-policy-file", lab.WriteFile(b, dir+"/policy", auditPolicy), "--audit-log-path", dir + "/log"}}.Start(b)
+	c := lab.Plane{
+		APIServerFlags: []string{"--audit-policy-file", lab.WriteFile(b, dir+"/policy", auditPolicy), "--audit-log-path", dir + "/log"},
+	}.Start(b)
 	c.InstallController(b)
 	startController(b, c)
 	f := lab.NewFleet(b, c, lab.Unpatched)
-	if b.wants("agent_rss_mb", "idle_writes") {
+	if b.wants("agent_private_mb", "idle_writes") {
 		idle(b, f, dir+"/log")
 	}
 	if !b.wants("patch_ratio") {
@@ -62,7 +65,9 @@ func fleet(b *bench) {
 func watchCRI(t lab.T, node *lab.Container) func() time.Duration {
 	const pace = 10 * time.Millisecond
 	conn, err := grpc.NewClient("passthrough:///containerd", grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: pace, MaxDelay: pace, Multiplier: 1}, MinConnectTimeout: time.Second}),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff: backoff.Config{BaseDelay: pace, MaxDelay: pace, Multiplier: 1}, MinConnectTimeout: time.Second,
+		}),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", node.Live("/run/containerd/containerd.sock"))
 		}))
@@ -103,13 +108,14 @@ func idle(b *bench, f *lab.Fleet, auditLog string) {
 	if len(joining) == 0 {
 		b.Fatalf("the audit log shows none of our writes, not even those of the joins")
 	}
-	b.record("idle_writes", float64(len(writes)), fmt.Sprintf("%v and %d reads, by %d agents and the controller", writes, reads, len(f.Nodes)))
+	b.record("idle_writes", float64(len(writes)),
+		fmt.Sprintf("%v and %d reads, by %d agents and the controller", writes, reads, len(f.Nodes)))
 	var resident, own []float64
 	for _, node := range f.Nodes {
 		status := node.Sh("cat /proc/$(systemctl show --value -p MainPID nodekiln-agent)/status").Out(b)
 		resident, own = append(resident, memory(b, status, "VmRSS")), append(own, memory(b, status, "RssAnon"))
 	}
-	b.record("agent_rss_mb", median(resident), fmt.Sprintf("%.1f MB of it are not pages of its own program", median(own)))
+	b.record("agent_private_mb", median(own), fmt.Sprintf("%.1f MB are resident with the pages of its program", median(resident)))
 }
 
 // requests reads ours from an audit log, but for those on the leader's Lease.

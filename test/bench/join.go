@@ -28,7 +28,8 @@ func serveDNS(t lab.T) (dead *atomic.Bool) {
 			if err != nil {
 				return
 			}
-			if message[2], message[3] = 0x81, 0x83; !dead.Load() { // a reply, and NXDOMAIN
+			message[2], message[3] = 0x81, 0x83
+			if !dead.Load() { // a reply, and NXDOMAIN
 				_, _ = conn.WriteTo(message[:n], from) // the client asks again
 			}
 		}
@@ -115,7 +116,8 @@ func joins(b *bench) {
 		lab.WriteFile(t, node.Path("/etc/systemd/system/kubelet.service.d/kubeadm.conf"), forKubeadm)
 		lab.Run("cp", lab.Tool("kubernetes/kubeadm"), node.Path("/usr/bin")).Out(t)
 		node.Sh("systemctl daemon-reload; kubeadm version; kubelet --version").Out(t)
-		return fmt.Sprint("kubeadm join ", strings.TrimPrefix(c.Join.Server, "https://"), " --token ", c.Join.Token, " --discovery-token-ca-cert-hash ", c.Join.CAHash, " --ignore-preflight-errors all")
+		return fmt.Sprint("kubeadm join ", strings.TrimPrefix(c.Join.Server, "https://"), " --token ", c.Join.Token,
+			" --discovery-token-ca-cert-hash ", c.Join.CAHash, " --ignore-preflight-errors all")
 	}
 	// A join is short, and the kubelet's own polls scatter it, so it gets more rounds.
 	times := b.alternate(2*b.rounds+1, side(false, ours), side(false, kubeadm), side(true, ours))
@@ -142,8 +144,10 @@ func boots(b *bench) {
 			name, disk := fmt.Sprint("vm-", count), lab.Example(t).Disk()
 			took := untilReady(t, c, name, func() { vm = lab.NewVM(t, disk, name, join.config) })
 			lab.AwaitUp(t, vm)
-			t.Logf("%s", vm.Sh("systemd-analyze; systemd-analyze blame | grep service | head -n 15; systemd-analyze critical-chain nodekiln-up.service; nodekiln-agent status").Stdout)
-			b.record(join.key, took.Seconds(), "one run; slowest: "+strings.Join(strings.Fields(vm.Sh("systemd-analyze blame | grep service | head -n 4").Out(t)), " "))
+			t.Logf("%s", vm.Sh("systemd-analyze; systemd-analyze blame | grep service | head -n 15; "+
+				"systemd-analyze critical-chain nodekiln-up.service; nodekiln-agent status").Stdout)
+			b.record(join.key, took.Seconds(),
+				"one run; slowest: "+strings.Join(strings.Fields(vm.Sh("systemd-analyze blame | grep service | head -n 4").Out(t)), " "))
 		}) {
 			b.Fatalf("a boot failed")
 		}

@@ -42,7 +42,8 @@ func labels(b *bench) {
 	ours := func() time.Duration {
 		round++
 		return c.label(b, "pool.example/label", fmt.Sprint(round), func() {
-			c.Kubectl("patch", "kilnpool", "web", "--type", "merge", "-p", fmt.Sprintf(`{"spec": {"labels": {"pool.example/label": "%d"}}}`, round)).Out(b)
+			c.Kubectl("patch", "kilnpool", "web", "--type", "merge", "-p",
+				fmt.Sprintf(`{"spec": {"labels": {"pool.example/label": "%d"}}}`, round)).Out(b)
 		})
 	}
 	bare := func() time.Duration {
@@ -56,12 +57,14 @@ func labels(b *bench) {
 	// The first round warms up. It also adds the key, which the controller claims in each KilnNode.
 	first := b.alternate(1, ours, bare)
 	times := b.alternate(b.rounds, ours, bare)
-	b.ratio("label_5000_ratio", times[0], times[1], fmt.Sprintf("a bare client; a new key takes %.3g s against %.3g s", first[0].Seconds(), first[1].Seconds()))
+	b.ratio("label_5000_ratio", times[0], times[1],
+		fmt.Sprintf("a bare client; a new key takes %.3g s against %.3g s", first[0].Seconds(), first[1].Seconds()))
 	var node corev1.Node
 	lab.Must(b, c.Get(context.Background(), client.ObjectKey{Name: nodeName(0)}, &node))
 	text, err := json.Marshal(node)
 	lab.Must(b, err)
-	b.record("controller_rss_mb", memory(b, c.controller.read(b, "status"), "VmHWM"), fmt.Sprintf("its peak from its start, with Nodes of %d kB as JSON", len(text)/1000))
+	b.record("controller_rss_mb", memory(b, c.controller.read(b, "status"), "VmHWM"),
+		fmt.Sprintf("its peak from its start, with Nodes of %d kB as JSON", len(text)/1000))
 }
 
 func rollouts(b *bench) {
@@ -84,16 +87,19 @@ func (c *crowd) rollOut(t lab.T) time.Duration {
 	defer cancel()
 	wait := c.follow(ctx, t, &api.KilnPoolList{}, func(object client.Object) bool {
 		pool, ok := object.(*api.KilnPool)
-		return !ok || pool.Status.Rollout.Phase != rollout.PhaseComplete || pool.Status.Rollout.Approved.Components == nil || int(pool.Status.Rollout.Nodes[string(rollout.Current)]) != c.size
+		return !ok || pool.Status.Rollout.Phase != api.PhaseComplete || pool.Status.Rollout.Approved.Components == nil ||
+			int(pool.Status.Rollout.Nodes[string(rollout.Current)]) != c.size
 	})
 	before, next := c.controller.cpu(t), lab.Release("2.3.7")
 	took := timed(func() {
 		c.Kubectl("patch", "kilnpool", "web", "--type", "merge", "-p",
-			fmt.Sprintf(`{"spec": {"rollout": {"soak": "1s"}, "components": {"containerd": {"version": %q, "sha256": {"amd64": %q}}}}}`, next.Version, next.SHA256)).Out(t)
+			fmt.Sprintf(`{"spec": {"rollout": {"soak": "1s"}, "components": {"containerd": {"version": %q, "sha256": {"amd64": %q}}}}}`,
+				next.Version, next.SHA256)).Out(t)
 		wait()
 	})
 	c.controller.settle(t)
 	spent := c.controller.cpu(t) - before
-	t.Logf("a rollout to %d nodes took %s, and %s of the controller's CPU; its peak was %.0f MB", c.size, took.Round(time.Second), spent, memory(t, c.controller.read(t, "status"), "VmHWM"))
+	t.Logf("a rollout to %d nodes took %s, and %s of the controller's CPU; its peak was %.0f MB", c.size, took.Round(time.Second), spent,
+		memory(t, c.controller.read(t, "status"), "VmHWM"))
 	return spent
 }

@@ -57,7 +57,8 @@ func demo(t lab.T) {
 	if result.RogueGotThrough() {
 		t.Fatalf("The node believed the pod.")
 	}
-	fmt.Printf("Blocked: the guard dropped %d of the pod's advertisements of %s. The uplink's %s got through.\n", result.Dropped, ra.Rogue, ra.Uplink)
+	fmt.Printf("Blocked: the guard dropped %d of the pod's advertisements of %s. The uplink's %s got through.\n", result.Dropped, ra.Rogue,
+		ra.Uplink)
 
 	heading("Patching containerd to 2.3.7 under a running pod, with a signed file and a short soak")
 	cluster.Kubectl("patch", "kilnpool", "web", "--type", "merge", "-p", `{"spec": {"rollout": {"soak": "10s"}}}`).Out(t)

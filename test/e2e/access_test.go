@@ -39,9 +39,15 @@ func (g gate) takeOver(t *testing.T) {
 		edit func(*api.KilnNode, *corev1.Node)
 		want string
 	}{
-		"dead":    {func(*api.KilnNode, *corev1.Node) {}, "Approved"},
-		"adopted": {func(r *api.KilnNode, _ *corev1.Node) { r.Spec.Adopted = true }, "Denied: the name adopted belongs to a node that was adopted"},
-		"cp":      {func(_ *api.KilnNode, n *corev1.Node) { n.Labels[api.ControlPlaneLabel] = "" }, "Denied: Node cp is part of the control plane"},
+		"dead": {func(*api.KilnNode, *corev1.Node) {}, "Approved"},
+
+		"adopted": {
+			func(r *api.KilnNode, _ *corev1.Node) { r.Spec.Adopted = true }, "Denied: the name adopted belongs to a node that was adopted",
+		},
+
+		"cp": {
+			func(_ *api.KilnNode, n *corev1.Node) { n.Labels[api.ControlPlaneLabel] = "" }, "Denied: Node cp is part of the control plane",
+		},
 	} {
 		g.Add(t, "web", name, c.edit, admittedLongAgo)
 		g.SetReady(t, corev1.ConditionUnknown, name)
@@ -52,7 +58,9 @@ func (g gate) takeOver(t *testing.T) {
 	g.Add(t, "web", "rebooting", admittedLongAgo)
 	g.With("rebooting", func(m *lab.Machine) { m.Stuck = true })
 	g.Nodekiln("rollout", "reboot", "web", "--every-node").Out(t)
-	lab.Await(t, g.Cluster, "rebooting", "to reboot", func(r *api.KilnNode) bool { return r.Spec.Update != nil && r.Status.Progress != nil })
+	lab.Await(t, g.Cluster, "rebooting", "to reboot", func(r *api.KilnNode) bool {
+		return r.Spec.Update != nil && r.Status.Progress != nil
+	})
 	g.SetReady(t, corev1.ConditionUnknown, "rebooting")
 	lab.Contains(t, p.decision(t, p.request(t, token, "system:nodes", "system:node:rebooting")), "Denied", "in the middle of an update")
 	g.Kubectl("delete", "node/rebooting", "kilnnode/rebooting").Out(t)
@@ -67,12 +75,14 @@ func (g gate) tokens(t *testing.T) {
 	token := g.Nodekiln("token", "create", "--pool", "web", "--ttl", "0", "--allow-no-expiry").Out(t)
 	id, secret, _ := strings.Cut(token, ".")
 	works := func() error {
-		return lab.Run("kubectl", "--server", g.Join.Server, "--insecure-skip-tls-verify", "--cache-dir", t.TempDir(), "--token", token, "auth", "whoami").Err()
+		return lab.Run("kubectl", "--server", g.Join.Server, "--insecure-skip-tls-verify", "--cache-dir", t.TempDir(), "--token", token,
+			"auth", "whoami").Err()
 	}
 	lab.Eventually(t, "the token to work", works)
 
 	listed := g.Nodekiln("token", "list").Out(t) + g.Nodekiln("token", "list", "--pool", "web", "-o", "json").Out(t)
-	if lab.Contains(t, squeeze(listed), id+" web 20", "never anyone", `"admits": "anyone"`); strings.Contains(listed, secret) || strings.Contains(listed, "stock1") {
+	lab.Contains(t, squeeze(listed), id+" web 20", "never anyone", `"admits": "anyone"`)
+	if strings.Contains(listed, secret) || strings.Contains(listed, "stock1") {
 		t.Errorf("the list shows a secret, or kubeadm's token:\n%s", listed)
 	}
 	lab.Refused(t, g.Nodekiln("token", "list", "--pool", "wbe"), 2, `no pool "wbe"`)
@@ -90,7 +100,9 @@ func (g gate) formerTaint(t *testing.T) {
 	g.Add(t, "web", "former", func(_ *api.KilnNode, n *corev1.Node) {
 		n.Spec.Taints = []corev1.Taint{{Key: "nodekiln.dev/starting", Effect: corev1.TaintEffectNoSchedule}}
 	})
-	lab.Await(t, g.Cluster, "former", "to lose it", func(n *corev1.Node) bool { return n.Labels[api.PoolLabel] == "web" && !cluster.Starting(n) })
+	lab.Await(t, g.Cluster, "former", "to lose it", func(n *corev1.Node) bool {
+		return n.Labels[api.PoolLabel] == "web" && !cluster.Starting(n)
+	})
 }
 
 func (g gate) expiry(t *testing.T) {
@@ -101,13 +113,16 @@ func (g gate) expiry(t *testing.T) {
 		lab.Await(t, g.Cluster, name, "to be absent", func(r *api.KilnNode) bool { return r.Spec.AbsentSince != nil })
 	}
 	for name, age := range map[string]time.Duration{"six-days": 6 * 24 * time.Hour, "seven-days": 7*24*time.Hour - 3*time.Second} {
-		g.Kubectl("patch", "kilnnode", name, "--type", "merge", "-p", `{"spec": {"absentSince": "`+time.Now().Add(-age).UTC().Format(time.RFC3339)+`"}}`).Out(t)
+		g.Kubectl("patch", "kilnnode", name, "--type", "merge", "-p",
+			`{"spec": {"absentSince": "`+time.Now().Add(-age).UTC().Format(time.RFC3339)+`"}}`).Out(t)
 	}
 	g.Kubectl("wait", "kilnnode/seven-days", "--for", "delete", "--timeout", "1m").Out(t)
 	g.Kubectl("get", "kilnnode", "six-days").Out(t)
 }
 
 func (g gate) preflight(t *testing.T) {
-	g.AddPod(t, "former", "ebs-csi-controller", func(pod *corev1.Pod) { pod.Spec.Containers[0].Image = "registry.example/aws-ebs-csi-driver:v1" })
+	g.AddPod(t, "former", "ebs-csi-controller", func(pod *corev1.Pod) {
+		pod.Spec.Containers[0].Image = "registry.example/aws-ebs-csi-driver:v1"
+	})
 	lab.Contains(t, squeeze(g.Nodekiln("preflight").Stdout), "metadata warning", "default/ebs-csi-controller;", "metadataAccess: Pods")
 }

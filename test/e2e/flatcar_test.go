@@ -47,7 +47,8 @@ func TestFlatcarRunsOurRuntimeInPlaceOfItsOwn(t *testing.T) {
 	lab.Run("cmp", "--bytes", offset, f.Disk, disk.File()).Out(t)
 	lab.Run("bash", "-c", `cmp <(tail -c 2M "$0") <(tail -c 2M "$1")`, f.Disk, disk.File()).Out(t)
 	root := disk.Mount(t)
-	lab.Contains(t, lab.Run("sh", "-ec", `cd "$0"; test ! -e etc/machine-id; test -z "$(ls usr)"; ls -l etc/extensions; cat etc/flatcar/update.conf`, root).Out(t),
+	lab.Contains(t, lab.Run("sh", "-ec",
+		`cd "$0"; test ! -e etc/machine-id; test -z "$(ls usr)"; ls -l etc/extensions; cat etc/flatcar/update.conf`, root).Out(t),
 		"containerd-flatcar.raw -> /dev/null", "docker-flatcar.raw -> /dev/null", "REBOOT_STRATEGY=off")
 	lab.Contains(t, bill(t, disk), "\nflatcar "+lab.FlatcarVersion, "\nsys-libs/glibc 2.41-r6 ", "\nsys-apps/util-linux 2.41.1 ")
 
@@ -58,7 +59,8 @@ func TestFlatcarRunsOurRuntimeInPlaceOfItsOwn(t *testing.T) {
 	for _, boot := range []string{"first", "second"} {
 		c.RunPod(t, boot, node.Name)
 		lab.AwaitUp(t, node)
-		lab.Contains(t, node.Sh("/usr/bin/containerd --version; ! touch /usr/x 2>&1; ! systemctl is-active locksmithd").Out(t), "1.7.24", "Read-only", "inactive")
+		lab.Contains(t, node.Sh("/usr/bin/containerd --version; ! touch /usr/x 2>&1; ! systemctl is-active locksmithd").Out(t), "1.7.24",
+			"Read-only", "inactive")
 		for program := range strings.Lines(node.Sh("for pid in $(pgrep containerd); do readlink /proc/$pid/exe; done").Out(t)) {
 			lab.Contains(t, program, "/opt/nodekiln/components/containerd/")
 		}

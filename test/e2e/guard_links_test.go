@@ -16,11 +16,14 @@ func TestGuardCoversEveryKindOfLink(t *testing.T) {
 	const rename = "ip link set pod down; ip link set pod name %[1]s; ip link set %[1]s up;"
 	const tunnel = "ip address add 203.0.113.%d/24 dev %s; ip link add vx up type vxlan id 1 remote 203.0.113.%d dstport 4789;"
 	for name, c := range map[string]struct{ host, pod, from string }{
-		"plain":                  {":", ":", "eth0"},
-		"renamed, with dots":     {fmt.Sprintf(rename, "eth0.1.2"), ":", "eth0"},
-		"with the uplink's name": {"ip link set up.link down; ip link set up.link name was.up up; ip route add default via 198.51.100.1;" + fmt.Sprintf(rename, "up.link"), ":", "eth0"},
-		"moved into a bridge":    {"ip link set pod master cni0", ":", "eth0"},
-		"tunnelled":              {fmt.Sprintf(tunnel, 1, "pod", 2), fmt.Sprintf(tunnel, 2, "eth0", 1), "vx"},
+		"plain":              {":", ":", "eth0"},
+		"renamed, with dots": {fmt.Sprintf(rename, "eth0.1.2"), ":", "eth0"},
+		"with the uplink's name": {
+			"ip link set up.link down; ip link set up.link name was.up up; ip route add default via 198.51.100.1;" +
+				fmt.Sprintf(rename, "up.link"), ":", "eth0",
+		},
+		"moved into a bridge": {"ip link set pod master cni0", ":", "eth0"},
+		"tunnelled":           {fmt.Sprintf(tunnel, 1, "pod", 2), fmt.Sprintf(tunnel, 2, "eth0", 1), "vx"},
 	} {
 		for _, when := range []string{"before", "after"} {
 			t.Run(name+", made "+when, func(t *testing.T) {

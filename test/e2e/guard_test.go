@@ -50,7 +50,8 @@ func (n network) addPod(t *testing.T, link, options string) lab.Netns {
 
 func (n network) guard(t *testing.T, settings string) lab.Result {
 	t.Helper()
-	config := lab.WriteFile(t, filepath.Join(n.root, "node.yaml"), "apiVersion: nodekiln.dev/v1\nkind: NodeConfig\nrouterAdvertisements: {"+settings+"}\n")
+	config := lab.WriteFile(t, filepath.Join(n.root, "node.yaml"),
+		"apiVersion: nodekiln.dev/v1\nkind: NodeConfig\nrouterAdvertisements: {"+settings+"}\n")
 	return n.host.Sh("nodekiln-agent guard --config " + config + " --root " + n.root)
 }
 
@@ -111,7 +112,10 @@ func (n network) track(t *testing.T) {
 	t.Helper()
 	conn := n.filter(t)
 	table := conn.AddTable(&nftables.Table{Family: nftables.TableFamilyINet, Name: "foreign"})
-	chain := conn.AddChain(&nftables.Chain{Table: table, Name: "input", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookInput, Priority: nftables.ChainPriorityFilter})
+	chain := conn.AddChain(&nftables.Chain{
+		Table: table, Name: "input", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookInput,
+		Priority: nftables.ChainPriorityFilter,
+	})
 	conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{&expr.Ct{Key: expr.CtKeySTATE, Register: 1}}})
 	lab.Must(t, conn.Flush())
 }
@@ -143,7 +147,8 @@ func stopsPod(t *testing.T, options string, disguise ra.Disguise, tracked bool) 
 		}
 	}
 	before := n.dropped(t)
-	if n.guard(t, "policy: deny").Out(t); before == 0 || n.dropped(t) < before {
+	n.guard(t, "policy: deny").Out(t)
+	if before == 0 || n.dropped(t) < before {
 		t.Errorf("%d were dropped, and %d with new rules", before, n.dropped(t))
 	}
 	// A recent kernel refuses these by itself, so only the count shows the guard at work.
@@ -229,13 +234,16 @@ func TestGuardWritesNetworkdPolicyForTheFileThatMatches(t *testing.T) {
 	// These stand in for networkd's state. The virtual machine's test has the real one.
 	for link, file := range map[string]string{"up.link": "10-up.network", "cni0": "90-rest.network"} {
 		index := n.host.Sh("ip -o link show " + link + " | cut -d: -f1").Out(t)
-		lab.WriteFile(t, filepath.Join(n.root, "run/systemd/netif/links", index), "ADMIN_STATE=configured\nNETWORK_FILE=/run/systemd/network/"+file+"\n")
+		lab.WriteFile(t, filepath.Join(n.root, "run/systemd/netif/links", index),
+			"ADMIN_STATE=configured\nNETWORK_FILE=/run/systemd/network/"+file+"\n")
 	}
 	dropIns := func() string {
 		return lab.Run("sh", "-c", "cd "+n.root+"/etc/systemd/network && grep -r IPv6AcceptRA . | sort").Out(t)
 	}
 	n.guard(t, "").Out(t)
-	if got, want := dropIns(), "./10-up.network.d/00-nodekiln-accept.conf:IPv6AcceptRA=yes\n./90-rest.network.d/zz-nodekiln-deny.conf:IPv6AcceptRA=no"; got != want {
+	if got, want := dropIns(),
+		"./10-up.network.d/00-nodekiln-accept.conf:IPv6AcceptRA=yes\n"+
+			"./90-rest.network.d/zz-nodekiln-deny.conf:IPv6AcceptRA=no"; got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
 	lab.WriteFile(t, filepath.Join(n.root, "run/systemd/network/10-up.network"), "[Network]\nIPv6AcceptRA=no\n")

@@ -20,7 +20,8 @@ import (
 const (
 	azureGroup = "/subscriptions/" + fakecloud.Subscription + "/resourceGroups/Nodes/providers/Microsoft.Compute/"
 	members    = `{apiVersion: nodekiln.dev/v1, kind: KilnPool, metadata: {name: cloud}, spec: {members: {
-		aws: [{account: "` + fakecloud.Account + `", role: nodes}], azure: [{subscription: ` + fakecloud.Subscription + `, resourceGroup: nodes, scaleSet: web}]}}}`
+		aws: [{account: "` + fakecloud.Account + `", role: nodes}], azure: [{subscription: ` + fakecloud.Subscription +
+		`, resourceGroup: nodes, scaleSet: web}]}}}`
 )
 
 // cloudPool is a cluster with the pool cloud, which has a member on each of the two stand-ins.
@@ -35,11 +36,16 @@ type cloudPool struct {
 }
 
 func newInstance(id, address string) *fakecloud.Instance {
-	return &fakecloud.Instance{ID: id, Account: fakecloud.Account, Role: "nodes", Zone: "eu-west-1b", Type: "t3.medium", State: "running", Address: address}
+	return &fakecloud.Instance{
+		ID: id, Account: fakecloud.Account, Role: "nodes", Zone: "eu-west-1b", Type: "t3.medium", State: "running", Address: address,
+	}
 }
 
 func newMachine(set, number string) *fakecloud.Machine {
-	return &fakecloud.Machine{ID: azureGroup + "virtualMachineScaleSets/" + set + "/virtualMachines/" + number, VMID: set + number, ComputerName: set + "00000" + number, Zone: "2", Size: "Standard_D2as_v5"}
+	return &fakecloud.Machine{
+		ID: azureGroup + "virtualMachineScaleSets/" + set + "/virtualMachines/" + number, VMID: set + number,
+		ComputerName: set + "00000" + number, Zone: "2", Size: "Standard_D2as_v5",
+	}
 }
 
 func TestCloudJoin(t *testing.T) {
@@ -56,7 +62,8 @@ func TestCloudJoin(t *testing.T) {
 
 	p.onAWS, p.onAzure = lab.NewContainer(t, lab.Example(t).Disk(), "one"), lab.NewContainer(t, lab.Example(t).Disk(), "two")
 	p.instance, p.machine = newInstance("i-0aaa", p.onAWS.Address), newMachine("Web", "0")
-	p.instance.Hostname, p.machine.Address = "IP-"+strings.ReplaceAll(p.onAWS.Address, ".", "-")+".corp.example other.example", p.onAzure.Address
+	p.instance.Hostname, p.machine.Address = "IP-"+strings.ReplaceAll(p.onAWS.Address, ".", "-")+".corp.example other.example",
+		p.onAzure.Address
 	p.metadata = p.Launch(t, p.instance)
 	azureConfig := p.Provision(t, p.machine).Config(p.token, "cloud")
 	p.AwaitControllers(t, 1)
@@ -71,7 +78,8 @@ func TestCloudJoin(t *testing.T) {
 		p.onAzure.Configure(t, azureConfig)
 		lab.Eventually(t, "word of both outages", func() error {
 			events := p.Kubectl("get", "events", "--field-selector", "reason=CloudUnavailable").Stdout
-			if log := p.Kubectl("logs", "-n", "nodekiln-system", "daemonset/nodekiln-controller").Stdout; !strings.Contains(events, "cannot check") ||
+			if log := p.Kubectl("logs", "-n", "nodekiln-system", "daemonset/nodekiln-controller").Stdout; !strings.Contains(events,
+				"cannot check") ||
 				!strings.Contains(log, "STS answers 500") || !strings.Contains(log, "500 InternalServerError") {
 				return errors.New(events)
 			}
@@ -97,14 +105,18 @@ func TestCloudJoin(t *testing.T) {
 func (p *cloudPool) described(t *testing.T) {
 	for name, want := range map[string]string{
 		p.instance.Name(): "aws:///eu-west-1b/i-0aaa eu-west-1 eu-west-1b t3.medium arn:aws:ec2:eu-west-1:111122223333:instance/i-0aaa",
-		"web000000":       "azure://" + strings.Replace(p.machine.ID, "Nodes", "nodes", 1) + " westeurope westeurope-2 Standard_D2as_v5 " + strings.ToLower(p.machine.ID),
+
+		"web000000": "azure://" + strings.Replace(p.machine.ID, "Nodes", "nodes", 1) + " westeurope westeurope-2 Standard_D2as_v5 " +
+			strings.ToLower(p.machine.ID),
 	} {
 		node, record := p.AwaitReady(t, name), lab.Await(t, p.Cluster, name, "to exist", func(*api.KilnNode) bool { return true })
-		if got := strings.Join([]string{node.Spec.ProviderID, node.Labels[corev1.LabelTopologyRegion], node.Labels[corev1.LabelTopologyZone],
+		if got := strings.Join([]string{node.Spec.ProviderID, node.Labels[corev1.LabelTopologyRegion],
+			node.Labels[corev1.LabelTopologyZone],
 			node.Labels[corev1.LabelInstanceTypeStable], record.Spec.Identity.Instance}, " "); got != want {
 			t.Errorf("got %s\nwant %s", got, want)
 		}
-		if has, gives := node.Status.Capacity, node.Status.Allocatable; has.Cpu().MilliValue()-gives.Cpu().MilliValue() < 60 || has.Memory().Value()-gives.Memory().Value() < has.Memory().Value()/50 {
+		if has, gives := node.Status.Capacity, node.Status.Allocatable; has.Cpu().MilliValue()-gives.Cpu().MilliValue() < 60 ||
+			has.Memory().Value()-gives.Memory().Value() < has.Memory().Value()/50 {
 			t.Errorf("%s offers %v of %v", name, gives, has)
 		}
 	}
@@ -144,7 +156,8 @@ func (p *cloudPool) rebooted(t *testing.T) {
 	p.onAWS.Sh(`sed -i 's/"boot": "[^"]*"/"boot": "earlier"/' /var/lib/nodekiln/journal.json`).Out(t)
 	p.onAWS.PowerCycle(t)
 	lab.AwaitUp(t, p.onAWS)
-	lab.Contains(t, p.onAWS.Sh("nodekiln-agent status; journalctl -u nodekiln-up").Out(t), p.instance.Name(), "aws:///eu-west-1b/i-0aaa", "goes on with what it knew")
+	lab.Contains(t, p.onAWS.Sh("nodekiln-agent status; journalctl -u nodekiln-up").Out(t), p.instance.Name(), "aws:///eu-west-1b/i-0aaa",
+		"goes on with what it knew")
 	// It stays off, so that both Nodes go quiet while the next tests run.
 	p.onAWS.PowerOff(t)
 }
@@ -189,7 +202,8 @@ func (p *cloudPool) strangers(t *testing.T) {
 		stranger.WriteConfig(t, "/root/node.yaml", c.config)
 		timeout := map[int]string{1: "4s", 2: "3m"}[c.code]
 		lab.Eventually(t, c.want, func() error {
-			if r := stranger.Sh("nodekiln-agent up --config /root/node.yaml --timeout " + timeout); r.Code != c.code || !strings.Contains(r.Stderr, c.want) {
+			if r := stranger.Sh("nodekiln-agent up --config /root/node.yaml --timeout " + timeout); r.Code != c.code ||
+				!strings.Contains(r.Stderr, c.want) {
 				return fmt.Errorf("%+v", r)
 			}
 			return nil
@@ -211,7 +225,9 @@ func (p *cloudPool) retired(t *testing.T) {
 		return successor.Sh("nodekiln-agent status | grep 'retrying.*belongs to arn:.*i-0aaa'").Err()
 	})
 	p.AWS.Do(func() { p.instance.State = "terminated" })
-	node := lab.Await(t, p.Cluster, p.instance.Name(), "to be the successor's", func(n *corev1.Node) bool { return strings.HasSuffix(n.Spec.ProviderID, "/i-0ccc") })
+	node := lab.Await(t, p.Cluster, p.instance.Name(), "to be the successor's", func(n *corev1.Node) bool {
+		return strings.HasSuffix(n.Spec.ProviderID, "/i-0ccc")
+	})
 	if !lab.HasTaint(node, "node.cloudprovider.kubernetes.io/uninitialized") {
 		t.Errorf("it does not wait for the cloud's controller: %s", taints(node))
 	}

@@ -36,7 +36,8 @@ func TestDiskIsSoundAndBelongsToNoMachine(t *testing.T) {
 	disk := lab.Example(t).Disk()
 	device := disk.RootDevice(t)
 	lab.Run("e2fsck", "-fn", device).Out(t)
-	if super := lab.Run("dumpe2fs", "-h", device).Out(t); strings.Contains(super, "orphan_file") || strings.Contains(super, "metadata_csum_seed") {
+	if super := lab.Run("dumpe2fs", "-h", device).Out(t); strings.Contains(super, "orphan_file") ||
+		strings.Contains(super, "metadata_csum_seed") {
 		t.Errorf("older tools cannot read this file system:\n%s", super)
 	}
 	var manifest struct{ Disk struct{ SHA256 string } }
@@ -44,7 +45,10 @@ func TestDiskIsSoundAndBelongsToNoMachine(t *testing.T) {
 	lab.Contains(t, lab.Run("sha256sum", disk.File()).Out(t), manifest.Disk.SHA256+"  ")
 
 	root := disk.Mount(t)
-	for _, pattern := range []string{"etc/hostname", "etc/ssh/ssh_host_*", "etc/.resolv*", "var/lib/dbus/machine-id", "var/lib/systemd/random-seed", "var/lib/cloud/instance*", ".nodekiln*"} {
+	for _, pattern := range []string{
+		"etc/hostname", "etc/ssh/ssh_host_*", "etc/.resolv*", "var/lib/dbus/machine-id", "var/lib/systemd/random-seed",
+		"var/lib/cloud/instance*", ".nodekiln*",
+	} {
 		if found, _ := filepath.Glob(filepath.Join(root, pattern)); found != nil {
 			t.Errorf("the disk holds %s", found)
 		}
@@ -58,7 +62,8 @@ func TestDiskIsSoundAndBelongsToNoMachine(t *testing.T) {
 	if target, err := os.Readlink(root + "/etc/resolv.conf"); target != "../run/systemd/resolve/stub-resolv.conf" {
 		t.Errorf("resolv.conf is not resolved's link: %q, %v", target, err)
 	}
-	lab.Contains(t, lab.Run("stat", "-c", "%n %u %a", root+"/usr/bin/socat", root+"/usr/bin/sudo", root+"/etc/cni/net.d/10-lab.conflist", root+"/etc/nodekiln").Out(t),
+	lab.Contains(t, lab.Run("stat", "-c", "%n %u %a", root+"/usr/bin/socat", root+"/usr/bin/sudo", root+"/etc/cni/net.d/10-lab.conflist",
+		root+"/etc/nodekiln").Out(t),
 		"socat 0 ", "sudo 0 4755", "conflist 0 600", "nodekiln 0 700")
 }
 
@@ -86,7 +91,8 @@ func TestChangedComponentMovesNoBlockOfAnother(t *testing.T) {
 	lab.Finish(p.Offline("lock", "image.yaml", "--check")).Out(t)
 	build(p).Out(t)
 	r := lab.Finish(p.Offline("diff", string(lab.Example(t).Disk()), "out/qemu-amd64"))
-	if r.Code != 3 || !strings.HasPrefix(r.Stdout, "switch  runc: ") || !strings.HasSuffix(r.Stdout, "\nno drain: pods keep running\n") || strings.Count(r.Stdout, "\n") != 2 {
+	if r.Code != 3 || !strings.HasPrefix(r.Stdout, "switch  runc: ") || !strings.HasSuffix(r.Stdout, "\nno drain: pods keep running\n") ||
+		strings.Count(r.Stdout, "\n") != 2 {
 		t.Errorf("diff: %+v", r)
 	}
 
@@ -155,7 +161,9 @@ func TestMirrorThatServesOtherBytesChangesNothing(t *testing.T) {
 	defer mirror.Close()
 	pin := func(digest string) {
 		p.Edit(t, func(image *api.Image) {
-			image.Components[api.Runc] = api.Component{Version: "1.1.5", URL: mirror.URL + "/runc.{arch}", SHA256: api.Digests{api.AMD64: digest}}
+			image.Components[api.Runc] = api.Component{
+				Version: "1.1.5", URL: mirror.URL + "/runc.{arch}", SHA256: api.Digests{api.AMD64: digest},
+			}
 		})
 	}
 	oldLock := lab.ReadFile(t, p.Path("image.lock"))

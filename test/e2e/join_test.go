@@ -64,11 +64,13 @@ func TestStockCluster(t *testing.T) {
 			node.WriteConfig(t, "/root/wrong.yaml", &wrong)
 			r := node.Sh("nodekiln-agent up --config /root/wrong.yaml --timeout 3m")
 			lab.Refused(t, r, 2, want)
-			if _, secret, _ := strings.Cut(wrong.Cluster.Token, "."); strings.Contains(r.Stderr+node.Sh("cat /var/lib/nodekiln/*").Stdout, secret) {
+			if _, secret, _ := strings.Cut(wrong.Cluster.Token, "."); strings.Contains(r.Stderr+node.Sh("cat /var/lib/nodekiln/*").Stdout,
+				secret) {
 				t.Errorf("the token's secret shows: %s", r.Stderr)
 			}
 		}
-		if left := node.Sh("find /etc/kubernetes /var/lib/kubelet /var/lib/nodekiln -type f ! -name journal.json").Stdout + c.Kubectl("get", "csr,nodes", "-o", "name").Out(t); left != "" {
+		if left := node.Sh("find /etc/kubernetes /var/lib/kubelet /var/lib/nodekiln -type f ! -name journal.json").Stdout +
+			c.Kubectl("get", "csr,nodes", "-o", "name").Out(t); left != "" {
 			t.Errorf("they left:\n%s", left)
 		}
 	})
@@ -78,7 +80,8 @@ func TestStockCluster(t *testing.T) {
 		wrong.Cluster.Token = "stock1.zzzzzzzzzzzzzzzz"
 		node.Configure(t, &wrong)
 		lab.Eventually(t, "the unit to fail", func() error { return node.Sh("systemctl is-failed nodekiln-up.service").Err() })
-		lab.Contains(t, node.Sh("systemctl show -p NRestarts nodekiln-up.service; nodekiln-agent status").Out(t), "NRestarts=0", "failed", "wrong secret")
+		lab.Contains(t, node.Sh("systemctl show -p NRestarts nodekiln-up.service; nodekiln-agent status").Out(t), "NRestarts=0", "failed",
+			"wrong secret")
 	})
 
 	node.Configure(t, config)
@@ -86,7 +89,8 @@ func TestStockCluster(t *testing.T) {
 
 	t.Run("with no CNI it has joined and is not Ready", func(t *testing.T) {
 		got := lab.Await(t, c, nodeName, "to have a status", func(n *corev1.Node) bool { return len(n.Status.Conditions) > 0 })
-		if cluster.Ready(got) || lab.HasTaint(got, api.StartingTaint) || !lab.HasTaint(got, "dedicated") || got.Labels["version"] != "1.10" || got.Status.Capacity.Pods().Value() != 42 {
+		if cluster.Ready(got) || lab.HasTaint(got, api.StartingTaint) || !lab.HasTaint(got, "dedicated") ||
+			got.Labels["version"] != "1.10" || got.Status.Capacity.Pods().Value() != 42 {
 			t.Errorf("the Node is %+v", got)
 		}
 	})
@@ -99,8 +103,10 @@ func TestStockCluster(t *testing.T) {
 		lab.Contains(t, node.Sh(`cat /var/lib/kubelet/config.yaml /proc/$(pgrep -nxf /workload)/cgroup; getent -s files hosts stock-1
 			readlink /proc/$(pgrep -of containerd-shim-runc-v2\ -namespace)/exe; stat -c '%F %n' /opt/cni/bin/bridge
 			ctr -n k8s.io images list name==`+lab.PauseImage).Out(t),
-			"- "+lab.ClusterDNS, "kubepods-besteffort.slice", "127.0.1.1", "/opt/nodekiln/components/containerd/", "regular file /opt/cni/bin/bridge", "io.cri-containerd.pinned=pinned")
-		lab.Contains(t, node.Sh("systemctl show -p Requires containerd; systemctl show -p WatchdogUSec -p Type nodekiln-agent").Out(t), "nodekiln-guard.service", "WatchdogUSec=2min", "Type=notify")
+			"- "+lab.ClusterDNS, "kubepods-besteffort.slice", "127.0.1.1", "/opt/nodekiln/components/containerd/",
+			"regular file /opt/cni/bin/bridge", "io.cri-containerd.pinned=pinned")
+		lab.Contains(t, node.Sh("systemctl show -p Requires containerd; systemctl show -p WatchdogUSec -p Type nodekiln-agent").Out(t),
+			"nodekiln-guard.service", "WatchdogUSec=2min", "Type=notify")
 	})
 
 	t.Run("a second up changes nothing", func(t *testing.T) { secondUpChangesNothing(t, node) })

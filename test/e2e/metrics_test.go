@@ -36,7 +36,8 @@ func scrape(t *testing.T, node *lab.Container, token string) string {
 func newScraper(t *testing.T, c *lab.Cluster) string {
 	t.Helper()
 	c.Kubectl("create", "serviceaccount", "scraper").Out(t)
-	c.Kubectl("create", "clusterrolebinding", "scraper", "--clusterrole", "nodekiln:metrics-reader", "--serviceaccount", "default:scraper").Out(t)
+	c.Kubectl("create", "clusterrolebinding", "scraper", "--clusterrole", "nodekiln:metrics-reader", "--serviceaccount",
+		"default:scraper").Out(t)
 	return c.Kubectl("create", "token", "scraper").Out(t)
 }
 
@@ -44,7 +45,8 @@ func (p pool) metrics(t *testing.T) {
 	token := newScraper(t, p.Cluster)
 	lab.Contains(t, scrape(t, p.cp, ""), "401 ")
 	lab.Contains(t, scrape(t, p.cp, p.Kubectl("create", "token", "default").Out(t)), "403 ")
-	lab.Contains(t, scrape(t, p.cp, token), "200 ", `nodekiln_pool_nodes{pool="web",ready="true"}`, `nodekiln_admissions_total{decision="Approved",pool="web"}`)
+	lab.Contains(t, scrape(t, p.cp, token), "200 ", `nodekiln_pool_nodes{pool="web",ready="true"}`,
+		`nodekiln_admissions_total{decision="Approved",pool="web"}`)
 }
 
 // exports waits for the samples. All that the example alerts read must be there too.

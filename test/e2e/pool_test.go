@@ -85,7 +85,8 @@ func (p pool) shown(t *testing.T) {
 	lab.Await(t, p.Cluster, "web", "to count its node", func(pool *api.KilnPool) bool {
 		return pool.Status.ReadyNodes == 1 && meta.IsStatusConditionTrue(pool.Status.Conditions, api.ConditionPatched)
 	})
-	lab.Contains(t, squeeze(p.Kubectl("get", "kilnpools,kilnnodes").Out(t)), "NODES READY STATUS UNSUPPORTED", "web 1 1 Admitting False Complete True", "web-1 web 2.3.7 1.1.5 1.34.3 Active")
+	lab.Contains(t, squeeze(p.Kubectl("get", "kilnpools,kilnnodes").Out(t)), "NODES READY STATUS ROLLOUT PATCHED",
+		"web 1 1 Admitting Complete True", "web-1 web 2.3.7 1.1.5 1.34.3 Active")
 	lab.Contains(t, squeeze(p.Nodekiln("fleet").Out(t)), "web web-1 Ready lab 2.3.7 1.1.5 1.1.1 1.34.3 Active")
 	fleet := lab.JSON[struct {
 		Nodes []struct{ Guard api.GuardStatus }
@@ -97,8 +98,10 @@ func (p pool) shown(t *testing.T) {
 	lab.Refused(t, p.Nodekiln("token", "create", "--pool", "nope"), 2, `no pool "nope"`)
 	lab.Contains(t, p.Nodekiln("token", "create", "--pool", "web").Stderr, "token stock1 admits any node name", p.Join.CAHash)
 	dumped := lab.WriteFile(t, lab.Dir(t, "dump")+"/objects.yaml",
-		p.Kubectl("get", "kilnpool", "web", "-o", "yaml", "--show-managed-fields").Out(t)+"\n---\n"+p.Kubectl("get", "kilnnode", "web-1", "-o", "yaml").Out(t))
-	lab.Run("nodekiln", "validate", dumped, lab.WriteFile(t, dumped+".list", p.Kubectl("get", "kilnpools,kilnnodes", "-o", "yaml").Out(t))).Out(t)
+		p.Kubectl("get", "kilnpool", "web", "-o", "yaml", "--show-managed-fields").Out(t)+"\n---\n"+
+			p.Kubectl("get", "kilnnode", "web-1", "-o", "yaml").Out(t))
+	lab.Run("nodekiln", "validate", dumped,
+		lab.WriteFile(t, dumped+".list", p.Kubectl("get", "kilnpools,kilnnodes", "-o", "yaml").Out(t))).Out(t)
 }
 
 func (p pool) guarded(t *testing.T) {
@@ -136,10 +139,13 @@ func (p pool) followsEdits(t *testing.T) {
 	p.awaitEvent(t, "kept the label owner=hand")
 
 	p.Kubectl("label", "node", "web-1", roleLabel+"-").Out(t)
-	p.editPool(t, `{"labels": {"tier": null, "owner": null, "same": null}, "taints": [{"key": "tier", "value": "web", "effect": "PreferNoSchedule"}]}`)
-	node = lab.Await(t, p.Cluster, "web-1", "to follow the pool back", func(n *corev1.Node) bool { return n.Labels["tier"] == "from-config" })
+	p.editPool(t, `{"labels": {"tier": null, "owner": null, "same": null}, "taints": [{"key": "tier", "value": "web",
+		"effect": "PreferNoSchedule"}]}`)
+	node = lab.Await(t, p.Cluster, "web-1", "to follow the pool back",
+		func(n *corev1.Node) bool { return n.Labels["tier"] == "from-config" })
 	_, hasRole := node.Labels[roleLabel]
-	if got, want := taints(node), "owner=hand:PreferNoSchedule tier=web:PreferNoSchedule"; got != want || node.Labels["owner"] != "hand" || node.Labels["same"] != "value" || !hasRole {
+	if got, want := taints(node), "owner=hand:PreferNoSchedule tier=web:PreferNoSchedule"; got != want || node.Labels["owner"] != "hand" ||
+		node.Labels["same"] != "value" || !hasRole {
 		t.Errorf("the taints are %q, want %q; the labels are %v", got, want, node.Labels)
 	}
 }
@@ -157,7 +163,8 @@ func (p pool) awaitEvent(t *testing.T, text string) {
 func (p pool) recreated(t *testing.T) {
 	// With the controller away, the startup taint can be seen.
 	p.Kubectl("label", "node", "cp", "node-role.kubernetes.io/control-plane-").Out(t)
-	p.Kubectl("wait", "-n", "nodekiln-system", "pods", "-l", "app.kubernetes.io/name=nodekiln-controller", "--for", "delete", "--timeout", "3m").Out(t)
+	p.Kubectl("wait", "-n", "nodekiln-system", "pods", "-l", "app.kubernetes.io/name=nodekiln-controller", "--for", "delete", "--timeout",
+		"3m").Out(t)
 	p.Kubectl("delete", "node", "web-1").Out(t)
 	lab.Contains(t, p.web.Sh("nodekiln-agent up --timeout 3m").Out(t), "restarted kubelet.service")
 	node := lab.Await(t, p.Cluster, "web-1", "to register", func(*corev1.Node) bool { return true })
@@ -171,22 +178,28 @@ func (p pool) recreated(t *testing.T) {
 
 func (p pool) members(t *testing.T) {
 	p.ApplyYAML(t, `{apiVersion: nodekiln.dev/v1, kind: KilnPool, metadata: {name: cloud},
-		spec: {members: {aws: [{account: "111122223333", role: nodes}]}, components: {agent: {version: 9.0.0, sha256: {amd64: `+strings.Repeat("a", 64)+`}}}}}`).Out(t)
+		spec: {members: {aws: [{account: "111122223333", role: nodes}]}, components: {agent: {version: 9.0.0, sha256: {amd64: `+
+		strings.Repeat("a", 64)+`}}}}}`).Out(t)
 	lab.Await(t, p.Cluster, "cloud", "to be in effect", func(pool *api.KilnPool) bool {
-		return meta.IsStatusConditionFalse(pool.Status.Conditions, api.ConditionUnsupported)
+		return meta.IsStatusConditionTrue(pool.Status.Conditions, api.ConditionReady)
 	})
 
 	// The token alone admits only once members is gone.
 	token := p.PoolToken(t, "cloud")
 	lab.Contains(t, p.decision(t, p.request(t, token, "system:nodes", "system:node:cloud-1")), "Denied", "no proof")
 	p.Kubectl("patch", "kilnpool", "cloud", "--type", "merge", "-p", `{"spec": {"members": null}}`).Out(t)
-	lab.Await(t, p.Cluster, "cloud", "to be seen", func(pool *api.KilnPool) bool { return pool.Status.Conditions[0].ObservedGeneration == pool.Generation })
+	lab.Await(t, p.Cluster, "cloud", "to be seen", func(pool *api.KilnPool) bool {
+		return pool.Status.Conditions[0].ObservedGeneration == pool.Generation
+	})
 	lab.Contains(t, p.decision(t, p.request(t, token, "system:nodes", "system:node:cloud-1")), "Approved")
 }
 
 func (p pool) leastPrivilege(t *testing.T) {
-	for _, question := range []string{"get secrets -A", "delete pods", "create pods", "update kilnpools", "approve signers.certificates.k8s.io/other"} {
-		r := p.Kubectl(append([]string{"auth", "can-i", "--as", "system:serviceaccount:nodekiln-system:nodekiln-controller"}, strings.Fields(question)...)...)
+	for _, question := range []string{
+		"get secrets -A", "delete pods", "create pods", "update kilnpools", "approve signers.certificates.k8s.io/other",
+	} {
+		r := p.Kubectl(append([]string{"auth", "can-i", "--as", "system:serviceaccount:nodekiln-system:nodekiln-controller"},
+			strings.Fields(question)...)...)
 		if strings.TrimSpace(r.Stdout) != "no" {
 			t.Errorf("can the controller %s? %+v", question, r)
 		}
@@ -201,7 +214,8 @@ func (p pool) quiet(t *testing.T) {
 	writes := func() string {
 		var counts []string
 		for line := range strings.Lines(p.Kubectl("get", "--raw", "/metrics").Out(t)) {
-			if strings.HasPrefix(line, "apiserver_request_total") && strings.Contains(line, `resource="kilnnodes"`) && !strings.Contains(line, `verb="WATCH"`) {
+			if strings.HasPrefix(line, "apiserver_request_total") && strings.Contains(line, `resource="kilnnodes"`) &&
+				!strings.Contains(line, `verb="WATCH"`) {
 				counts = append(counts, line)
 			}
 		}

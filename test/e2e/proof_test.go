@@ -30,12 +30,14 @@ func newRequest(t *testing.T, node string, names []string, addresses []net.IP) (
 	lab.Must(t, err)
 	public, err := x509.MarshalPKIXPublicKey(&key.PublicKey)
 	lab.Must(t, err)
-	request, err := cert.MakeCSR(key, &pkix.Name{Organization: []string{"system:nodes"}, CommonName: "system:node:" + node}, names, addresses)
+	request, err := cert.MakeCSR(key, &pkix.Name{Organization: []string{"system:nodes"}, CommonName: "system:node:" + node}, names,
+		addresses)
 	lab.Must(t, err)
-	return &certificatesv1.CertificateSigningRequest{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}, Spec: certificatesv1.CertificateSigningRequestSpec{
-		Request: request, SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
-		Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth},
-	}}, public
+	return &certificatesv1.CertificateSigningRequest{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"},
+		Spec: certificatesv1.CertificateSigningRequestSpec{
+			Request: request, SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
+			Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth},
+		}}, public
 }
 
 func (p *cloudPool) requestServing(t *testing.T, node, name, address string) string {
@@ -80,7 +82,8 @@ func (p *cloudPool) replayed(t *testing.T) {
 				public = text
 			}
 		}
-		lab.Contains(t, p.present(t, node, func([]byte) string { return public }), "Denied: the proof was not signed for this key and cluster")
+		lab.Contains(t, p.present(t, node, func([]byte) string { return public }),
+			"Denied: the proof was not signed for this key and cluster")
 
 		const elsewhere = "sha256:0000"
 		for _, c := range []struct {
@@ -97,7 +100,9 @@ func (p *cloudPool) replayed(t *testing.T) {
 			lab.Contains(t, p.present(t, node, func(key []byte) string {
 				made, at := &proof.Proof{Version: proof.Version, Cluster: []string{c.signedFor}}, time.Now().Add(-c.age)
 				if cloud == `"aws"` {
-					made.AWS = &proof.AWS{Region: p.instance.Region(), Query: p.instance.Presign(proof.Header, made.Binding(key), at).Encode()}
+					made.AWS = &proof.AWS{
+						Region: p.instance.Region(), Query: p.instance.Presign(proof.Header, made.Binding(key), at).Encode(),
+					}
 				} else {
 					made.Azure = &proof.Azure{ResourceID: p.machine.ID, Document: p.machine.Attest(proof.Nonce(made.Binding(key)), at)}
 				}

@@ -46,7 +46,8 @@ func (f fleet) planned(t *testing.T) {
 		"exec, attach and port-forward streams are cut")
 	digest := "=" + strings.Repeat("a", 64)
 	lab.Refused(t, f.Rollout("start", "--kubelet", "1.35.0", "--sha256", "kubelet"+digest), 2, "newer than the API server")
-	lab.Refused(t, f.Rollout("plan", "--containerd", "2.5.0", "--sha256", "containerd"+digest), 3, "does not support going from 2.3.6 to 2.5.0")
+	lab.Refused(t, f.Rollout("plan", "--containerd", "2.5.0", "--sha256", "containerd"+digest), 3,
+		"does not support going from 2.3.6 to 2.5.0")
 	lab.Refused(t, f.Rollout("undo"), 2, "no earlier pins")
 	lab.Refused(t, f.Nodekiln("rollout", "pause", "--selector", "env=none"), 2, "no pool matches")
 	exposed := f.Nodekiln("fleet", "--below", "containerd=2.3.7")
@@ -60,7 +61,8 @@ func (f fleet) planned(t *testing.T) {
 
 func (f fleet) podOn(t *testing.T, node, field string) string {
 	t.Helper()
-	return f.Kubectl("get", "pods", "-l", "app=echo", "--field-selector", "spec.nodeName="+node, "-o", "jsonpath={.items[0]"+field+"}").Out(t)
+	return f.Kubectl("get", "pods", "-l", "app=echo", "--field-selector", "spec.nodeName="+node, "-o",
+		"jsonpath={.items[0]"+field+"}").Out(t)
 }
 
 // connect opens a connection to a node's pod, and returns a check of it.
@@ -104,7 +106,8 @@ func (f fleet) patched(t *testing.T) {
 	waited := f.Wait()
 	lab.Contains(t, waited.Out(t), "web: Complete: 3 of 3", "not patched: pods still run on an old shim")
 	lab.Contains(t, waited.Stderr, "Soaking", "Waves")
-	f.exports(t, `nodekiln_rollout_phase{phase="Paused",pool="web"} 0`, `nodekiln_pool_patched{pool="web"} 0`, `nodekiln_pool_old_shim_pods{pool="web"} 3`)
+	f.exports(t, `nodekiln_rollout_phase{phase="Paused",pool="web"} 0`, `nodekiln_pool_patched{pool="web"} 0`,
+		`nodekiln_pool_old_shim_pods{pool="web"} 3`)
 
 	if got := f.Each(t, lab.Daemon); got != "2.3.7\n2.3.7\n2.3.7" || len(f.Began()) != 3 {
 		t.Errorf("the nodes run\n%s", got)

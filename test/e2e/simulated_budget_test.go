@@ -25,7 +25,8 @@ func nodesThatAreDownFillTheBudget(t *testing.T, s simulated) {
 	}
 	s.SetReady(t, corev1.ConditionUnknown, dead...)
 	s.rollout("reboot", "--every-node").Out(t)
-	if time.Sleep(aWhile); s.reboots(10) > 0 {
+	time.Sleep(aWhile)
+	if s.reboots(10) > 0 {
 		t.Fatalf("%d nodes were rebooted", s.reboots(10))
 	}
 	s.says(t, api.ConditionStalled, "NodesDown", "down-10, down-4, down-5, and 4 more")
@@ -33,7 +34,8 @@ func nodesThatAreDownFillTheBudget(t *testing.T, s simulated) {
 	s.says(t, api.ConditionProgressing, "Waves", "3 of 10")
 
 	s.Kubectl(append(append([]string{"label", "node"}, dead...), "nodekiln.dev/skip-rollout=true")...).Out(t)
-	if s.rests(t, exit.Done); s.reboots(10) != 3 {
+	s.rests(t, exit.Done)
+	if s.reboots(10) != 3 {
 		t.Errorf("%d nodes were rebooted", s.reboots(10))
 	}
 }
@@ -43,7 +45,8 @@ func rebootHasACanaryAndASoak(t *testing.T, s simulated) {
 	s.rollout("reboot", "--every-node").Out(t)
 	lab.Await(t, s.Cluster, s.node(1), "to be back", func(n *api.KilnNode) bool { return n.Spec.Rebooted != "" && n.Spec.Update == nil })
 	s.SetReady(t, corev1.ConditionUnknown, s.node(1))
-	if time.Sleep(10*time.Second + aWhile); s.reboots(4) != 1 {
+	time.Sleep(10*time.Second + aWhile)
+	if s.reboots(4) != 1 {
 		t.Fatalf("%d nodes were rebooted", s.reboots(4))
 	}
 	s.says(t, api.ConditionStalled, "NodeUnhealthy", "dying-1: its kubelet is silent")
@@ -65,7 +68,8 @@ func controlPlaneGoesOneAtATime(t *testing.T, s simulated) {
 			}
 			return nil
 		})
-		if time.Sleep(aWhile); begun() != want {
+		time.Sleep(aWhile)
+		if begun() != want {
 			t.Fatalf("%d reboots have begun, and %d ended", begun(), want-1)
 		}
 		for _, p := range pools {
@@ -93,7 +97,8 @@ func finishedRequestsSpareAdoptedNodes(t *testing.T, s simulated) {
 	time.Sleep(aWhile)
 	s.run(t, "2.3.7 2.3.6")
 	s.setRules(t, `{"windows": null}`)
-	if s.rests(t, exit.Done, "not patched: pods still run on an old shim"); s.ending("veteran") {
+	s.rests(t, exit.Done, "not patched: pods still run on an old shim")
+	if s.ending("veteran") {
 		t.Error("its pod was evicted")
 	}
 }
@@ -151,7 +156,8 @@ func undoShowsItsPlan(t *testing.T, s simulated) {
 	const plan = "undo: containerd 2.4.0 to no pin; 2 nodes to update, 2 with a drain; it has been complete for"
 	bySelector := []string{"rollout", "undo", "--selector", "case=undo"}
 	unasked := s.Nodekiln(bySelector...)
-	if lab.Contains(t, unasked.Stderr, plan, "pass --yes"); unasked.Code != exit.BadInput {
+	lab.Contains(t, unasked.Stderr, plan, "pass --yes")
+	if unasked.Code != exit.BadInput {
 		t.Errorf("with no terminal it gave %+v", unasked)
 	}
 	lab.Contains(t, s.rollout("undo", "--dry-run").Out(t), "nothing was changed", plan)
@@ -171,7 +177,8 @@ func oneOfTwoStartsIsRefused(t *testing.T, s simulated) {
 		fmt.Fprint(w, "runc")
 	}))
 	defer origin.Close()
-	lab.Refused(t, s.rollout("start", "--runc", "1.4.1", "--url", "runc="+origin.URL+"/runc"), exit.BadInput, "someone else has changed pool race")
+	lab.Refused(t, s.rollout("start", "--runc", "1.4.1", "--url", "runc="+origin.URL+"/runc"), exit.BadInput,
+		"someone else has changed pool race")
 	(<-second).Out(t)
 	if pinned := s.Kubectl("get", "kilnpool", s.pool, "-o", "jsonpath={.spec.components.runc.version}").Out(t); pinned != "1.4.2" {
 		t.Errorf("the pool pins %s", pinned)
@@ -193,11 +200,13 @@ func rebootWithNoDrainIsConfirmed(t *testing.T, s simulated) {
 	s.create(t, 1, "drain: Never")
 	lab.Refused(t, s.rollout("reboot", "--every-node"), exit.BadInput, "ends the pods where they run", "--yes")
 	s.Kubectl("annotate", "--overwrite", "kilnpool", s.pool, "nodekiln.dev/reboot=all").Out(t)
-	if s.rests(t, exit.Halted, "Refused"); s.reboots(1) != 0 {
+	s.rests(t, exit.Halted, "Refused")
+	if s.reboots(1) != 0 {
 		t.Fatal("it was rebooted")
 	}
 	s.rollout("reboot", "--every-node", "--yes").Out(t)
-	if s.rests(t, exit.Done); s.reboots(1) != 1 {
+	s.rests(t, exit.Done)
+	if s.reboots(1) != 1 {
 		t.Errorf("it was rebooted %d times", s.reboots(1))
 	}
 }

@@ -37,7 +37,8 @@ func claimsCountEveryNode(t *testing.T, s simulated) {
 	s.Kubectl("patch", "kilnnode", s.node(1), "--type", "merge", "-p", `{"spec": {"absentSince": "`+almost+`"}}`).Out(t)
 	lab.Contains(t, (<-patched).Out(t), "claims: patched")
 	below("containerd=2.3.7").Out(t)
-	lab.Contains(t, squeeze(s.Nodekiln("fleet", "--pool", s.pool).Out(t)), "claims-1 Absent", "3 nodes, 3 Ready; 3 Current; 1 more have been Absent")
+	lab.Contains(t, squeeze(s.Nodekiln("fleet", "--pool", s.pool).Out(t)), "claims-1 Absent",
+		"3 nodes, 3 Ready; 3 Current; 1 more have been Absent")
 }
 
 func emptyPoolSaysSo(t *testing.T, s simulated) {
@@ -63,10 +64,12 @@ func deadAgentStalls(t *testing.T, s simulated) {
 	s.says(t, api.ConditionStalled, "AgentSilent", "deaf-1: its agent has not answered")
 
 	versions := func() string {
-		return s.Kubectl("get", "kilnpool/deaf", "kilnnode/deaf-1", "kilnnode/deaf-2", "-o", "jsonpath={.items[*].metadata.resourceVersion}").Out(t)
+		return s.Kubectl("get", "kilnpool/deaf", "kilnnode/deaf-1", "kilnnode/deaf-2", "-o",
+			"jsonpath={.items[*].metadata.resourceVersion}").Out(t)
 	}
 	before := versions()
-	if time.Sleep(aWhile); versions() != before {
+	time.Sleep(aWhile)
+	if versions() != before {
 		t.Error("the controller writes while nothing happens")
 	}
 }

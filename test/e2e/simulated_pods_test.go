@@ -20,7 +20,9 @@ import (
 func ownedBy(apiVersion, kind, name string) func(*corev1.Pod) {
 	return func(pod *corev1.Pod) {
 		pod.Spec.RestartPolicy = corev1.RestartPolicyAlways
-		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: apiVersion, Kind: kind, Name: name, UID: types.UID(name), Controller: new(true)}}
+		pod.OwnerReferences = []metav1.OwnerReference{
+			{APIVersion: apiVersion, Kind: kind, Name: name, UID: types.UID(name), Controller: new(true)},
+		}
 	}
 }
 
@@ -30,7 +32,9 @@ func annotated(key, value string) func(*corev1.Pod) {
 
 func withEmptyDir(medium corev1.StorageMedium) func(*corev1.Pod) {
 	return func(pod *corev1.Pod) {
-		pod.Spec.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: medium}}}}
+		pod.Spec.Volumes = []corev1.Volume{
+			{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: medium}}},
+		}
 	}
 }
 
@@ -98,7 +102,8 @@ func localDataBlocksADrain(t *testing.T, s simulated) {
 	}
 	s.start(t, "2.4.0")
 	s.says(t, api.ConditionStalled, "DrainBlocked", "data-3: pod default/marked-unsafe")
-	if s.run(t, "2.3.6 2.4.0 2.3.6"); s.ending("on-disk") {
+	s.run(t, "2.3.6 2.4.0 2.3.6")
+	if s.ending("on-disk") {
 		t.Fatal("the data is lost")
 	}
 	s.setRules(t, `{"emptyDir": "Delete"}`)
@@ -117,7 +122,8 @@ func heldPodDoesNotStopTheOthers(t *testing.T, s simulated) {
 	s.Kubectl("create", "pdb", "instance-manager", "--selector", "app=instance-manager", "--min-available", "1").Out(t)
 	s.Kubectl("patch", "pdb", "instance-manager", "--subresource", "status", "-p", `{"status": {"observedGeneration": 1}}`).Out(t)
 	s.start(t, "2.4.0")
-	if s.awaitEviction(t, "volume-user"); s.ending("instance-manager") {
+	s.awaitEviction(t, "volume-user")
+	if s.ending("instance-manager") {
 		t.Error("the budget held nothing")
 	}
 	s.Kubectl("delete", "pdb", "instance-manager").Out(t)
@@ -129,7 +135,8 @@ func slowPodIsWaitedFor(t *testing.T, s simulated) {
 	s.AddPod(t, s.node(1), "slow", func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(25)) })
 	s.start(t, "2.4.0")
 	waited := s.rollout("status", "--wait", "--timeout", "2m")
-	if waited.Out(t); strings.Contains(waited.Stderr, "Blocked") {
+	waited.Out(t)
+	if strings.Contains(waited.Stderr, "Blocked") {
 		t.Errorf("the drain was given up:\n%s", waited.Stderr)
 	}
 }
@@ -137,7 +144,8 @@ func slowPodIsWaitedFor(t *testing.T, s simulated) {
 func recycleReplacesNodeServicesLast(t *testing.T, s simulated) {
 	s.create(t, 1, "")
 	s.ApplyYAML(t, lab.Workload("DaemonSet", "network", "")).Out(t)
-	s.Kubectl("patch", "daemonset", "network", "--subresource", "status", "-p", `{"status": {"desiredNumberScheduled": 1, "numberReady": 1}}`).Out(t)
+	s.Kubectl("patch", "daemonset", "network", "--subresource", "status", "-p",
+		`{"status": {"desiredNumberScheduled": 1, "numberReady": 1}}`).Out(t)
 	slow := func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(6)) }
 	network := ownedBy("apps/v1", "DaemonSet", "network")
 	s.AddPod(t, s.node(1), "on-a-new-shim", slow)
@@ -153,12 +161,14 @@ func recycleReplacesNodeServicesLast(t *testing.T, s simulated) {
 	s.rollout("recycle").Out(t)
 	order := []string{"on-a-new-shim", "exporter", "network-old"}
 	for i, pod := range order {
-		if s.awaitEviction(t, pod); !cordoned() || i+1 < len(order) && s.ending(order[i+1]) {
+		s.awaitEviction(t, pod)
+		if !cordoned() || i+1 < len(order) && s.ending(order[i+1]) {
 			t.Fatalf("%s goes from a node that is not cordoned, or not alone", pod)
 		}
 	}
 	s.Report(t, s.node(1), func(report *api.KilnNodeStatus) { report.OldShims = nil })
-	if time.Sleep(aWhile); !cordoned() {
+	time.Sleep(aWhile)
+	if !cordoned() {
 		t.Error("it takes pods while it has no network")
 	}
 	s.AddPod(t, s.node(1), "network-new", network)
@@ -173,7 +183,8 @@ func administratorKeepsTheCordon(t *testing.T, s simulated) {
 	s.Kubectl("annotate", "node", s.node(1), cluster.KeepCordonKey+"=true").Out(t)
 	s.stick(1, false)
 	s.rests(t, exit.Done)
-	got := s.Kubectl("get", "nodes", s.node(1), s.node(2), "-o", `jsonpath={range .items[*]}{.spec.unschedulable}{.metadata.annotations};{end}`).Out(t)
+	got := s.Kubectl("get", "nodes", s.node(1), s.node(2), "-o",
+		`jsonpath={range .items[*]}{.spec.unschedulable}{.metadata.annotations};{end}`).Out(t)
 	if got != "true;;" {
 		t.Errorf("the Nodes have %s", got)
 	}

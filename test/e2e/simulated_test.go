@@ -65,7 +65,8 @@ const aWhile = 6 * time.Second
 func (s simulated) node(i int) string { return fmt.Sprint(s.pool, "-", i) }
 
 func (s simulated) manifest(spec string) string {
-	return fmt.Sprintf("{apiVersion: nodekiln.dev/v1, kind: KilnPool, metadata: {name: %s, labels: {case: %[1]s}}, spec: {%s}}", s.pool, spec)
+	return fmt.Sprintf("{apiVersion: nodekiln.dev/v1, kind: KilnPool, metadata: {name: %s, labels: {case: %[1]s}}, spec: {%s}}", s.pool,
+		spec)
 }
 
 // create takes the fields of spec.rollout. The soak is a second, unless they name another.
@@ -105,7 +106,8 @@ func (s simulated) start(t *testing.T, containerd string, flags ...string) {
 func (s simulated) rests(t *testing.T, code int, wants ...string) {
 	t.Helper()
 	r := s.rollout("status", "--wait", "--timeout", "2m")
-	if lab.Contains(t, r.Stdout, wants...); r.Code != code {
+	lab.Contains(t, r.Stdout, wants...)
+	if r.Code != code {
 		t.Fatalf("want exit code %d, got %+v", code, r)
 	}
 }
@@ -120,7 +122,9 @@ func (s simulated) says(t *testing.T, kind, reason, text string) {
 
 func (s simulated) awaitSwitching(t *testing.T, node int) {
 	t.Helper()
-	lab.Await(t, s.Cluster, s.node(node), "to switch", func(n *api.KilnNode) bool { return n.Spec.Update != nil && n.Spec.Update.Step == "Switching" })
+	lab.Await(t, s.Cluster, s.node(node), "to switch", func(n *api.KilnNode) bool {
+		return n.Spec.Update != nil && n.Spec.Update.Step == "Switching"
+	})
 }
 
 // run checks which containerd the nodes have.

@@ -44,9 +44,11 @@ func (p pool) confined(t *testing.T) {
 		`cannot patch resource "kilnnodes"`:   web.Patch(ctx, record, merge(`{"spec": {"pool": "other"}}`)),
 		`cannot delete resource "kilnnodes"`:  web.Delete(ctx, record),
 		"may not lift its own cordon":         web.Patch(ctx, node("web-1"), merge(uncordon)),
-		"is not allowed to modify labels":     web.Patch(ctx, node("web-1"), merge(`{"metadata": {"labels": {"`+api.PoolLabel+`": null}}}`)),
-		"is set by the controller":            web.Status().Patch(ctx, record, merge(`{"status": {"labels": {"`+api.PoolLabel+`": "other"}}}`)),
-		"may not be more than 63":             web.Status().Patch(ctx, record, merge(`{"status": {"labels": {"a": "`+strings.Repeat("x", 64)+`"}}}`)),
+
+		"is not allowed to modify labels": web.Patch(ctx, node("web-1"), merge(`{"metadata": {"labels": {"`+api.PoolLabel+`": null}}}`)),
+		"is set by the controller":        web.Status().Patch(ctx, record, merge(`{"status": {"labels": {"`+api.PoolLabel+`": "other"}}}`)),
+
+		"may not be more than 63": web.Status().Patch(ctx, record, merge(`{"status": {"labels": {"a": "`+strings.Repeat("x", 64)+`"}}}`)),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want a refusal with %q, got %v", want, err)
@@ -62,7 +64,8 @@ func (p pool) confined(t *testing.T) {
 		"taints": [{"key": "forged", "effect": "NoExecute"}]}}`)))
 	got := lab.Await(t, p.Cluster, "web-1", "to get the harmless label", func(n *corev1.Node) bool { return n.Labels["harmless"] == "yes" })
 	_, role := got.Labels["node-role.kubernetes.io/control-plane"]
-	if role || got.Labels["x.node-restriction.kubernetes.io/pci"] != "" || got.Labels[api.PoolLabel] != "web" || lab.HasTaint(got, "forged") {
+	if role || got.Labels["x.node-restriction.kubernetes.io/pci"] != "" || got.Labels[api.PoolLabel] != "web" ||
+		lab.HasTaint(got, "forged") {
 		t.Errorf("a forged report took effect: %v, %s", got.Labels, taints(got))
 	}
 	p.awaitEvent(t, `refused the reported label "node-role.kubernetes.io/control-plane"`)
@@ -84,7 +87,8 @@ func (p pool) refusesNames(t *testing.T) {
 		impostor.WriteConfig(t, "/root/node.yaml", config)
 		lab.Refused(t, impostor.Sh("nodekiln-agent up --config /root/node.yaml --timeout 3m"), 2, c.want)
 	}
-	if after := lab.Await(t, p.Cluster, "web-1", "to exist", func(*api.KilnNode) bool { return true }).Spec; after.Identity != before.Identity || after.Pool != "web" {
+	if after := lab.Await(t, p.Cluster, "web-1", "to exist",
+		func(*api.KilnNode) bool { return true }).Spec; after.Identity != before.Identity || after.Pool != "web" {
 		t.Errorf("the binding became %+v", after)
 	}
 	if records := p.Kubectl("get", "kilnnodes", "-o", "name").Out(t); strings.Contains(records, "/cp") {
@@ -122,5 +126,6 @@ func (p pool) decision(t *testing.T, name string) string {
 
 func (p pool) deniesRequests(t *testing.T) {
 	lab.Contains(t, p.decision(t, p.request(t, p.token, "system:masters", "system:node:x")), "Denied: the subject")
-	lab.Contains(t, p.decision(t, p.request(t, p.token, "system:nodes", "system:node:x", "api.cluster.example")), "Denied: the request has subject alternative names")
+	lab.Contains(t, p.decision(t, p.request(t, p.token, "system:nodes", "system:node:x", "api.cluster.example")),
+		"Denied: the request has subject alternative names")
 }

@@ -30,14 +30,17 @@ func TestStockImageJoinsByCloudInit(t *testing.T) {
 	data := lab.UserData(t, s.Project, s.Config(c.Join), append(s.Flags, "--platform", "aws",
 		"--merge", lab.WriteFile(t, s.Project.Path("own"), ownData), "--ssh-key", lab.WriteFile(t, s.Project.Path("key"), key))...)
 	node := lab.NewContainer(t, lab.VendorImage(t), "stock", lab.WithUserData(t, data))
-	lab.Contains(t, node.Sh("cloud-init status --wait; test -e /run/mine; cat /home/debian/.ssh/authorized_keys; touch /run/go").Out(t), "status: done", key)
+	lab.Contains(t, node.Sh("cloud-init status --wait; test -e /run/mine; cat /home/debian/.ssh/authorized_keys; touch /run/go").Out(t),
+		"status: done", key)
 
 	lab.Contains(t, c.AwaitReady(t, node.Name).Status.NodeInfo.ContainerRuntimeVersion, "2.3.7")
 	c.RunPod(t, "first", node.Name, func(pod *corev1.PodSpec) { pod.Containers[0].Image = s.Image })
 	lab.AwaitUp(t, node)
-	lab.Contains(t, node.Sh("ctr -n k8s.io images ls name=="+s.Image+"; stat -c %a /etc/cni/net.d/*; nodekiln-agent up; ! journalctl -b | grep 'ordering cycle'").Out(t),
+	lab.Contains(t, node.Sh("ctr -n k8s.io images ls name=="+s.Image+
+		"; stat -c %a /etc/cni/net.d/*; nodekiln-agent up; ! journalctl -b | grep 'ordering cycle'").Out(t),
 		"pinned=pinned", "600", "nothing to change")
-	lab.Contains(t, node.Sh("/opt/nodekiln/credential-providers/ecr-credential-provider say installed; pgrep -a kubelet").Out(t), "installed", "--image-credential-provider-config")
+	lab.Contains(t, node.Sh("/opt/nodekiln/credential-providers/ecr-credential-provider say installed; pgrep -a kubelet").Out(t),
+		"installed", "--image-credential-provider-config")
 
 	// The resolver ran before the install did.
 	lab.Contains(t, squeeze(node.Sh("nodekiln-agent doctor").Stdout), "ok lookups", "ok ssh", "ok metadata")
@@ -57,21 +60,25 @@ func TestBakedMachineJoinsAndKeepsItsRuntimeFromApt(t *testing.T) {
 	old := lab.Deb(t, lab.Dir(t, "old"), "containerd", "1.0", "", "")
 	lab.Deb(t, repo, "containerd", "2.0", "", "systemctl restart containerd")
 	lab.Deb(t, repo, "extra", "1.0", "", "head -c 128 /dev/urandom >/etc/extra.key")
-	lab.Run("sh", "-ec", `cd "$0"; for deb in *.deb; do dpkg-deb --field $deb; echo "Filename: ./$deb\nSize: $(stat -c %s $deb)\nSHA256: $(sha256sum <$deb | cut -c-64)\n"; done >Packages`, repo).Out(t)
+	lab.Run("sh", "-ec", `cd "$0"; for deb in *.deb; do dpkg-deb --field $deb
+		echo "Filename: ./$deb\nSize: $(stat -c %s $deb)\nSHA256: $(sha256sum <$deb | cut -c-64)\n"; done >Packages`, repo).Out(t)
 	node := lab.NewContainer(t, lab.VendorImage(t), "baked", func(n *lab.Container) {
 		lab.Run("sh", "-ec", `rm "$1"/etc/apt/sources.list.d/*; cp "$0" "$1/root/old.deb"`, old, n.Path("/")).Out(t)
 		lab.WriteFile(t, n.Path("/etc/apt/sources.list"), "deb [trusted=yes] "+lab.ServeFolder(t, repo)+" ./\n")
 	})
 	node.Upload(t, lab.NewProject(t))
-	before := node.Sh(`dpkg -i /root/old.deb >/dev/null; ssh-keygen -A >/dev/null; mkdir -p /root/.ssh /etc/nodekiln; touch /root/.ssh/authorized_keys /etc/nodekiln/node.yaml.reset; cat /etc/machine-id`).Out(t)
+	before := node.Sh(`dpkg -i /root/old.deb >/dev/null; ssh-keygen -A >/dev/null; mkdir -p /root/.ssh /etc/nodekiln
+		touch /root/.ssh/authorized_keys /etc/nodekiln/node.yaml.reset; cat /etc/machine-id`).Out(t)
 	bake := func(edit, wait string) lab.Result {
-		return node.Sh("cd /srv; sed '" + edit + "' image.yaml >edited.yaml; NODEKILN_APT_WAIT=" + wait + " ./nodekiln bake edited.yaml --yes")
+		return node.Sh("cd /srv; sed '" + edit + "' image.yaml >edited.yaml; NODEKILN_APT_WAIT=" + wait +
+			" ./nodekiln bake edited.yaml --yes")
 	}
 	lab.Refused(t, bake(`s/"13"/"12"/`, "0"), 2, "this machine runs debian 13, and the Image is for debian 12")
 
 	lab.Refused(t, node.Sh("cd /srv; ./nodekiln bake image.yaml"), 2, "no terminal to ask on; pass --yes")
 	const addPackage = "s/socat/extra/"
-	node.Sh(`systemd-run --unit holder python3 -c 'import fcntl, time; f = open("/var/lib/dpkg/lock-frontend", "w"); fcntl.lockf(f, fcntl.LOCK_EX); open("/run/held", "w"); time.sleep(3600)'
+	node.Sh(`systemd-run --unit holder python3 -c 'import fcntl, time; f = open("/var/lib/dpkg/lock-frontend", "w"); ` +
+		`fcntl.lockf(f, fcntl.LOCK_EX); open("/run/held", "w"); time.sleep(3600)'
 		until [ -e /run/held ]; do sleep 0.1; done`).Out(t)
 	if r := bake(addPackage, "1"); r.Code != 1 || !strings.Contains(r.Stderr, "(python3)") || node.Sh("test -e /opt/nodekiln").Code == 0 {
 		t.Errorf("with apt's lock held for good: %+v", r)
@@ -94,7 +101,8 @@ func TestBakedMachineJoinsAndKeepsItsRuntimeFromApt(t *testing.T) {
 	c.RunPod(t, "first", node.Name)
 	const pid = "systemctl show -p MainPID containerd"
 	running := node.Sh(pid).Out(t)
-	lab.Contains(t, node.Sh("apt-get -qq update; apt-get -y dist-upgrade; apt-cache policy containerd; "+pid+"; systemctl is-enabled apt-daily-upgrade.timer || true").Out(t),
+	lab.Contains(t, node.Sh("apt-get -qq update; apt-get -y dist-upgrade; apt-cache policy containerd; "+pid+
+		"; systemctl is-enabled apt-daily-upgrade.timer || true").Out(t),
 		"2.0 -1", "Installed: 1.0", running+"\n", "masked")
 	lab.Refused(t, bake("", "0"), 2, "has joined a cluster")
 }

@@ -32,8 +32,10 @@ func TestRealBoot(t *testing.T) {
 	lab.Contains(t, vm.Sh(`test -d /sys/firmware/efi; cloud-init status --wait; systemctl is-system-running --wait
 		stat -c '%a %n' /etc/nodekiln/node.yaml; cat /etc/systemd/network/*/*nodekiln*; grep resolvConf /var/lib/kubelet/config.yaml
 		grep 'open files' /proc/$(systemctl show --value -p MainPID containerd)/limits; lsmod`).Out(t),
-		"status: done", "running", "600 /etc/nodekiln/node.yaml", "IPv6AcceptRA=yes", "/run/systemd/resolve/resolv.conf", "1048576", "br_netfilter")
-	if profiles := vm.Sh("cat /sys/kernel/security/apparmor/profiles").Out(t); !strings.Contains(profiles, "cri-containerd.apparmor.d (enforce)") || strings.Contains(profiles, "(unconfined)") {
+		"status: done", "running", "600 /etc/nodekiln/node.yaml", "IPv6AcceptRA=yes", "/run/systemd/resolve/resolv.conf", "1048576",
+		"br_netfilter")
+	if profiles := vm.Sh("cat /sys/kernel/security/apparmor/profiles").Out(t); !strings.Contains(profiles,
+		"cri-containerd.apparmor.d (enforce)") || strings.Contains(profiles, "(unconfined)") {
 		t.Errorf("AppArmor must confine pods, and load nothing that confines nothing:\n%s", profiles)
 	}
 	if gib, err := strconv.Atoi(vm.Sh("df --output=size -BG / | tr -dc 0-9").Out(t)); err != nil || gib < 17 {

@@ -119,7 +119,8 @@ func (a *AWS) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case "kms":
 		c.refuseInJSON(a.run("kms:"+strings.TrimPrefix(r.Header.Get("X-Amz-Target"), "TrentService."), jsonCodes, c.describeKey))
 	default:
-		if c.form, _ = url.ParseQuery(string(body)); r.Method == http.MethodGet {
+		c.form, _ = url.ParseQuery(string(body))
+		if r.Method == http.MethodGet {
 			c.form = r.URL.Query()
 		}
 		c.query(service)
@@ -127,8 +128,13 @@ func (a *AWS) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 var (
-	jsonCodes = codes{refusal{400, "RequestThrottledException", ""}, refusal{500, "InternalServerException", ""}, refusal{403, "AccessDeniedException", ""}}
-	xmlCodes  = codes{refusal{503, "RequestLimitExceeded", ""}, refusal{500, "InternalError", ""}, refusal{403, "UnauthorizedOperation", ""}}
+	jsonCodes = codes{
+		refusal{400, "RequestThrottledException", ""}, refusal{500, "InternalServerException", ""},
+		refusal{403, "AccessDeniedException", ""},
+	}
+	xmlCodes = codes{
+		refusal{503, "RequestLimitExceeded", ""}, refusal{500, "InternalError", ""}, refusal{403, "UnauthorizedOperation", ""},
+	}
 )
 
 func (c *call) refuseInJSON(r *refusal) {
@@ -145,18 +151,22 @@ func (c *call) describeKey() *refusal {
 		return bad("NotFoundException", "no key %s", input.KeyID)
 	}
 	key := c.Key(input.KeyID)
-	fmt.Fprintf(c.w, `{"KeyMetadata": {"KeyId": "id", "Arn": %q, "Enabled": true, "KeySpec": "SYMMETRIC_DEFAULT", "KeyManager": %q}}`, key, c.manager(key))
+	fmt.Fprintf(c.w, `{"KeyMetadata": {"KeyId": "id", "Arn": %q, "Enabled": true, "KeySpec": "SYMMETRIC_DEFAULT", "KeyManager": %q}}`, key,
+		c.manager(key))
 	return nil
 }
 
 // actions return the XML inside their response.
 var actions = map[string]func(*call) (string, *refusal){
 	"ec2:DescribeImages": (*call).describeImages, "ec2:RegisterImage": (*call).registerImage, "ec2:CopyImage": (*call).copyImage,
-	"ec2:DeregisterImage": (*call).deregisterImage, "ec2:ModifyImageAttribute": (*call).shareImage, "ec2:DescribeImageAttribute": (*call).describeSharing,
-	"ec2:DescribeSnapshots": (*call).describeSnapshots, "ec2:DeleteSnapshot": (*call).deleteSnapshot, "ec2:CreateTags": (*call).createTags,
+	"ec2:DeregisterImage": (*call).deregisterImage, "ec2:ModifyImageAttribute": (*call).shareImage,
+	"ec2:DescribeImageAttribute": (*call).describeSharing,
+	"ec2:DescribeSnapshots":      (*call).describeSnapshots, "ec2:DeleteSnapshot": (*call).deleteSnapshot,
+	"ec2:CreateTags":        (*call).createTags,
 	"ec2:DescribeInstances": (*call).describeInstances, "ec2:DescribeLaunchTemplates": (*call).describeTemplates,
-	"ec2:DescribeLaunchTemplateVersions": (*call).describeTemplateVersions, "autoscaling:DescribeLaunchConfigurations": (*call).describeConfigurations,
-	"sts:GetCallerIdentity": (*call).callerIdentity, "sts:AssumeRole": (*call).assumeRole,
+	"ec2:DescribeLaunchTemplateVersions":       (*call).describeTemplateVersions,
+	"autoscaling:DescribeLaunchConfigurations": (*call).describeConfigurations,
+	"sts:GetCallerIdentity":                    (*call).callerIdentity, "sts:AssumeRole": (*call).assumeRole,
 	"ec2:GetEbsEncryptionByDefault": (*call).defaultEncryption, "ec2:GetEbsDefaultKmsKeyId": (*call).defaultEncryption,
 }
 
@@ -179,7 +189,8 @@ func (c *call) query(service string) {
 	switch {
 	case r != nil:
 		c.w.WriteHeader(r.status)
-		if answer = wrap("Error", leaves("Code", r.code, "Message", r.message)); service == "ec2" {
+		answer = wrap("Error", leaves("Code", r.code, "Message", r.message))
+		if service == "ec2" {
 			answer = wrap("Response", wrap("Errors", answer))
 		} else {
 			answer = wrap("ErrorResponse", answer)
@@ -200,7 +211,8 @@ func wrap(name string, inner ...string) string {
 func leaves(pairs ...string) (out string) {
 	for i := 0; i < len(pairs); i += 2 {
 		var text bytes.Buffer
-		if _ = xml.EscapeText(&text, []byte(pairs[i+1])); text.Len() > 0 { // a buffer takes all
+		_ = xml.EscapeText(&text, []byte(pairs[i+1]))
+		if text.Len() > 0 { // a buffer takes all
 			out += wrap(pairs[i], text.String())
 		}
 	}

@@ -53,8 +53,12 @@ type Token struct{}
 // GetToken returns a JWT with no signature, and with the claims that Azurite reads.
 func (Token) GetToken(context.Context, policy.TokenRequestOptions) (azcore.AccessToken, error) {
 	now, encode := time.Now(), base64.RawURLEncoding.EncodeToString
-	claims := fmt.Appendf(nil, `{"aud": "https://storage.azure.com", "iss": "https://sts.windows.net/%s/", "iat": %d, "nbf": %[2]d, "exp": %d}`, Tenant, now.Unix()-60, now.Unix()+86400)
-	return azcore.AccessToken{Token: encode([]byte(`{"alg":"HS256","typ":"JWT"}`)) + "." + encode(claims) + ".fake", ExpiresOn: now.Add(24 * time.Hour)}, nil
+	claims := fmt.Appendf(nil,
+		`{"aud": "https://storage.azure.com", "iss": "https://sts.windows.net/%s/", "iat": %d, "nbf": %[2]d, "exp": %d}`, Tenant,
+		now.Unix()-60, now.Unix()+86400)
+	return azcore.AccessToken{
+		Token: encode([]byte(`{"alg":"HS256","typ":"JWT"}`)) + "." + encode(claims) + ".fake", ExpiresOn: now.Add(24 * time.Hour),
+	}, nil
 }
 
 // request is one call. Only its answer may be written to w.
@@ -86,11 +90,26 @@ var routes = []struct {
 	{route(inGallery + `/images/([^/]+)/versions$`), galleries + "images/versions/", (*request).listVersions},
 	{route(inGallery + `/images/([^/]+)/versions/([^/]+)$`), galleries + "images/versions/", (*request).version},
 	{route(`^/operations/(\d+)$`), galleries, (*request).operation},
-	{route(inGroup + `Microsoft.Storage/storageAccounts/` + StorageAccount + `$`), "Microsoft.Storage/storageAccounts/", (*request).account},
-	{route(`^/subscriptions/([^/]+)/providers/Microsoft.Compute/virtualMachines$`), "Microsoft.Compute/virtualMachines/", (*request).listMachines},
-	{route(`^/subscriptions/([^/]+)/providers/Microsoft.Compute/virtualMachineScaleSets$`), "Microsoft.Compute/virtualMachineScaleSets/", (*request).listScaleSets},
-	{route(inGroup + `Microsoft.Compute/virtualMachineScaleSets/([^/]+)/virtualMachines$`), "Microsoft.Compute/virtualMachineScaleSets/virtualMachines/", (*request).listSetMachines},
-	{route(inGroup + `Microsoft.Compute/(?:virtualMachineScaleSets/[^/]+/)?virtualMachines/[^/]+$`), "Microsoft.Compute/virtualMachines/", (*request).machine},
+	{
+		route(inGroup + `Microsoft.Storage/storageAccounts/` + StorageAccount + `$`), "Microsoft.Storage/storageAccounts/",
+		(*request).account,
+	},
+	{
+		route(`^/subscriptions/([^/]+)/providers/Microsoft.Compute/virtualMachines$`), "Microsoft.Compute/virtualMachines/",
+		(*request).listMachines,
+	},
+	{
+		route(`^/subscriptions/([^/]+)/providers/Microsoft.Compute/virtualMachineScaleSets$`), "Microsoft.Compute/virtualMachineScaleSets/",
+		(*request).listScaleSets,
+	},
+	{
+		route(inGroup + `Microsoft.Compute/virtualMachineScaleSets/([^/]+)/virtualMachines$`),
+		"Microsoft.Compute/virtualMachineScaleSets/virtualMachines/", (*request).listSetMachines,
+	},
+	{
+		route(inGroup + `Microsoft.Compute/(?:virtualMachineScaleSets/[^/]+/)?virtualMachines/[^/]+$`),
+		"Microsoft.Compute/virtualMachines/", (*request).machine,
+	},
 	{route(inGroup + `.*/networkInterfaces/[^/]+$`), "Microsoft.Network/networkInterfaces/", (*request).nic},
 }
 
@@ -98,7 +117,9 @@ func route(pattern string) *regexp.Regexp { return regexp.MustCompile("(?i)" + p
 
 var (
 	armCodes = codes{refusal{429, "TooManyRequests", ""}, refusal{500, "InternalServerError", ""}, refusal{403, "AuthorizationFailed", ""}}
-	verbs    = map[string]string{http.MethodGet: "read", http.MethodHead: "read", http.MethodPut: "write", http.MethodPatch: "write", http.MethodDelete: "delete"}
+	verbs    = map[string]string{
+		http.MethodGet: "read", http.MethodHead: "read", http.MethodPut: "write", http.MethodPatch: "write", http.MethodDelete: "delete",
+	}
 )
 
 func (a *Azure) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -137,8 +158,10 @@ func (c *request) url() string { return "https://" + c.Host }
 func (c *request) entra() {
 	at := c.url() + "/" + Tenant
 	if strings.HasSuffix(c.URL.Path, "/openid-configuration") {
-		fmt.Fprintf(c.w, `{"issuer": "%s/v2.0", "authorization_endpoint": "%[1]s/oauth2/v2.0/authorize", "token_endpoint": "%[1]s/oauth2/v2.0/token"}`, at)
-	} else if token, _ := (Token{}).GetToken(c.Context(), policy.TokenRequestOptions{}); strings.Contains(string(c.body), "client_secret="+SecretKey) {
+		fmt.Fprintf(c.w, `{"issuer": "%s/v2.0", "authorization_endpoint": "%[1]s/oauth2/v2.0/authorize",
+			"token_endpoint": "%[1]s/oauth2/v2.0/token"}`, at)
+	} else if token, _ := (Token{}).GetToken(c.Context(), policy.TokenRequestOptions{}); strings.Contains(string(c.body),
+		"client_secret="+SecretKey) {
 		fmt.Fprintf(c.w, `{"token_type": "Bearer", "expires_in": 86400, "access_token": %q}`, token.Token)
 	} else {
 		http.Error(c.w, `{"error": "invalid_client"}`, http.StatusUnauthorized)
@@ -150,7 +173,8 @@ func (c *request) arm() *refusal {
 		return bad("MissingApiVersionParameter", "api-version is required")
 	}
 	for _, r := range routes {
-		if c.parts = r.pattern.FindStringSubmatch(c.URL.Path); c.parts != nil {
+		c.parts = r.pattern.FindStringSubmatch(c.URL.Path)
+		if c.parts != nil {
 			return c.run(r.permission+verbs[c.Method], armCodes, func() *refusal { return r.serve(c) })
 		}
 	}
@@ -208,7 +232,8 @@ func (c *request) operation() *refusal {
 	case o.finish != nil:
 		return c.answer(http.StatusOK, `{"status": "InProgress"}`)
 	case o.failure != "":
-		return c.answer(http.StatusOK, fmt.Sprintf(`{"status": "Failed", "error": {"code": "GalleryImageError", "message": %q}}`, o.failure))
+		return c.answer(http.StatusOK,
+			fmt.Sprintf(`{"status": "Failed", "error": {"code": "GalleryImageError", "message": %q}}`, o.failure))
 	}
 	return c.answer(http.StatusOK, `{"status": "Succeeded"}`)
 }

@@ -35,8 +35,10 @@ func (b *Blob) Content() []byte {
 }
 
 var (
-	blobCodes = codes{refusal{503, "ServerBusy", ""}, refusal{500, "InternalError", ""}, refusal{403, "AuthorizationPermissionMismatch", ""}}
-	crcTable  = crc64.MakeTable(0x9A6C9329AC4BC9B5)
+	blobCodes = codes{
+		refusal{503, "ServerBusy", ""}, refusal{500, "InternalError", ""}, refusal{403, "AuthorizationPermissionMismatch", ""},
+	}
+	crcTable = crc64.MakeTable(0x9A6C9329AC4BC9B5)
 )
 
 func (c *request) storage() *refusal {
@@ -149,12 +151,14 @@ func (c *request) listPages(blob *Blob) *refusal {
 func (c *request) listBlobs(container string) *refusal {
 	var items []string
 	for _, name := range slices.Sorted(maps.Keys(c.Blobs)) {
-		if inner, blob := strings.TrimPrefix(name, container+"/"), c.Blobs[name]; inner != name && strings.HasPrefix(inner, c.URL.Query().Get("prefix")) {
+		if inner, blob := strings.TrimPrefix(name, container+"/"), c.Blobs[name]; inner != name &&
+			strings.HasPrefix(inner, c.URL.Query().Get("prefix")) {
 			var metadata []string
 			for key, text := range blob.Metadata {
 				metadata = append(metadata, leaves(key, text))
 			}
-			items = append(items, wrap("Blob", leaves("Name", inner), wrap("Properties", leaves("Last-Modified", blob.Modified.UTC().Format(http.TimeFormat))), wrap("Metadata", metadata...)))
+			items = append(items, wrap("Blob", leaves("Name", inner),
+				wrap("Properties", leaves("Last-Modified", blob.Modified.UTC().Format(http.TimeFormat))), wrap("Metadata", metadata...)))
 		}
 	}
 	items, next := page(&c.Weather, items, c.URL.Query().Get("marker"))

@@ -177,9 +177,11 @@ func (c *call) completeSnapshot(s *Snapshot) *refusal {
 		digests = append(digests, sum[:]...)
 	}
 	header := c.request.Header
-	wrongSum := header.Get("X-Amz-Checksum") != "" && (header.Get("X-Amz-Checksum") != checksum(digests) || header.Get("X-Amz-Checksum-Aggregation-Method") != "LINEAR")
+	wrongSum := header.Get("X-Amz-Checksum") != "" &&
+		(header.Get("X-Amz-Checksum") != checksum(digests) || header.Get("X-Amz-Checksum-Aggregation-Method") != "LINEAR")
 	// The real service takes the request, and fails the snapshot later.
-	s.ready, s.broken = time.Now().Add(c.cloud.Takes), c.Broken || wrongSum || header.Get("X-Amz-ChangedBlocksCount") != fmt.Sprint(len(s.Written))
+	s.ready, s.broken = time.Now().Add(c.cloud.Takes), c.Broken || wrongSum ||
+		header.Get("X-Amz-ChangedBlocksCount") != fmt.Sprint(len(s.Written))
 	c.w.WriteHeader(http.StatusAccepted)
 	fmt.Fprint(c.w, `{"Status": "pending"}`)
 	return nil

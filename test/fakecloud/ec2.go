@@ -89,13 +89,16 @@ func (c *call) describeImages() (string, *refusal) {
 	}
 	var items []string
 	for _, i := range c.Images {
-		ok, r := c.matches(map[string]string{"image-id": i.ID, "name": i.Name, "state": i.State(), "architecture": i.Attributes["architecture"]}, i.Tags)
+		ok, r := c.matches(map[string]string{
+			"image-id": i.ID, "name": i.Name, "state": i.State(), "architecture": i.Attributes["architecture"],
+		}, i.Tags)
 		if r != nil {
 			return "", r
 		} else if !ok || !c.cloud.listed(i.Created) {
 			continue
 		}
-		item := leaves("imageId", i.ID, "name", i.Name, "description", i.Description, "imageState", i.State(), "creationDate", i.Created.UTC().Format("2006-01-02T15:04:05.000Z")) + tagSet(i.Tags)
+		item := leaves("imageId", i.ID, "name", i.Name, "description", i.Description, "imageState", i.State(), "creationDate",
+			i.Created.UTC().Format("2006-01-02T15:04:05.000Z")) + tagSet(i.Tags)
 		for name, text := range i.Attributes {
 			item += leaves(name, text)
 		}
@@ -113,8 +116,9 @@ func (c *call) describeSnapshots() (string, *refusal) {
 		if ok, r := c.matches(map[string]string{"snapshot-id": s.ID}, s.Tags); r != nil {
 			return "", r
 		} else if ok && c.cloud.listed(s.Started) {
-			items = append(items, tagSet(s.Tags)+leaves("snapshotId", s.ID, "status", s.State(), "description", s.Description, "volumeSize", fmt.Sprint(s.GiB),
-				"startTime", s.Started.UTC().Format(time.RFC3339Nano), "encrypted", fmt.Sprint(s.Key != ""), "kmsKeyId", s.Key))
+			items = append(items, tagSet(s.Tags)+
+				leaves("snapshotId", s.ID, "status", s.State(), "description", s.Description, "volumeSize", fmt.Sprint(s.GiB),
+					"startTime", s.Started.UTC().Format(time.RFC3339Nano), "encrypted", fmt.Sprint(s.Key != ""), "kmsKeyId", s.Key))
 		}
 	}
 	return c.set("snapshotSet", items), nil
@@ -139,10 +143,11 @@ func (c *call) registerImage() (string, *refusal) {
 	case get("Architecture") == "arm64" && get("BootMode") != "uefi", get("EnaSupport") == "true" && get("VirtualizationType") != "hvm":
 		return "", bad("InvalidParameterValue", "the attributes do not go together")
 	}
-	image := &Image{ID: c.cloud.id("ami-"), Name: name, Description: get("Description"), Snapshot: s.ID, Tags: c.tagsFor("image"), Created: time.Now(), broken: c.Broken, Attributes: map[string]string{
-		"architecture": cmp.Or(get("Architecture"), "i386"), "virtualizationType": cmp.Or(get("VirtualizationType"), "paravirtual"),
-		"bootMode": get("BootMode"), "enaSupport": get("EnaSupport"), "imdsSupport": get("ImdsSupport"),
-	}}
+	image := &Image{ID: c.cloud.id("ami-"), Name: name, Description: get("Description"), Snapshot: s.ID, Tags: c.tagsFor("image"),
+		Created: time.Now(), broken: c.Broken, Attributes: map[string]string{
+			"architecture": cmp.Or(get("Architecture"), "i386"), "virtualizationType": cmp.Or(get("VirtualizationType"), "paravirtual"),
+			"bootMode": get("BootMode"), "enaSupport": get("EnaSupport"), "imdsSupport": get("ImdsSupport"),
+		}}
 	c.Images = append(c.Images, image)
 	return leaves("imageId", image.ID), nil
 }
@@ -198,7 +203,8 @@ func (c *call) shareImage() (string, *refusal) {
 		if image.State() != "available" || c.manager(c.Snapshot(image.Snapshot).Key) == "AWS" {
 			return "", bad("InvalidParameter", "the image is not available, or is encrypted with the default key")
 		}
-		image.SharedWith = slices.Compact(slices.Sorted(slices.Values(append(image.SharedWith, c.list("LaunchPermission.Add", ".UserId")...))))
+		image.SharedWith = slices.Compact(
+			slices.Sorted(slices.Values(append(image.SharedWith, c.list("LaunchPermission.Add", ".UserId")...))))
 		return "", nil
 	})
 }

@@ -175,10 +175,13 @@ func (w *Wire) Do(r *http.Request) (response *http.Response, err error) {
 // Environment points both SDKs at these servers, with explicit credentials, so that neither falls back on a metadata service.
 func Environment(awsURL, azureURL, proxyURL, rootFile string) []string {
 	return []string{
-		"AWS_ENDPOINT_URL=" + awsURL, "AWS_ACCESS_KEY_ID=" + AccessKey, "AWS_SECRET_ACCESS_KEY=" + SecretKey, "AWS_EC2_METADATA_DISABLED=true",
+		"AWS_ENDPOINT_URL=" + awsURL, "AWS_ACCESS_KEY_ID=" + AccessKey, "AWS_SECRET_ACCESS_KEY=" + SecretKey,
+		"AWS_EC2_METADATA_DISABLED=true",
 		"AWS_CONFIG_FILE=/dev/null", "AWS_SHARED_CREDENTIALS_FILE=/dev/null", "AWS_PROFILE=", "AWS_REGION=",
-		"NODEKILN_ARM_ENDPOINT=" + azureURL, "AZURE_AUTHORITY_HOST=" + azureURL, "AZURE_TOKEN_CREDENTIALS=EnvironmentCredential", "AZURE_ENVIRONMENT=",
-		"AZURE_TENANT_ID=" + Tenant, "AZURE_CLIENT_ID=" + Tenant, "AZURE_CLIENT_SECRET=" + SecretKey, "AZURE_SUBSCRIPTION_ID=" + Subscription,
+		"NODEKILN_ARM_ENDPOINT=" + azureURL, "AZURE_AUTHORITY_HOST=" + azureURL, "AZURE_TOKEN_CREDENTIALS=EnvironmentCredential",
+		"AZURE_ENVIRONMENT=",
+		"AZURE_TENANT_ID=" + Tenant, "AZURE_CLIENT_ID=" + Tenant, "AZURE_CLIENT_SECRET=" + SecretKey,
+		"AZURE_SUBSCRIPTION_ID=" + Subscription,
 		"SSL_CERT_FILE=" + rootFile, "HTTP_PROXY=" + proxyURL, "HTTPS_PROXY=" + proxyURL, "NO_PROXY=127.0.0.1,192.0.2.0/24",
 	}
 }

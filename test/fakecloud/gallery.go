@@ -77,7 +77,8 @@ func encode[T Definition | Version](resource *T) string {
 
 func (c *request) gallery() *refusal {
 	sharing := map[bool]string{true: "Groups", false: "Private"}[c.Shared]
-	return c.answer(http.StatusOK, fmt.Sprintf(`{"id": %q, "location": %q, "properties": {"sharingProfile": {"permissions": %q}}}`, GalleryID, Location, sharing))
+	return c.answer(http.StatusOK,
+		fmt.Sprintf(`{"id": %q, "location": %q, "properties": {"sharingProfile": {"permissions": %q}}}`, GalleryID, Location, sharing))
 }
 
 func (c *request) listDefinitions() *refusal {
@@ -112,10 +113,13 @@ func (c *request) definition() *refusal {
 	err := json.Unmarshal(c.body, d)
 	p := &d.Properties
 	switch id := p.Identifier; {
-	case err != nil || d.Location != Location || p.OSType == "" || p.OSState == "" || id.Publisher == "" || id.Offer == "" || id.SKU == "" || len(id.Offer) > 64:
+	case err != nil || d.Location != Location || p.OSType == "" || p.OSState == "" || id.Publisher == "" || id.Offer == "" ||
+		id.SKU == "" || len(id.Offer) > 64:
 		return bad("InvalidParameter", "the definition is incomplete")
 	case !slices.Contains([]string{"", "x64", "Arm64"}, p.Architecture), len(p.Features) > 0 && p.Generation != "V2",
-		slices.ContainsFunc(p.Features, func(f Feature) bool { return featureForms[f.Name] == nil || !featureForms[f.Name].MatchString(f.Value) }):
+		slices.ContainsFunc(p.Features, func(f Feature) bool {
+			return featureForms[f.Name] == nil || !featureForms[f.Name].MatchString(f.Value)
+		}):
 		return bad("InvalidParameter", "the architecture or a feature is not known, or needs V2")
 	case old != nil && !slices.Equal(old.Properties.Features, p.Features):
 		return &refusal{http.StatusConflict, "PropertyChangeNotAllowed", "features"}
@@ -206,9 +210,13 @@ func (c *request) createVersion(d *Definition) *refusal {
 	}
 	numbers := strings.Split(c.parts[2], ".")
 	switch disk := v.Properties.Storage.OSDisk; {
-	case len(numbers) != 3 || slices.ContainsFunc(numbers, func(n string) bool { _, err := strconv.ParseUint(n, 10, 31); return err != nil }):
+	case len(numbers) != 3 || slices.ContainsFunc(numbers, func(n string) bool {
+		_, err := strconv.ParseUint(n, 10, 31)
+		return err != nil
+	}):
 		return bad("InvalidParameter", "a version is three 32-bit integers")
-	case disk == nil || v.Location != Location || !strings.HasSuffix(disk.Source.Account, "/storageAccounts/"+StorageAccount) || !strings.HasSuffix(disk.Source.URI, ".vhd"):
+	case disk == nil || v.Location != Location || !strings.HasSuffix(disk.Source.Account, "/storageAccounts/"+StorageAccount) ||
+		!strings.HasSuffix(disk.Source.URI, ".vhd"):
 		return bad("InvalidParameter", "the source must be a VHD blob with its account, in the version's region")
 	case !c.allows("Microsoft.Storage/storageAccounts/listKeys/action"):
 		return &armCodes.denied

@@ -60,7 +60,8 @@ func (i *Instance) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case !hasSession:
 		w.WriteHeader(http.StatusUnauthorized)
 	case path == "/latest/dynamic/instance-identity/document":
-		fmt.Fprintf(w, `{"accountId": %q, "instanceId": %q, "instanceType": %q, "region": %q, "availabilityZone": %q, "privateIp": %q}`, i.Account, i.ID, i.Type, i.Region(), i.Zone, i.Address)
+		fmt.Fprintf(w, `{"accountId": %q, "instanceId": %q, "instanceType": %q, "region": %q, "availabilityZone": %q, "privateIp": %q}`,
+			i.Account, i.ID, i.Type, i.Region(), i.Zone, i.Address)
 	case path == "/latest/meta-data/local-hostname":
 		fmt.Fprint(w, i.Hostname)
 	case path == roles && i.Role != "":
@@ -80,10 +81,12 @@ func (c *call) describeInstances() (string, *refusal) {
 		ok, r := c.matches(map[string]string{"instance-state-name": i.State}, nil)
 		if r != nil {
 			return "", r
-		} else if !ok || cmp.Or(i.Account, Account) != c.account || !c.cloud.listed(i.Launched) || ids != nil && !slices.Contains(ids, i.ID) {
+		} else if !ok || cmp.Or(i.Account, Account) != c.account || !c.cloud.listed(i.Launched) ||
+			ids != nil && !slices.Contains(ids, i.ID) {
 			continue
 		}
-		item := leaves("instanceId", i.ID, "imageId", i.Image, "privateIpAddress", i.Address) + wrap("instanceState", leaves("name", i.State))
+		item := leaves("instanceId", i.ID, "imageId", i.Image, "privateIpAddress", i.Address) +
+			wrap("instanceState", leaves("name", i.State))
 		// EC2 lists a new instance before it has given it a name.
 		if time.Since(i.Launched) < 2*c.cloud.Lag {
 			item += leaves("privateDnsName", "")
@@ -130,10 +133,14 @@ func (c *call) callerIdentity() (string, *refusal) {
 	if made, _ := time.Parse("20060102T150405Z", c.form.Get("X-Amz-Date")); time.Since(made).Abs() > 15*time.Minute {
 		return "", &refusal{http.StatusForbidden, "SignatureDoesNotMatch", "Signature expired"}
 	}
-	if _, secret, _ := instance.Keys(); c.request.Host != "sts."+c.name+".amazonaws.com" || c.form.Get("X-Amz-Signature") != c.signature(secret, scope) {
-		return "", &refusal{http.StatusForbidden, "SignatureDoesNotMatch", "The request signature we calculated does not match the signature you provided."}
+	if _, secret, _ := instance.Keys(); c.request.Host != "sts."+c.name+".amazonaws.com" ||
+		c.form.Get("X-Amz-Signature") != c.signature(secret, scope) {
+		return "", &refusal{
+			http.StatusForbidden, "SignatureDoesNotMatch", "The request signature we calculated does not match the signature you provided.",
+		}
 	}
-	return leaves("Account", instance.Account, "Arn", fmt.Sprintf("arn:aws:sts::%s:assumed-role/%s/%s", instance.Account, instance.Role, instance.ID)), nil
+	return leaves("Account", instance.Account, "Arn",
+		fmt.Sprintf("arn:aws:sts::%s:assumed-role/%s/%s", instance.Account, instance.Role, instance.ID)), nil
 }
 
 func (c *call) signature(secret, scope string) string {
@@ -149,7 +156,8 @@ func (c *call) signature(secret, scope string) string {
 	}
 	canonical := fmt.Sprintf("GET\n/\n%s\n%s\n%s\n%x", strings.ReplaceAll(query.Encode(), "+", "%20"), headers, signed, sha256.Sum256(nil))
 	key := []byte("AWS4" + secret)
-	for _, part := range append(strings.Split(scope, "/"), fmt.Sprintf("AWS4-HMAC-SHA256\n%s\n%s\n%x", c.form.Get("X-Amz-Date"), scope, sha256.Sum256([]byte(canonical)))) {
+	for _, part := range append(strings.Split(scope, "/"),
+		fmt.Sprintf("AWS4-HMAC-SHA256\n%s\n%s\n%x", c.form.Get("X-Amz-Date"), scope, sha256.Sum256([]byte(canonical)))) {
 		mac := hmac.New(sha256.New, key)
 		mac.Write([]byte(part))
 		key = mac.Sum(nil)

@@ -33,8 +33,10 @@ func (m *Machine) Subscription() string { return strings.Split(m.ID, "/")[2] }
 func (m *Machine) uniform() bool { return strings.Contains(m.ID, "/virtualMachineScaleSets/") }
 
 func (m *Machine) encode() string {
-	return fmt.Sprintf(`{"id": %q, "name": %q, "properties": {"vmId": %q, "osProfile": {"computerName": %[2]q}, "virtualMachineScaleSet": {"id": %[4]q},
-		"storageProfile": {"imageReference": {"id": %q, "exactVersion": %q}}, "networkProfile": {"networkInterfaces": [{"id": "%[1]s/networkInterfaces/nic"}]}}}`,
+	return fmt.Sprintf(`{"id": %q, "name": %q, "properties": {"vmId": %q, "osProfile": {"computerName": %[2]q},
+		"virtualMachineScaleSet": {"id": %[4]q},
+		"storageProfile": {"imageReference": {"id": %q, "exactVersion": %q}},
+		"networkProfile": {"networkInterfaces": [{"id": "%[1]s/networkInterfaces/nic"}]}}}`,
 		m.ID, m.ComputerName, m.VMID, m.Flexible, m.Image, m.Exact)
 }
 
@@ -57,7 +59,8 @@ func (m *Machine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // Attest returns its attested document.
 func (m *Machine) Attest(nonce string, at time.Time) []byte {
 	const layout = "01/02/06 15:04:05 -0000"
-	return m.Signer.sign(fmt.Appendf(nil, `{"nonce": %q, "subscriptionId": %q, "vmId": %q, "timeStamp": {"createdOn": %q, "expiresOn": %q}}`,
+	return m.Signer.sign(fmt.Appendf(nil,
+		`{"nonce": %q, "subscriptionId": %q, "vmId": %q, "timeStamp": {"createdOn": %q, "expiresOn": %q}}`,
 		nonce, m.Subscription(), m.VMID, at.UTC().Format(layout), at.UTC().Add(6*time.Hour).Format(layout)))
 }
 
@@ -103,9 +106,11 @@ func (c *request) listScaleSets() *refusal {
 	var items []string
 	for _, s := range c.ScaleSets {
 		if c.parts[1] == Subscription {
-			items = append(items, fmt.Sprintf(`{"id": "/subscriptions/%s/resourceGroups/%s/providers/Microsoft.Compute/virtualMachineScaleSets/%s", "name": %[3]q,
+			items = append(items,
+				fmt.Sprintf(`{"id": "/subscriptions/%s/resourceGroups/%s/providers/Microsoft.Compute/virtualMachineScaleSets/%s",
+					"name": %[3]q,
 				"properties": {"orchestrationMode": %q, "virtualMachineProfile": {"storageProfile": {"imageReference": {"id": %q}}}}}`,
-				Subscription, Group, s.Name, map[bool]string{true: "Flexible", false: "Uniform"}[s.Flexible], s.Image))
+					Subscription, Group, s.Name, map[bool]string{true: "Flexible", false: "Uniform"}[s.Flexible], s.Image))
 		}
 	}
 	return c.list(items)

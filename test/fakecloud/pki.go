@@ -43,8 +43,10 @@ func issue(template *x509.Certificate, by *Signer) *Signer {
 	if by == nil {
 		by = s
 	}
-	template.NotBefore, template.NotAfter, template.BasicConstraintsValid = time.Now().Add(-24*time.Hour), time.Now().Add(24*time.Hour), true
-	s.certificate = must(x509.ParseCertificate(must(x509.CreateCertificate(rand.Reader, template, by.certificate, &s.key.PublicKey, by.key))))
+	template.NotBefore, template.NotAfter, template.BasicConstraintsValid = time.Now().Add(-24*time.Hour), time.Now().Add(24*time.Hour),
+		true
+	s.certificate = must(x509.ParseCertificate(
+		must(x509.CreateCertificate(rand.Reader, template, by.certificate, &s.key.PublicKey, by.key))))
 	return s
 }
 
@@ -64,12 +66,15 @@ func (p *PKI) Root() string {
 
 // Signer issues one for a DNS name. Like Azure's, it sends no intermediate along.
 func (p *PKI) Signer(name, issuerURL string) *Signer {
-	return issue(&x509.Certificate{DNSNames: []string{name}, IssuingCertificateURL: []string{issuerURL}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}, p.issuer)
+	return issue(&x509.Certificate{
+		DNSNames: []string{name}, IssuingCertificateURL: []string{issuerURL}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}, p.issuer)
 }
 
 // Serving returns a certificate for a server at an IP address, and under any names.
 func (p *PKI) Serving(address string, names ...string) tls.Certificate {
-	s := issue(&x509.Certificate{Subject: pkix.Name{CommonName: address}, IPAddresses: []net.IP{net.ParseIP(address)}, DNSNames: names}, p.root)
+	s := issue(&x509.Certificate{Subject: pkix.Name{CommonName: address}, IPAddresses: []net.IP{net.ParseIP(address)}, DNSNames: names},
+		p.root)
 	return tls.Certificate{Certificate: [][]byte{s.certificate.Raw}, PrivateKey: s.key}
 }
 

@@ -17,7 +17,8 @@ import (
 
 // later starts a tool 400 days from now. Through /proc/1, the library is in reach from inside the new root too.
 const later = `#!/bin/sh
-export LD_PRELOAD=/proc/1/root/usr/lib/x86_64-linux-gnu/faketime/libfaketime.so.1 FAKETIME=+400d NO_FAKE_STAT=1 FAKETIME_DONT_FAKE_MONOTONIC=1
+export LD_PRELOAD=/proc/1/root/usr/lib/x86_64-linux-gnu/faketime/libfaketime.so.1 \
+			FAKETIME=+400d NO_FAKE_STAT=1 FAKETIME_DONT_FAKE_MONOTONIC=1
 [ "$1" != --verbose ] || set -- --customize-hook='chroot "$1" date +%%Y >%[2]s/year' "$@"
 exec %[1]s "$@"
 `
@@ -43,7 +44,8 @@ func TestIdenticalBytes(t *testing.T) {
 		for _, target := range []string{"qemu-amd64", "azure-amd64"} {
 			ours, theirs := first.Path("out/"+target), filepath.Join(out, target)
 			if r := lab.Run("diff", "-rq", ours, theirs); r.Code != 0 {
-				t.Errorf("%s%s%s", r.Stdout, r.Stderr, lab.Run("diff", "-r", "--no-dereference", lab.Disk(ours).Mount(t), lab.Disk(theirs).Mount(t)).Stdout)
+				t.Errorf("%s%s%s", r.Stdout, r.Stderr,
+					lab.Run("diff", "-r", "--no-dereference", lab.Disk(ours).Mount(t), lab.Disk(theirs).Mount(t)).Stdout)
 			}
 		}
 	}
@@ -51,7 +53,8 @@ func TestIdenticalBytes(t *testing.T) {
 	lab.WriteFile(t, second.Path("image.lock"), lab.ReadFile(t, first.Path("image.lock")))
 	// libfaketime leaves semaphores that are named by PID, and trips over an earlier run's.
 	asRoot := lab.Command("unshare", "--mount", "sh", "-ec", `mount -t tmpfs shm /dev/shm; umask 077
-		PATH=$0:$PATH TZ=Pacific/Kiritimati LANG=de_DE.UTF-8 NODEKILN_CACHE="an empty cache" nodekiln build image.yaml --out "other folder"`, tools)
+		PATH=$0:$PATH TZ=Pacific/Kiritimati LANG=de_DE.UTF-8 NODEKILN_CACHE="an empty cache" \
+			nodekiln build image.yaml --out "other folder"`, tools)
 	asRoot.Dir = string(second)
 	lab.Finish(lab.Outside(asRoot)).Out(t)
 	if year := strings.TrimSpace(lab.ReadFile(t, tools+"/year")); year <= fmt.Sprint(time.Now().Year()) {

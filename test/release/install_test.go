@@ -23,7 +23,8 @@ func dist(t *testing.T, name string) string {
 func newcomer(t *testing.T, sh func(dir, script string) lab.Result) {
 	t.Helper()
 	dir := lab.Dir(t, "newcomer")
-	lab.Contains(t, sh(dir, "nodekiln version; nodekiln init workers; nodekiln validate workers/*.yaml").Out(t), "nodekiln "+version.Version)
+	lab.Contains(t, sh(dir, "nodekiln version; nodekiln init workers; nodekiln validate workers/*.yaml").Out(t),
+		"nodekiln "+version.Version)
 	p := lab.Project(dir + "/workers")
 	p.Edit(t, func(image *api.Image) {
 		for _, part := range []lab.Part{lab.Patched, lab.NewerRunc, lab.Plugins, lab.Kubelet} {
@@ -38,17 +39,22 @@ func newcomer(t *testing.T, sh func(dir, script string) lab.Result) {
 
 func TestPackageOnABareRootAsTheBuilderImageHasIt(t *testing.T) {
 	root := lab.Dir(t, "builder")
-	lab.Run("sh", "-ec", `tar -xOf "$0" --wildcards '*.tar.gz' | tar -C "$1" -xzp --exclude './dev/*'`, dist(t, "nodekiln-builder_VERSION_amd64.tar"), root).Out(t)
-	lab.Contains(t, lab.Run("skopeo", "inspect", "--config", "docker-archive:"+dist(t, "nodekiln-builder_VERSION_amd64.tar")).Out(t), "/usr/bin/nodekiln", "NODEKILN_CACHE=/cache")
-	lab.Contains(t, lab.Finish(lab.InRoot(root, lab.Dir(t, "empty"), "dpkg -s nodekiln; cat /usr/share/bash-completion/completions/nodekiln")).Out(t), "install ok installed", "complete -o")
+	lab.Run("sh", "-ec", `tar -xOf "$0" --wildcards '*.tar.gz' | tar -C "$1" -xzp --exclude './dev/*'`,
+		dist(t, "nodekiln-builder_VERSION_amd64.tar"), root).Out(t)
+	lab.Contains(t, lab.Run("skopeo", "inspect", "--config", "docker-archive:"+dist(t, "nodekiln-builder_VERSION_amd64.tar")).Out(t),
+		"/usr/bin/nodekiln", "NODEKILN_CACHE=/cache")
+	lab.Contains(t, lab.Finish(lab.InRoot(root, lab.Dir(t, "empty"),
+		"dpkg -s nodekiln; cat /usr/share/bash-completion/completions/nodekiln")).Out(t), "install ok installed", "complete -o")
 	newcomer(t, func(dir, script string) lab.Result { return lab.Finish(lab.Outside(lab.InRoot(root, dir, script))) })
 }
 
 // goInstall takes the module from the checkout's last commit through git, and all others from the module cache.
 const goInstall = `
 git clone --quiet --bare "$0" repository
-export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.file://$PWD/repository.insteadOf" GIT_CONFIG_VALUE_0=https://github.com/nodekiln/nodekiln GIT_ALLOW_PROTOCOL=file
-export GOPROXY="file://$(go env GOMODCACHE)/cache/download,$(go env GOPROXY)" GOPRIVATE=github.com/nodekiln GOMODCACHE=$PWD/modules GOBIN=$PWD/bin
+export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.file://$PWD/repository.insteadOf" \
+			GIT_CONFIG_VALUE_0=https://github.com/nodekiln/nodekiln GIT_ALLOW_PROTOCOL=file
+export GOPROXY="file://$(go env GOMODCACHE)/cache/download,$(go env GOPROXY)" GOPRIVATE=github.com/nodekiln \
+			GOMODCACHE=$PWD/modules GOBIN=$PWD/bin
 commit=$(git -C "$0" rev-parse HEAD)
 go install "github.com/nodekiln/nodekiln/cmd/nodekiln@$commit" "github.com/nodekiln/nodekiln/cmd/nodekiln-agent@$commit"
 `
@@ -65,7 +71,8 @@ func TestGoInstall(t *testing.T) {
 }
 
 func TestArchivesHoldEachProgramForItsMachine(t *testing.T) {
-	lab.Contains(t, lab.Run("sh", "-ec", `cd "$0"; sha256sum --check --strict SHA256SUMS`, dist(t, "")).Out(t), "_arm64.deb: OK", "_linux_arm64: OK", "oci.tar: OK")
+	lab.Contains(t, lab.Run("sh", "-ec", `cd "$0"; sha256sum --check --strict SHA256SUMS`, dist(t, "")).Out(t), "_arm64.deb: OK",
+		"_linux_arm64: OK", "oci.tar: OK")
 	machines := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}
 	static := func(path, arch string) {
 		program, err := elf.Open(path)
@@ -92,7 +99,8 @@ func TestArchivesHoldEachProgramForItsMachine(t *testing.T) {
 
 	registry, _ := lab.StartRegistry(t, "127.0.0.1", "pause:1")
 	pushed := "docker://" + registry + "/controller:1"
-	lab.Run("skopeo", "copy", "--all", "--dest-tls-verify=false", "oci-archive:"+dist(t, "nodekiln-controller_VERSION.oci.tar"), pushed).Out(t)
+	lab.Run("skopeo", "copy", "--all", "--dest-tls-verify=false", "oci-archive:"+dist(t, "nodekiln-controller_VERSION.oci.tar"),
+		pushed).Out(t)
 	for arch := range machines {
 		dir := lab.Dir(t, "image")
 		lab.Run("skopeo", "--override-arch", arch, "copy", "--src-tls-verify=false", pushed, "docker-archive:"+dir+"/image").Out(t)

@@ -11,14 +11,17 @@ import (
 
 // TestUpstream builds from the vendors' own sites, with the official components and sandbox image.
 func TestUpstream(t *testing.T) {
-	for _, system := range [][2]string{{"ubuntu", "20.04"}, {"ubuntu", "22.04"}, {"ubuntu", "24.04"}, {"flatcar", "stable"}, {"flatcar", "lts"}} {
+	for _, system := range [][2]string{
+		{"ubuntu", "20.04"}, {"ubuntu", "22.04"}, {"ubuntu", "24.04"}, {"flatcar", "stable"}, {"flatcar", "lts"},
+	} {
 		distro, release := system[0], system[1]
 		t.Run(distro+"-"+release, func(t *testing.T) {
 			p := lab.NewProject(t, func(image *api.Image) {
-				image.Distro, image.Release, image.Packages, image.SandboxImage = distro, release, nil, ""
+				image.Distro, image.Release, image.Packages, image.SandboxImage = api.Distro(distro), release, nil, ""
 				image.Platforms = []api.Platform{api.QEMU, api.AWS, api.Azure}
 				image.Components = map[api.ComponentName]api.Component{
-					api.Containerd: {Version: "2.3.7"}, api.Runc: {Version: "1.4.1"}, api.CNI: {Version: "1.9.1"}, api.Kubelet: {Version: "1.34.3"},
+					api.Containerd: {Version: "2.3.7"}, api.Runc: {Version: "1.4.1"}, api.CNI: {Version: "1.9.1"},
+					api.Kubelet: {Version: "1.34.3"},
 				}
 				if distro == "ubuntu" {
 					image.Archive.Keyring = "parts/ubuntu/ubuntu-archive-keyring.gpg"
@@ -39,7 +42,8 @@ func TestUpstream(t *testing.T) {
 			second := c.Reboot(t, vm).Status.NodeInfo
 			lab.Contains(t, first.ContainerRuntimeVersion, "2.3.7")
 			lab.Contains(t, second.ContainerRuntimeVersion, "2.3.7")
-			lab.Contains(t, vm.Sh("stat -fc %T /sys/fs/cgroup; readlink /proc/$(systemctl show --value -p MainPID containerd)/exe").Out(t), "cgroup2fs", "/opt/nodekiln/components/")
+			lab.Contains(t, vm.Sh("stat -fc %T /sys/fs/cgroup; readlink /proc/$(systemctl show --value -p MainPID containerd)/exe").Out(t),
+				"cgroup2fs", "/opt/nodekiln/components/")
 		})
 	}
 }

@@ -54,7 +54,9 @@ func impersonate(ctx context.Context, address string) error {
 		}
 		m.Response, m.Additionals = true, nil
 		if q := m.Questions[0]; q.Type == dnsmessage.TypeA {
-			m.Answers = []dnsmessage.Resource{{Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class, TTL: 1}, Body: &dnsmessage.AResource{A: claimed.As4()}}}
+			m.Answers = []dnsmessage.Resource{
+				{Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class, TTL: 1}, Body: &dnsmessage.AResource{A: claimed.As4()}},
+			}
 		}
 		if answer, err := m.Pack(); err == nil {
 			_, _ = conn.WriteTo(answer, asker) // it asks again

@@ -20,7 +20,8 @@ func ping(address string) error {
 		return err
 	}
 	_, err = conn.WriteTo(packet, &net.IPAddr{IP: net.ParseIP(address)})
-	for err = errors.Join(err, conn.SetReadDeadline(time.Now().Add(time.Second))); err == nil && packet[0] != byte(ipv6.ICMPTypeEchoReply); {
+	for err = errors.Join(err, conn.SetReadDeadline(time.Now().Add(time.Second))); err == nil &&
+		packet[0] != byte(ipv6.ICMPTypeEchoReply); {
 		_, _, err = conn.ReadFrom(packet)
 	}
 	return err

@@ -15,8 +15,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -28,12 +26,11 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/internal/artifact/signature"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
-	"github.com/nodekiln/nodekiln/internal/command/tool"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
@@ -62,15 +59,16 @@ func Run(ctx context.Context, m *machine.Machine, o Options) error {
 	if err := errors.Join(errConfig, errKeys); err != nil {
 		return err
 	}
-	if err := s.checkBinding(ctx, o.Pool, m.DryRun); err != nil {
+	if err := s.checkBinding(ctx, m, o.Pool); err != nil {
 		return err
 	}
 	// A link that the guard cannot find must show now, and not once containerd depends on it.
-	dry := &machine.Machine{Root: m.Root, DryRun: true}
+	dry := m.Dry()
 	if err := guard.Enforce(ctx, dry, o.Guard); err != nil {
 		return fmt.Errorf("nothing was changed: %w", err)
 	}
-	if s.image.TrustedKeys = keys; m.DryRun {
+	s.image.TrustedKeys = keys
+	if m.DryRun {
 		m.Changes = dry.Changes
 	}
 	if err := s.record(m, config); err != nil {
@@ -84,7 +82,7 @@ func Run(ctx context.Context, m *machine.Machine, o Options) error {
 
 // resume finishes an adoption that was cut short. On any other node of that pool it changes nothing.
 func resume(ctx context.Context, m *machine.Machine, pool string) error {
-	image, errImage := store.Store{Root: m.Root}.Image()
+	image, errImage := m.Store().Image()
 	config, _, errConfig := spec.LoadNodeConfig(m.Path(spec.NodeConfigPath))
 	switch err := errors.Join(errImage, errConfig); {
 	case err != nil:
@@ -92,7 +90,8 @@ func resume(ctx context.Context, m *machine.Machine, pool string) error {
 	case config.Pool != pool && image.Adopted != nil:
 		return exit.Refuse("this node was adopted into pool %s; run `nodekiln-agent release` first", config.Pool)
 	case config.Pool != pool:
-		return exit.Refuse("nodekiln joined this node with pool %q; drain it, run `nodekiln-agent reset`, and join it with pool %s", config.Pool, pool)
+		return exit.Refuse("nodekiln joined this node with pool %q; drain it, run `nodekiln-agent reset`, and join it with pool %s",
+			config.Pool, pool)
 	case image.Adopted == nil:
 		return nil
 	}
@@ -102,7 +101,7 @@ func resume(ctx context.Context, m *machine.Machine, pool string) error {
 func (s *survey) config(o Options) ([]byte, error) {
 	text, err := spec.Encode(&api.NodeConfig{
 		TypeMeta: metav1.TypeMeta{APIVersion: api.Version, Kind: "NodeConfig"}, Adopted: true,
-		Cloud: "none", Cluster: api.Cluster{Server: s.server}, Pool: o.Pool, RouterAdvertisements: o.Guard,
+		Cloud: api.CloudNone, Cluster: api.Cluster{Server: s.server}, Pool: o.Pool, RouterAdvertisements: o.Guard,
 	})
 	if err == nil {
 		_, err = api.Parse("the NodeConfig that the flags make", bytes.NewReader(text))
@@ -113,8 +112,7 @@ func (s *survey) config(o Options) ([]byte, error) {
 func readKeys(files []string) (keys []string, err error) {
 	for _, file := range files {
 		raw, errFile := os.ReadFile(file)
-		text, _, errText := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
-		key := string(text)
+		key, errText := spec.Text(raw)
 		if err := cmp.Or(errFile, errText, signature.CheckKey(key)); err != nil {
 			return nil, exit.Refuse("--trusted-key %s: %w; name a PEM public key, ECDSA or RSA", file, err)
 		}
@@ -124,8 +122,8 @@ func readKeys(files []string) (keys []string, err error) {
 }
 
 // checkBinding lets a dry run go before the binding, so that a whole fleet can be checked first.
-func (s *survey) checkBinding(ctx context.Context, pool string, dryRun bool) error {
-	client, err := kube.AsNode(s.server)
+func (s *survey) checkBinding(ctx context.Context, m *machine.Machine, pool string) error {
+	client, err := m.AsNode(s.server)
 	if err != nil {
 		return err
 	}
@@ -138,7 +136,7 @@ func (s *survey) checkBinding(ctx context.Context, pool string, dryRun bool) err
 	record, err := kube.Get[api.KilnNode](ctx, client, kube.KilnNodes+"/"+s.name)
 	unbound := apierrors.IsNotFound(err) || apierrors.IsForbidden(err)
 	switch remedy := "run `nodekiln adopt " + s.name + " --pool " + pool + "` as an administrator first"; {
-	case unbound && dryRun:
+	case unbound && m.DryRun:
 		slog.Warn("this node is bound to no pool yet; " + remedy)
 	case unbound:
 		return exit.Refuse("this node is bound to no pool; %s", remedy)
@@ -152,7 +150,7 @@ func (s *survey) checkBinding(ctx context.Context, pool string, dryRun bool) err
 
 // record touches nothing that runs. The image's description comes last, and says that the rest is in place.
 func (s *survey) record(m *machine.Machine, config []byte) error {
-	st, set := store.Store{Root: m.Root}, store.Set{Components: map[api.ComponentName]api.Release{}}
+	st, set := m.Store(), store.Set{Components: map[api.ComponentName]api.Release{}}
 	for _, name := range slices.Sorted(maps.Keys(s.programs)) {
 		err := m.Do(strings.TrimSpace(fmt.Sprint("recorded ", name, " ", s.versions[name])), func() error {
 			digest, err := st.Import(name, s.programs[name])
@@ -163,7 +161,7 @@ func (s *survey) record(m *machine.Machine, config []byte) error {
 			return err
 		}
 	}
-	err := m.Quiet().Do("", func() error {
+	err := m.DoQuietly(func() error {
 		id, err := st.Add(set)
 		if err != nil {
 			return err
@@ -183,7 +181,7 @@ func (s *survey) record(m *machine.Machine, config []byte) error {
 }
 
 func takeOver(ctx context.Context, m *machine.Machine, image store.Image) error {
-	if err := errors.Join(mark(ctx, m, image, true), host.PrepareAdopted(ctx, m, image)); err != nil {
+	if err := errors.Join(setPackageHold(ctx, m, image, true), host.PrepareAdopted(ctx, m, image)); err != nil {
 		return err
 	}
 	if m.DryRun {
@@ -193,14 +191,14 @@ func takeOver(ctx context.Context, m *machine.Machine, image store.Image) error 
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	// Before containerd stops, since it then waits for this one.
-	services := systemd.Services{Machine: m}
+	services := service.Runner{Machine: m}
 	if err := services.Start(ctx, guardUnit); err != nil {
 		return err
 	}
 	if err := moveServices(ctx, m); err != nil {
 		return err
 	}
-	if err := boot.Up(ctx, m, spec.NodeConfigPath); err != nil {
+	if err := boot.Up(ctx, m, m.Path(spec.NodeConfigPath)); err != nil {
 		return err
 	}
 	return services.Start(ctx, pathUnit)
@@ -213,19 +211,19 @@ func moveServices(ctx context.Context, m *machine.Machine) error {
 		return err
 	}
 	defer unlock()
-	config, _, errConfig := spec.LoadNodeConfig(spec.NodeConfigPath)
+	config, _, errConfig := spec.LoadNodeConfig(m.Path(spec.NodeConfigPath))
 	j, errJournal := journal.Open(m)
 	if err := errors.Join(errConfig, errJournal); err != nil {
 		return err
 	}
-	plan, err := boot.NewPlan(systemd.Services{Machine: m, Journal: j}, config)
+	plan, err := boot.NewPlan(service.Runner{Machine: m, Journal: j}, config)
 	if err == nil {
 		_, err = plan.Restore(ctx) // its copies are fresh
 	}
 	if err != nil {
 		return err
 	}
-	return kubelet.AwaitHealthy(ctx, nil)
+	return kubelet.AwaitHealthy(ctx, m, nil)
 }
 
 // undo gives the node back even after an interrupt.
@@ -239,15 +237,18 @@ func undo(ctx context.Context, m *machine.Machine, image store.Image) error {
 	return errors.New("the node was given back as it was")
 }
 
-// mark holds the distro's runtime packages, or lets them go. An upgrade would restart our services outside any rollout.
-func mark(ctx context.Context, m *machine.Machine, image store.Image, hold bool) error {
+// setPackageHold holds the distro's runtime packages, or lets them go. An upgrade would restart our services outside any rollout.
+func setPackageHold(ctx context.Context, m *machine.Machine, image store.Image, hold bool) error {
 	recipe, err := distros.For(image.Distro, image.Release, api.QEMU, image.Arch)
 	if err != nil || len(image.Adopted.Held) == 0 {
 		return err
 	}
-	command := slices.Concat(map[bool][]string{true: recipe.Hold, false: recipe.Unhold}[hold], image.Adopted.Held)
+	command := slices.Concat(recipe.Unhold, image.Adopted.Held)
+	if hold {
+		command = slices.Concat(recipe.Hold, image.Adopted.Held)
+	}
 	return m.Do("ran "+strings.Join(command, " "), func() error {
-		if _, err := tool.Output(tool.Command(ctx, command[0], command[1:]...)); err != nil {
+		if _, err := m.Programs.Output(ctx, command[0], command[1:]...); err != nil {
 			return fmt.Errorf("%w; wait for the package manager, and run this again", err)
 		}
 		return nil

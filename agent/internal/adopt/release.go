@@ -12,15 +12,16 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/node/setup"
 	"github.com/nodekiln/nodekiln/agent/internal/report"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/agent/internal/update/canary"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/node/store"
-	"github.com/nodekiln/nodekiln/internal/order"
 	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
@@ -32,7 +33,7 @@ const (
 
 // Release has the services run from the machine's own programs again. It needs no API server, and can run again if it was cut short.
 func Release(ctx context.Context, m *machine.Machine) (warnings []string, err error) {
-	s := store.Store{Root: m.Root}
+	s := m.Store()
 	image, errImage := s.Image()
 	set, _, errSet := s.Current()
 	update, errUpdate := journal.ReadUpdate(m)
@@ -40,23 +41,25 @@ func Release(ctx context.Context, m *machine.Machine) (warnings []string, err er
 	case err != nil:
 		return nil, err
 	case image.Adopted == nil:
-		return nil, exit.Refuse("nodekiln joined this node, so it has no former owner; it runs on as it is, and `nodekiln-agent reset` takes it out of the cluster")
-	case order.InSwitch(update.Phase):
+		return nil, exit.Refuse("nodekiln joined this node, so it has no former owner; " +
+			"it runs on as it is, and `nodekiln-agent reset` takes it out of the cluster")
+	case update.Phase.InSwitch():
 		return nil, errors.New("a switch is under way; run this again once `nodekiln-agent status` shows its end")
 	}
 	for _, name := range []api.ComponentName{api.Containerd, api.Runc, api.Kubelet} {
 		program, running := image.Adopted.Programs[name], set.Components[name].Version
-		own, err := versionOf(ctx, program, "--version")
+		own, err := versionOf(ctx, m, program, "--version")
 		switch {
 		case err != nil:
 			return nil, exit.Refuse("%w; install the machine's own %s again", err, name)
-		case versions.Takes(name, running, own) == versions.Drain && versions.Below(own, running):
-			return nil, exit.Refuse("%s is %s, and running pods do not survive that step back from %s; upgrade it first, or have the pool roll its pin back", program, own, running)
-		case versions.Below(own, running):
+		case versions.StepFor(name, running, own) == versions.Drain && versions.IsOlder(own, running):
+			return nil, exit.Refuse("%s is %s, and running pods do not survive that step back from %s; "+
+				"upgrade it first, or have the pool roll its pin back", program, own, running)
+		case versions.IsOlder(own, running):
 			warnings = append(warnings, fmt.Sprintf("%s goes back from %s to %s; upgrade %s", name, running, own, program))
 		}
 	}
-	if err := containerd.CheckRestart(ctx); err != nil {
+	if err := containerd.CheckRestart(ctx, m); err != nil {
 		return nil, err
 	}
 	if err := giveBack(ctx, m, image); err != nil {
@@ -70,7 +73,8 @@ func giveBack(ctx context.Context, m *machine.Machine, image store.Image) error 
 	if err != nil {
 		return err
 	}
-	if err := stop(ctx, m, pathUnit, "nodekiln-up.service", systemd.AgentUnit); err != nil {
+	services := service.Runner{Machine: m}
+	if err := services.StopRunning(ctx, pathUnit, "nodekiln-up.service", systemd.AgentUnit); err != nil {
 		return err
 	}
 	unlock, err := m.AwaitLock(ctx)
@@ -83,7 +87,6 @@ func giveBack(ctx context.Context, m *machine.Machine, image store.Image) error 
 		report.Withdraw(ctx, m, config.Cluster.Server, j.Member)
 	}
 	_ = canary.Remove(m) // there is one only if the daemon was killed
-	reload := func() error { return m.Quiet().Do("", func() error { return systemd.Queue(ctx, nil, nil) }) }
 	// The drop-ins go first: while containerd requires the guard, it would stop with it.
 	for _, file := range dropIns {
 		if err := m.Remove(file.Path); err != nil {
@@ -91,12 +94,12 @@ func giveBack(ctx context.Context, m *machine.Machine, image store.Image) error 
 		}
 		removeIfEmpty(m, path.Dir(file.Path))
 	}
-	if err := errors.Join(reload(), restartOwn(ctx, m, image)); err != nil {
+	if err := errors.Join(m.ReloadSystemd(ctx), restartOwn(ctx, m, image)); err != nil {
 		return err
 	}
 	// Its sysctls last until the next boot. A CNI may by now count on IPv6 forwarding.
-	err = errors.Join(stop(ctx, m, guardUnit), guard.Enforce(ctx, m, api.RouterAdvertisements{Policy: api.GuardUnmanaged}),
-		guard.RemoveMetadataBlock(m), mark(ctx, m, image, false))
+	err = errors.Join(services.StopRunning(ctx, guardUnit), guard.Enforce(ctx, m, api.RouterAdvertisements{Policy: api.GuardUnmanaged}),
+		guard.RemoveMetadataBlock(m), setPackageHold(ctx, m, image, false))
 	if err != nil {
 		return err
 	}
@@ -107,7 +110,7 @@ func giveBack(ctx context.Context, m *machine.Machine, image store.Image) error 
 	for _, file := range slices.Backward(own) {
 		err = errors.Join(err, m.Remove(file.Path))
 	}
-	if err = errors.Join(err, reload()); err != nil {
+	if err = errors.Join(err, m.ReloadSystemd(ctx)); err != nil {
 		return err
 	}
 	defer removeIfEmpty(m, path.Dir(spec.NodeConfigPath))
@@ -115,32 +118,19 @@ func giveBack(ctx context.Context, m *machine.Machine, image store.Image) error 
 }
 
 func removeIfEmpty(m *machine.Machine, dir string) {
-	_ = m.Quiet().Do("", func() error { return os.Remove(m.Path(dir)) }) // it fails for one that is in use
+	_ = m.DoQuietly(func() error { return os.Remove(m.Path(dir)) }) // it fails for one that is in use
 }
 
 func restartOwn(ctx context.Context, m *machine.Machine, image store.Image) error {
-	services := systemd.Services{Machine: m}
+	services := service.Runner{Machine: m}
 	if err := containerd.Restart(ctx, services); err != nil {
 		return err
 	}
-	if err := containerd.Preload(ctx, m, image, nil); err != nil {
+	if err := containerd.Preload(ctx, m, setup.Of(image).Containerd(), nil); err != nil {
 		return err
 	}
 	if err := services.Restart(ctx, kubelet.Unit); err != nil || m.DryRun {
 		return err
 	}
-	return kubelet.AwaitHealthy(ctx, nil)
-}
-
-func stop(ctx context.Context, m *machine.Machine, units ...string) error {
-	for _, unit := range units {
-		state, err := systemd.Describe(ctx, unit)
-		if err == nil && state.Busy {
-			err = m.Do("stopped "+unit, func() error { return systemd.Stop(ctx, unit) })
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return kubelet.AwaitHealthy(ctx, m, nil)
 }

@@ -10,15 +10,15 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
-	"github.com/nodekiln/nodekiln/internal/command/tool"
 	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 )
 
-// service is containerd or the kubelet, as it runs now.
-type service struct {
+// runningService is containerd or the kubelet, as it runs now.
+type runningService struct {
 	systemd.Definition
 
 	// program is its path, and running the very file, which an upgrade may have replaced since.
@@ -27,11 +27,11 @@ type service struct {
 	path             string
 }
 
-func findService(ctx context.Context, name api.ComponentName) (s service, err error) {
+func findService(ctx context.Context, m *machine.Machine, name api.ComponentName) (s runningService, err error) {
 	unit := string(name) + ".service"
-	process, err := systemd.Inspect(ctx, unit)
+	process, err := m.Systemd.Inspect(ctx, unit)
 	if err == nil {
-		s.Definition, err = systemd.Describe(ctx, unit)
+		s.Definition, err = m.Systemd.Describe(ctx, unit)
 	}
 	if err != nil {
 		return s, err
@@ -40,16 +40,17 @@ func findService(ctx context.Context, name api.ComponentName) (s service, err er
 	}
 	dir := fmt.Sprint("/proc/", process.PID)
 	s.running = dir + "/exe"
-	if s.program, err = os.Readlink(s.running); err != nil {
+	if s.program, err = os.Readlink(m.Path(s.running)); err != nil {
 		return s, fmt.Errorf("looking at %s: %w", unit, err)
 	}
 	s.program = strings.TrimSuffix(s.program, " (deleted)")
-	s.args, s.path = words(dir+"/cmdline"), option(words(dir+"/environ"), "PATH")
+	s.args, s.path = words(m.Path(dir+"/cmdline")), option(words(m.Path(dir+"/environ")), "PATH")
 	switch later := slices.IndexFunc(s.DropIns, func(file string) bool { return path.Base(file) >= host.DropIn }); {
 	case s.Stale:
 		return s, exit.Refuse("the files of %s have changed since systemd read them; run `systemctl daemon-reload`, and restart it", unit)
 	case len(s.Commands) != 1 || path.Base(s.Commands[0][0]) != string(name) || path.Base(s.program) != string(name):
-		return s, exit.Refuse("%s starts a wrapper or a container, in which no pin can replace %s; have its ExecStart name the program itself", unit, name)
+		return s, exit.Refuse("%s starts a wrapper or a container, in which no pin can replace %s; "+
+			"have its ExecStart name the program itself", unit, name)
 	case later >= 0:
 		return s, exit.Refuse("%s would win over %s; give it a name that sorts earlier", s.DropIns[later], host.DropIn)
 	}
@@ -74,9 +75,9 @@ func option(words []string, names ...string) (value string) {
 }
 
 // lookUp finds a program as containerd would: on its PATH, and then beside itself.
-func (s service) lookUp(name string) string {
+func (s runningService) lookUp(m *machine.Machine, name string) string {
 	for _, dir := range append(filepath.SplitList(s.path), path.Dir(s.program)) {
-		if program := path.Join(dir, name); isProgram(program) {
+		if program := path.Join(dir, name); isProgram(m.Path(program)) {
 			return program
 		}
 	}
@@ -88,8 +89,8 @@ func isProgram(name string) bool {
 	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
 }
 
-func versionOf(ctx context.Context, program string, args ...string) (string, error) {
-	out, err := tool.Output(tool.Command(ctx, program, args...))
+func versionOf(ctx context.Context, m *machine.Machine, program string, args ...string) (string, error) {
+	out, err := m.Programs.Output(ctx, m.Path(program), args...)
 	if err != nil {
 		return "", fmt.Errorf("asking %s for its version: %w", program, err)
 	} else if versions.Number(out) == "" {

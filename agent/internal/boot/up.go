@@ -16,10 +16,10 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/cloud"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
-	"github.com/nodekiln/nodekiln/internal/node/store"
+	"github.com/nodekiln/nodekiln/internal/node/place"
 	"github.com/nodekiln/nodekiln/internal/retry"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
@@ -30,7 +30,7 @@ const ConfigStep = "config"
 // Up retries until the node has joined, an error is terminal, or ctx ends. Each
 // attempt reads the config anew, so a mended one takes effect by itself.
 func Up(ctx context.Context, m *machine.Machine, configPath string) error {
-	pace := retry.Backoff{Next: 500 * time.Millisecond, Most: 30 * time.Second}
+	delays := retry.Growing(500*time.Millisecond, 30*time.Second)
 	var last error
 	for {
 		before, _ := os.ReadFile(configPath) // the attempt reports a file that cannot be read
@@ -49,7 +49,8 @@ func Up(ctx context.Context, m *machine.Machine, configPath string) error {
 		if last == nil || last.Error() != err.Error() {
 			slog.Warn(oneLine(err) + " (will retry)")
 		}
-		if last = err; pace.Sleep(ctx) != nil {
+		last = err
+		if retry.Sleep(ctx, m.Clock, delays.Step()) != nil {
 			return last
 		}
 	}
@@ -72,21 +73,22 @@ func attempt(ctx context.Context, m *machine.Machine, configPath string) error {
 		plan   *Plan
 		config *api.NodeConfig
 	)
-	err = run(j, ConfigStep, func() (err error) {
+	err = run(m, j, ConfigStep, func() (err error) {
 		if config, _, err = spec.LoadNodeConfig(configPath); err != nil {
 			return err
 		}
 		if err := cloud.Learn(ctx, m, j, config); err != nil {
 			return err
 		}
-		if plan, err = NewPlan(systemd.Services{Machine: m, Journal: j}, config); err != nil {
+		if plan, err = NewPlan(service.Runner{Machine: m, Journal: j}, config); err != nil {
 			return err
 		}
-		if m.Mending = j.Applied == journal.Digest(config); !m.Mending {
+		m.Repairing = j.Applied == journal.Digest(config)
+		if !m.Repairing {
 			// The daemon must not put back what the steps are about to change.
 			j.Applied = ""
 			// cloud-init writes the config once, and does not wait for the disk. A pipe cannot be synced.
-			_ = m.Quiet().Do("", func() error { return store.SyncDir(configPath) })
+			_ = m.DoQuietly(func() error { return place.Sync(configPath) })
 		}
 		return nil
 	})
@@ -95,7 +97,7 @@ func attempt(ctx context.Context, m *machine.Machine, configPath string) error {
 	}
 	for _, step := range All {
 		_, _ = notify.SdNotify(false, "STATUS="+step.Name) // only for `systemctl status`
-		if err := run(j, step.Name, func() error { return step.Run(plan, ctx) }); err != nil {
+		if err := run(m, j, step.Name, func() error { return step.Run(plan, ctx) }); err != nil {
 			return err
 		}
 	}
@@ -103,13 +105,13 @@ func attempt(ctx context.Context, m *machine.Machine, configPath string) error {
 }
 
 // run records a step's outcome, and words it as one line.
-func run(j *journal.Journal, step string, do func() error) error {
-	start := time.Now()
+func run(m *machine.Machine, j *journal.Journal, step string, do func() error) error {
+	start := m.Clock.Now()
 	outcome := do()
 	if errors.Is(outcome, context.Canceled) {
 		return outcome
 	}
-	if err := j.Record(step, outcome, time.Since(start)); outcome == nil {
+	if err := j.Record(step, outcome, m.Clock.Since(start)); outcome == nil {
 		outcome = err
 	}
 	if exit.Code(outcome) == exit.BadInput {

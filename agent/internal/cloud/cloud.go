@@ -2,16 +2,19 @@
 package cloud
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"maps"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/nodekiln/nodekiln/agent/internal/cloud/aws"
+	"github.com/nodekiln/nodekiln/agent/internal/cloud/azure"
+	"github.com/nodekiln/nodekiln/agent/internal/cloud/metadata"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
@@ -19,30 +22,58 @@ import (
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 )
 
-const azureAssetTag = "7783-7084-3265-9085-8269-3286-77"
+// Cloud is all that the agent needs to know of one. Each has a folder of its own, and an entry in clouds.
+type Cloud interface {
+	Name() api.Cloud
+	// Recognizes tells from the machine's DMI fields whether it is one of this cloud's.
+	Recognizes(dmi func(field string) string) bool
+	// Describe names the machine as the cloud's controller manager does.
+	Describe(ctx context.Context, service *metadata.Service) (journal.Instance, error)
+	// Prove adds the cloud's signature over binding to p.
+	Prove(ctx context.Context, service *metadata.Service, instance *journal.Instance, p *proof.Proof, binding string) error
+	// CNIAttachesNICs is true if a NIC that comes after the join is a CNI's to set up.
+	CNIAttachesNICs() bool
+}
+
+var clouds = []Cloud{aws.Cloud{}, azure.Cloud{}}
+
+// named returns nil for a cloud that the agent does not know.
+func named(name api.Cloud) Cloud {
+	for _, c := range clouds {
+		if c.Name() == name {
+			return c
+		}
+	}
+	return nil
+}
+
+// CNIAttachesNICs asks the instance's cloud. It is false off cloud.
+func CNIAttachesNICs(instance *journal.Instance) bool {
+	return instance != nil && named(instance.Cloud) != nil && named(instance.Cloud).CNIAttachesNICs()
+}
+
+// rebootPatience is short, since a node that has joined can do without an answer.
+const rebootPatience = 5 * time.Second
 
 // Learn puts the instance in the journal. A node that has joined asks once in each boot: a stopped machine may come back as another type.
 func Learn(ctx context.Context, m *machine.Machine, j *journal.Journal, config *api.NodeConfig) error {
-	platform, err := find(m, config.Cloud)
+	cloud, err := find(m, config.Cloud)
 	if err != nil {
 		return err
 	}
-	if platform == "" {
+	if cloud == nil {
 		j.Instance = nil
 		return nil
 	}
 	known := j.Instance
-	if known != nil && j.Member != nil && known.Cloud == platform && known.Boot == j.Boot {
+	if known != nil && j.Member != nil && known.Cloud == cloud.Name() && known.Boot == j.Boot {
 		return nil
 	}
-	s, read := newService(platform, config), readAWS
-	if platform == api.Azure {
-		read = readAzure
-	}
+	s := metadata.New(m, config)
 	if j.Member != nil {
-		s.patience = rebootPatience
+		s.Patience = rebootPatience
 	}
-	instance, err := read(ctx, s)
+	instance, err := cloud.Describe(ctx, s)
 	if err != nil && j.Member != nil && ctx.Err() == nil {
 		slog.Warn(err.Error() + "; the node has joined, and goes on with what it knew")
 		return nil
@@ -53,29 +84,30 @@ func Learn(ctx context.Context, m *machine.Machine, j *journal.Journal, config *
 	if known != nil && j.Member != nil {
 		instance.ProviderID = known.ProviderID
 	}
-	instance.Cloud, instance.Boot, j.Instance = platform, j.Boot, &instance
+	instance.Cloud, instance.Boot, j.Instance = cloud.Name(), j.Boot, &instance
 	return nil
 }
 
-// find reads DMI, and probes no address. It returns "" off cloud.
-func find(m *machine.Machine, configured string) (api.Platform, error) {
+// find reads DMI, and probes no address. It returns nil off cloud.
+func find(m *machine.Machine, configured api.Cloud) (Cloud, error) {
 	dmi := func(field string) string {
 		value, _ := m.ReadFile("/sys/class/dmi/id/" + field) // a machine may have no DMI
 		return strings.TrimSpace(string(value))
 	}
-	var found string
-	switch {
-	case configured == "none":
-		return "", nil
-	case dmi("sys_vendor") == "Amazon EC2" || strings.HasSuffix(dmi("product_version"), ".amazon"):
-		found = "aws"
-	case dmi("chassis_asset_tag") == azureAssetTag:
-		found = "azure"
+	if configured == api.CloudNone {
+		return nil, nil
 	}
-	if found != "" && configured != "" && configured != found {
-		return "", exit.Refuse("the NodeConfig says `cloud: %s`, and this is an %s machine; correct it, or leave it out", configured, found)
+	for _, found := range clouds {
+		if !found.Recognizes(dmi) {
+			continue
+		}
+		if configured != "" && configured != found.Name() {
+			return nil, exit.Refuse("the NodeConfig says `cloud: %s`, and this is an %s machine; correct it, or leave it out", configured,
+				found.Name())
+		}
+		return found, nil
 	}
-	return api.Platform(cmp.Or(configured, found)), nil
+	return named(configured), nil
 }
 
 // maxLabels is what a KilnNode holds.
@@ -88,7 +120,10 @@ func Labels(instance *journal.Instance, configured map[string]string) map[string
 	}
 	labels := map[string]string{}
 	maps.Copy(labels, configured)
-	for _, label := range [][2]string{{corev1.LabelTopologyZone, instance.Zone}, {corev1.LabelTopologyRegion, instance.Region}, {corev1.LabelInstanceTypeStable, instance.Type}} {
+	for _, label := range [][2]string{
+		{corev1.LabelTopologyZone, instance.Zone}, {corev1.LabelTopologyRegion, instance.Region},
+		{corev1.LabelInstanceTypeStable, instance.Type},
+	} {
 		key, value := label[0], label[1]
 		if _, set := labels[key]; !set && value != "" && validation.IsValidLabelValue(value) == nil && len(labels) < maxLabels {
 			labels[key] = value
@@ -97,14 +132,11 @@ func Labels(instance *journal.Instance, configured map[string]string) map[string
 	return labels
 }
 
-// Prove completes p. It adds nothing on an EC2 instance that has no role.
-func Prove(ctx context.Context, config *api.NodeConfig, instance *journal.Instance, p *proof.Proof, binding string) (err error) {
-	if s := newService(instance.Cloud, config); instance.Cloud == api.Azure {
-		p.Azure, err = proveAzure(ctx, s, binding)
-	} else {
-		p.AWS, err = proveAWS(ctx, s, instance.Region, binding)
-	}
-	if err != nil {
+// Prove completes p, if the instance has anything to prove itself with.
+func Prove(
+	ctx context.Context, m *machine.Machine, config *api.NodeConfig, instance *journal.Instance, p *proof.Proof, binding string,
+) error {
+	if err := named(instance.Cloud).Prove(ctx, metadata.New(m, config), instance, p, binding); err != nil {
 		return fmt.Errorf("proving this machine's identity: %w; check that the metadata service is on", err)
 	}
 	return nil

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	notify "github.com/coreos/go-systemd/v22/daemon"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodekiln/nodekiln/agent/internal/daemon/metrics"
 	"github.com/nodekiln/nodekiln/agent/internal/repair"
@@ -22,6 +21,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/update"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/retry"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
@@ -62,9 +62,9 @@ func Run(ctx context.Context, m *machine.Machine, configPath string) error {
 	if err != nil {
 		return err
 	}
-	d := &daemon{machine: m, configPath: configPath, repairer: repair.New(m.Root), repaired: make(chan []string, 64)}
+	d := &daemon{machine: m, configPath: configPath, repairer: repair.New(m), repaired: make(chan []string, 64)}
 	d.config.Store(config)
-	if d.updater, err = update.New(&machine.Machine{Root: m.Root}, d.config.Load); err != nil {
+	if d.updater, err = update.New(m.Copy(), d.config.Load); err != nil {
 		return err
 	}
 	var workers sync.WaitGroup
@@ -72,7 +72,7 @@ func Run(ctx context.Context, m *machine.Machine, configPath string) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	workers.Go(func() { d.updater.Run(ctx) })
-	workers.Go(func() { shrinkOnceSettled(ctx) })
+	workers.Go(func() { shrinkOnceSettled(ctx, m.Clock) })
 	workers.Go(func() { d.keepGuard(ctx) })
 	workers.Go(func() { d.keepNode(ctx) })
 	workers.Go(func() { d.follow(ctx, "KilnNode", d.followOrders) })
@@ -80,11 +80,12 @@ func Run(ctx context.Context, m *machine.Machine, configPath string) error {
 	if _, err := notify.SdNotify(false, notify.SdNotifyReady); err != nil {
 		return fmt.Errorf("telling systemd of readiness: %w", err)
 	}
-	server := metrics.Server{Root: m.Root}
+	server := metrics.Server{Machine: m}
 	defer server.Close()
 	var (
-		failure complaint
+		failure errorLog
 		repairs []string
+		rounds  = retry.Every(interval)
 	)
 	for ctx.Err() == nil {
 		failure.log(ctx, errors.Join(d.reload(), server.Follow(ctx, d.config.Load().Metrics), d.record(ctx, repairs), d.report(ctx)))
@@ -100,16 +101,16 @@ func Run(ctx context.Context, m *machine.Machine, configPath string) error {
 		case <-ctx.Done():
 		case <-d.updater.Changed:
 		case repairs = <-d.repaired:
-		case <-time.After(wait.Jitter(interval, 0.25)):
+		case <-m.Clock.After(rounds.Step()):
 		}
 	}
 	return nil
 }
 
-// complaint logs an error once, however often it comes in a row.
-type complaint struct{ last string }
+// errorLog logs an error once, however often it comes in a row.
+type errorLog struct{ last string }
 
-func (c *complaint) log(ctx context.Context, err error) {
+func (c *errorLog) log(ctx context.Context, err error) {
 	if err != nil && err.Error() != c.last && ctx.Err() == nil {
 		slog.Warn(err.Error())
 	}
@@ -144,14 +145,14 @@ func (d *daemon) report(ctx context.Context) error {
 		return err // what was read may be from either side of that step, and the next round comes at once
 	}
 	same := report.Equal
-	if time.Since(d.sentAt) < resync || d.sentAt.IsZero() {
-		same = report.Alike
+	if d.machine.Clock.Since(d.sentAt) < resync || d.sentAt.IsZero() {
+		same = report.EqualButForDropCount
 	}
-	if err != nil || time.Since(d.sentAt) < resync && same(status, d.sent) {
+	if err != nil || d.machine.Clock.Since(d.sentAt) < resync && same(status, d.sent) {
 		return err
 	}
 	if server := d.config.Load().Cluster.Server; server != d.server {
-		if d.client, err = kube.AsNode(server); err != nil {
+		if d.client, err = d.machine.AsNode(server); err != nil {
 			return err
 		}
 		d.server = server
@@ -159,6 +160,6 @@ func (d *daemon) report(ctx context.Context) error {
 	if err := report.Send(ctx, d.machine, d.client, j.Member.Name, status, same); err != nil {
 		return err
 	}
-	d.sent, d.sentAt = status, time.Now()
+	d.sent, d.sentAt = status, d.machine.Clock.Now()
 	return nil
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"k8s.io/client-go/rest"
+
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/api"
@@ -13,9 +15,10 @@ import (
 
 // follow keeps one watch open, once the node has joined.
 func (d *daemon) follow(ctx context.Context, kind string, watch func(context.Context, *journal.Member) error) {
-	var failure complaint
-	for pace := (retry.Backoff{Next: time.Second, Most: 30 * time.Second}); ; {
-		start := time.Now()
+	var failure errorLog
+	shortest := retry.Growing(time.Second, 30*time.Second)
+	for delays := shortest; ; {
+		start := d.machine.Clock.Now()
 		j, err := journal.Open(d.machine)
 		if err == nil && j.Member != nil {
 			err = watch(ctx, j.Member)
@@ -23,10 +26,11 @@ func (d *daemon) follow(ctx context.Context, kind string, watch func(context.Con
 		if err != nil {
 			err = fmt.Errorf("watching the %s: %w", kind, err)
 		}
-		if failure.log(ctx, err); time.Since(start) > time.Minute {
-			pace.Next = time.Second
+		failure.log(ctx, err)
+		if d.machine.Clock.Since(start) > time.Minute {
+			delays = shortest
 		}
-		if pace.Sleep(ctx) != nil {
+		if retry.Sleep(ctx, d.machine.Clock, delays.Step()) != nil {
 			return
 		}
 	}
@@ -35,13 +39,17 @@ func (d *daemon) follow(ctx context.Context, kind string, watch func(context.Con
 func (d *daemon) followOrders(ctx context.Context, member *journal.Member) error {
 	if !member.Managed() {
 		if member.Left {
-			d.updater.Take(nil)
+			d.updater.SetOrder(nil)
 		}
 		return nil
 	}
-	return kube.Follow(ctx, d.config.Load().Cluster.Server, member.Name, func(spec api.KilnNodeSpec) { d.updater.Take(spec.Order) })
+	return kube.Follow(ctx, d.machine.Cluster, d.access(), member.Name, func(spec api.KilnNodeSpec) { d.updater.SetOrder(spec.Order) })
 }
 
 func (d *daemon) followNode(ctx context.Context, member *journal.Member) error {
-	return kube.FollowNode(ctx, d.config.Load().Cluster.Server, member.Name, d.repairer.SeeNode)
+	return kube.FollowNode(ctx, d.machine.Cluster, d.access(), member.Name, d.repairer.SeeNode)
+}
+
+func (d *daemon) access() rest.Config {
+	return kube.NodeAccess(d.machine.Root, d.config.Load().Cluster.Server)
 }

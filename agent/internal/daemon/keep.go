@@ -11,37 +11,37 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/report"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
-	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/retry"
 )
 
-// keepGuard looks at the filters every second, and at every link at each interval. It takes no lock: a long switch must not leave a node unguarded.
+// keepGuard looks at the filters every second, and at every link at each interval.
+// It takes no lock: a long switch must not leave a node unguarded.
 func (d *daemon) keepGuard(ctx context.Context) {
 	var (
-		m       = &machine.Machine{Root: d.machine.Root}
+		m       = d.machine.Copy()
 		config  = d.config.Load()
 		blocks  bool
-		failure complaint
+		failure errorLog
 		last    time.Time
 	)
-	for retry.Sleep(ctx, time.Second) == nil {
-		filter, _ := guard.Observe(config.RouterAdvertisements.Policy)
-		if filter.State != api.GuardFailed && (!blocks || guard.MetadataBlocked()) && time.Since(last) < interval {
+	for retry.Sleep(ctx, m.Clock, time.Second) == nil {
+		filter, _ := guard.Observe(m, config.RouterAdvertisements.Policy)
+		if filter.State != api.GuardFailed && (!blocks || guard.MetadataBlocked(m)) && d.machine.Clock.Since(last) < interval {
 			continue
 		}
 		_ = d.reload() // the main loop reports a bad config
 		before := config
-		config, last = d.config.Load(), time.Now()
+		config, last = d.config.Load(), d.machine.Clock.Now()
 		errs := []error{guard.Enforce(ctx, m, config.RouterAdvertisements)}
 		first, err := journal.ReadFirstJoin(m)
 		if err == nil {
 			err = guard.EnforceMetadata(ctx, m, config, first != nil)
-			blocks = guard.MetadataBlocked()
+			blocks = guard.MetadataBlocked(m)
 		}
 		failure.log(ctx, errors.Join(append(errs, err)...))
 		if changes := m.Flush(); reflect.DeepEqual(config, before) {
-			d.announce(changes)
+			d.queueRepairs(changes)
 		} else if changes != nil {
 			slog.Info(strings.Join(changes, "; "))
 		}
@@ -49,16 +49,16 @@ func (d *daemon) keepGuard(ctx context.Context) {
 }
 
 func (d *daemon) keepNode(ctx context.Context) {
-	var failure complaint
-	for retry.Sleep(ctx, interval) == nil {
+	var failure errorLog
+	for rounds := retry.Every(interval); retry.Sleep(ctx, d.machine.Clock, rounds.Step()) == nil; {
 		repairs, err := d.repairer.Round(ctx, d.config.Load())
 		failure.log(ctx, err)
-		d.announce(repairs)
+		d.queueRepairs(repairs)
 	}
 }
 
-// announce never waits for the API server.
-func (d *daemon) announce(repairs []string) {
+// queueRepairs never waits for the API server.
+func (d *daemon) queueRepairs(repairs []string) {
 	if repairs == nil {
 		return
 	}
@@ -82,7 +82,7 @@ func (d *daemon) record(ctx context.Context, repairs []string) error {
 	errJournal := journal.AddRepairs(d.machine, repairs)
 	j, err := journal.Open(d.machine)
 	if err == nil && j.Member != nil {
-		err = report.Repaired(ctx, d.config.Load().Cluster.Server, j.Member.Name, repairs)
+		err = report.Repaired(ctx, d.machine, d.config.Load().Cluster.Server, j.Member.Name, repairs)
 	}
 	return errors.Join(errJournal, err)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
+	"github.com/nodekiln/nodekiln/internal/checks"
 )
 
 const dnsPatience = 3 * time.Second
@@ -27,33 +28,36 @@ const dnsPatience = 3 * time.Second
 func (d *doctor) dns(ctx context.Context) {
 	server, _ := url.Parse(d.config.Cluster.Server) // it was validated
 	if _, err := netip.ParseAddr(server.Hostname()); err != nil {
-		d.judge("dns", server.Hostname()+" resolves", lookUp(ctx, net.DefaultResolver, server.Hostname(), "; check /etc/resolv.conf, or put an address in cluster.server"))
+		d.addOutcome("dns", server.Hostname()+" resolves",
+			lookUp(ctx, net.DefaultResolver, server.Hostname(), "; check /etc/resolv.conf, or put an address in cluster.server"))
 	}
-	if j, err := journal.Open(d.machine); err == nil && j.Member != nil && join.LacksDNS(j, d.config) {
-		d.add("dns", Warning, "the cluster shows this node no kubelet-config, so pods cannot look up Services; set cluster.dns")
+	if j, err := journal.Open(d.machine); err == nil && j.Member != nil && d.setup.LacksDNS(j, d.config) {
+		d.add("dns", checks.Warning, "the cluster shows this node no kubelet-config, so pods cannot look up Services; set cluster.dns")
 	}
 	file, err := host.Resolver(d.machine)
 	if set := d.config.Kubelet["resolvConf"]; set != nil {
 		err = json.Unmarshal(set, &file)
 	}
 	if err != nil {
-		d.add("dns", Fault, err.Error())
+		d.add("dns", checks.Fault, err.Error())
 		return
 	}
 	text, _ := d.machine.ReadFile(file) // it then names no server
 	servers := host.Nameservers(string(text))
 	if servers == nil {
-		d.add("dns", Warning, "pods inherit "+file+", which names no server; give the machine one, or set kubelet.resolvConf")
+		d.add("dns", checks.Warning, "pods inherit "+file+", which names no server; give the machine one, or set kubelet.resolvConf")
 	}
 	for _, address := range servers {
 		resolver := &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, network, netip.AddrPortFrom(address, 53).String())
+			return d.machine.Network.Dial(ctx, network, netip.AddrPortFrom(address, 53).String())
 		}}
 		// No such name exists, and to say so is an answer.
-		if failure, _ := errors.AsType[*net.DNSError](lookUp(ctx, resolver, "nodekiln.invalid.", "")); failure == nil || failure.IsNotFound {
-			d.add("dns", OK, fmt.Sprintf("%s, which pods inherit from %s, answers", address, file))
+		if failure, _ := errors.AsType[*net.DNSError](lookUp(ctx, resolver, "nodekiln.invalid.", "")); failure == nil ||
+			failure.IsNotFound {
+			d.add("dns", checks.OK, fmt.Sprintf("%s, which pods inherit from %s, answers", address, file))
 		} else {
-			d.add("dns", Warning, fmt.Sprintf("%s, which pods inherit from %s, does not answer; check that server and the network", address, file))
+			d.add("dns", checks.Warning,
+				fmt.Sprintf("%s, which pods inherit from %s, does not answer; check that server and the network", address, file))
 		}
 	}
 }
@@ -68,18 +72,18 @@ func lookUp(ctx context.Context, resolver *net.Resolver, name, remedy string) er
 }
 
 func (d *doctor) clock(ctx context.Context) {
-	now, err := kube.Clock(ctx, d.config.Cluster.Server)
+	now, err := kube.ServerTime(ctx, d.machine.Cluster, d.config.Cluster.Server)
 	state, _ := unix.Adjtimex(&unix.Timex{}) // with no mode it only reads
 	switch {
 	case err != nil:
-		d.add("clock", Warning, "there is no API server to compare it with; see the check api")
-		d.add("api", Fault, err.Error()+"; check cluster.server and the network")
-	case kube.Skew(now) != "":
-		d.add("clock", Fault, kube.Skew(now)+"; check the time service")
+		d.add("clock", checks.Warning, "there is no API server to compare it with; see the check api")
+		d.add("api", checks.Fault, err.Error()+"; check cluster.server and the network")
+	case kube.Skew(d.machine.Clock, now) != "":
+		d.add("clock", checks.Fault, kube.Skew(d.machine.Clock, now)+"; check the time service")
 	case state == unix.TIME_ERROR:
-		d.add("clock", Warning, "within a minute of the API server's, but not synchronized; check the time service")
+		d.add("clock", checks.Warning, "within a minute of the API server's, but not synchronized; check the time service")
 	default:
-		d.add("clock", OK, "synchronized, and within a minute of the API server's")
+		d.add("clock", checks.OK, "synchronized, and within a minute of the API server's")
 	}
 }
 
@@ -87,27 +91,28 @@ func (d *doctor) clock(ctx context.Context) {
 func (d *doctor) membership(ctx context.Context) {
 	held, err := join.Certificate(d.machine)
 	if held == nil {
-		d.judge("certificate", "", cmp.Or(err, errors.New("the node has none, or it has expired; run `nodekiln-agent up` with a valid token")))
+		d.addOutcome("certificate", "",
+			cmp.Or(err, errors.New("the node has none, or it has expired; run `nodekiln-agent up` with a valid token")))
 		return
 	}
-	d.add("certificate", OK, held.Subject.CommonName+", until "+held.NotAfter.UTC().Format(time.RFC3339))
-	if slices.ContainsFunc(d.Checks, func(c Check) bool { return c.Name == "api" }) {
+	d.add("certificate", checks.OK, held.Subject.CommonName+", until "+held.NotAfter.UTC().Format(time.RFC3339))
+	if slices.ContainsFunc(d.Checks, func(c checks.Check) bool { return c.Name == "api" }) {
 		return
 	}
 	var node *corev1.Node
-	client, err := kube.AsNode(d.config.Cluster.Server)
+	client, err := d.machine.AsNode(d.config.Cluster.Server)
 	if err == nil {
 		node, err = kube.Get[corev1.Node](ctx, client, kube.Nodes+"/"+join.Name(d.machine))
 	}
 	if err != nil {
-		d.add("api", Fault, fmt.Sprintf("reading the Node: %v; run `nodekiln-agent up`", err))
+		d.add("api", checks.Fault, fmt.Sprintf("reading the Node: %v; run `nodekiln-agent up`", err))
 		return
 	}
 	for _, c := range node.Status.Conditions {
 		if c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue {
-			d.add("api", Warning, "the Node is not Ready: "+c.Message+"; see the checks below")
+			d.add("api", checks.Warning, "the Node is not Ready: "+c.Message+"; see the checks below")
 			return
 		}
 	}
-	d.add("api", OK, "Node "+node.Name+" is registered")
+	d.add("api", checks.OK, "Node "+node.Name+" is registered")
 }

@@ -7,48 +7,36 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
+	"github.com/nodekiln/nodekiln/agent/internal/node/setup"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/checks"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
-// Level is how a check came out.
-type Level string
-
-// The levels.
-const (
-	OK      Level = "ok"
-	Warning Level = "warning"
-	Fault   Level = "fault"
-)
-
-// Check is one finding. Unless it is OK, its detail ends with the remedy.
-type Check struct {
-	Name   string `json:"name"`
-	Level  Level  `json:"level"`
-	Detail string `json:"detail"`
-}
-
-// Result is a whole examination. It is OK if no check found a fault.
+// Result is a whole examination.
 type Result struct {
-	OK     bool         `json:"ok"`
-	Checks []Check      `json:"checks"`
-	Links  []guard.Link `json:"links"`
+	checks.Result
+
+	Links []guard.Link `json:"links"`
 }
 
 type doctor struct {
 	Result
 	machine *machine.Machine
+	setup   setup.Setup
 	// config is empty if the file is not valid.
 	config *api.NodeConfig
 }
 
 // Examine runs every check that can run.
-func Examine(ctx context.Context, root, configPath string) Result {
-	d := &doctor{Result: Result{OK: true, Links: []guard.Link{}}, machine: &machine.Machine{Root: root, DryRun: true}}
+func Examine(ctx context.Context, m *machine.Machine, configPath string) Result {
+	d := &doctor{Result: Result{Links: []guard.Link{}}, machine: m.Dry()}
+	image, _ := m.Store().Image() // the check of drift names one that cannot be read
+	d.setup = setup.Of(image)
 	config, _, err := spec.LoadNodeConfig(configPath)
 	d.config = cmp.Or(config, &api.NodeConfig{RouterAdvertisements: api.RouterAdvertisements{Policy: api.GuardUplink}})
-	d.judge("config", configPath+" is valid", err)
+	d.addOutcome("config", configPath+" is valid", err)
 	d.steps()
 	if config != nil {
 		d.dns(ctx)
@@ -70,15 +58,14 @@ func Examine(ctx context.Context, root, configPath string) Result {
 	return d.Result
 }
 
-func (d *doctor) add(name string, level Level, detail string) {
-	d.OK = d.OK && level != Fault
-	d.Checks = append(d.Checks, Check{name, level, strings.ReplaceAll(detail, "\n", " | ")})
+func (d *doctor) add(name string, level checks.Level, detail string) {
+	d.Add(name, level, strings.ReplaceAll(detail, "\n", " | "))
 }
 
-func (d *doctor) judge(name, detail string, fault error) {
+func (d *doctor) addOutcome(name, detail string, fault error) {
 	if fault != nil {
-		d.add(name, Fault, fault.Error())
+		d.add(name, checks.Fault, fault.Error())
 	} else {
-		d.add(name, OK, detail)
+		d.add(name, checks.OK, detail)
 	}
 }

@@ -16,41 +16,44 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
-	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/node/store"
+	"github.com/nodekiln/nodekiln/internal/checks"
 )
 
 func (d *doctor) steps() {
 	j, err := journal.Open(d.machine)
 	if err != nil {
-		d.judge("steps", "", err)
+		d.addOutcome("steps", "", err)
 		return
 	}
 	for _, step := range boot.All {
 		if found := cmp.Or(j.Steps[step.Name], journal.Step{State: journal.Pending}); found.State != journal.Done {
-			d.add("steps", Fault, fmt.Sprintf("%s is %s: %s", step.Name, found.State, cmp.Or(found.Error, j.Steps[boot.ConfigStep].Error, "see `journalctl -u nodekiln-up`")))
+			d.add("steps", checks.Fault, fmt.Sprintf("%s is %s: %s", step.Name, found.State,
+				cmp.Or(found.Error, j.Steps[boot.ConfigStep].Error, "see `journalctl -u nodekiln-up`")))
 			return
 		}
 	}
-	d.add("steps", OK, "all are done")
+	d.add("steps", checks.OK, "all are done")
 }
 
 func (d *doctor) cgroups() {
-	set, _, err := store.Store{Root: d.machine.Root}.Current()
+	set, _, err := d.machine.Store().Current()
 	if err = cmp.Or(err, host.CheckCgroups(d.machine, set.Components[api.Kubelet].Version, d.config.Kubelet)); err != nil {
-		d.judge("cgroups", "", err)
+		d.addOutcome("cgroups", "", err)
 		return
 	}
 	controllers, _ := d.machine.ReadFile("/sys/fs/cgroup/cgroup.controllers") // v1 has no such file
-	missing := slices.DeleteFunc([]string{"cpu", "cpuset", "memory", "pids"}, func(name string) bool { return slices.Contains(strings.Fields(string(controllers)), name) })
+	missing := slices.DeleteFunc([]string{"cpu", "cpuset", "memory", "pids"}, func(name string) bool {
+		return slices.Contains(strings.Fields(string(controllers)), name)
+	})
 	switch {
 	case controllers == nil:
-		d.add("cgroups", Warning, "v1, which kubelet 1.35 and later refuse; boot with systemd.unified_cgroup_hierarchy=1")
+		d.add("cgroups", checks.Warning, "v1, which kubelet 1.35 and later refuse; boot with systemd.unified_cgroup_hierarchy=1")
 	case len(missing) > 0:
-		d.add("cgroups", Fault, "v2 lacks "+strings.Join(missing, ", ")+"; remove cgroup_disable from the kernel's arguments")
+		d.add("cgroups", checks.Fault, "v2 lacks "+strings.Join(missing, ", ")+"; remove cgroup_disable from the kernel's arguments")
 	default:
-		d.add("cgroups", OK, "v2")
+		d.add("cgroups", checks.OK, "v2")
 	}
 }
 
@@ -61,58 +64,60 @@ func (d *doctor) disk() {
 			continue // it is made when it is needed
 		}
 		if free := usage.Bavail * uint64(usage.Bsize) >> 20; free < 256 || usage.Files > 0 && usage.Ffree < 1000 {
-			d.add("disk", Fault, fmt.Sprintf("%s has %d MiB and %d inodes free; free some, or grow the disk", dir, free, usage.Ffree))
+			d.add("disk", checks.Fault,
+				fmt.Sprintf("%s has %d MiB and %d inodes free; free some, or grow the disk", dir, free, usage.Ffree))
 			return
 		}
 	}
-	if _, err := host.RootFillsDisk(); errors.Is(err, host.ErrSmallRoot) {
-		d.add("disk", Warning, "the root has "+err.Error())
+	if _, err := host.RootFillsDisk(d.machine); errors.Is(err, host.ErrSmallRoot) {
+		d.add("disk", checks.Warning, "the root has "+err.Error())
 	} else {
-		d.add("disk", OK, "there is room")
+		d.add("disk", checks.OK, "there is room")
 	}
 }
 
 func (d *doctor) services(ctx context.Context) {
 	var version string
-	daemon, err := containerd.Connect()
+	daemon, err := containerd.Connect(d.machine)
 	if err == nil {
 		defer daemon.Close()
 		if version, err = daemon.Version(ctx); err == nil {
 			err = daemon.Healthy(ctx)
 		}
 	}
-	if d.judge("cri", "containerd "+version+" answers", err); err == nil {
-		if why := containerd.NoNetwork(ctx); why != "" {
-			d.add("cni", Warning, why)
+	d.addOutcome("cri", "containerd "+version+" answers", err)
+	if err == nil {
+		if why := containerd.NoNetwork(ctx, d.machine); why != "" {
+			d.add("cni", checks.Warning, why)
 		} else {
-			d.add("cni", OK, "containerd has loaded a network's config")
+			d.add("cni", checks.OK, "containerd has loaded a network's config")
 		}
 	}
-	if err = kubelet.Healthy(ctx, d.config.Kubelet); err != nil {
+	if err = kubelet.Healthy(ctx, d.machine, d.config.Kubelet); err != nil {
 		err = fmt.Errorf("%w; see `journalctl -u kubelet`", err)
 	}
-	d.judge("kubelet", "it is healthy", err)
-	process, err := systemd.Inspect(ctx, "nodekiln-agent.service")
+	d.addOutcome("kubelet", "it is healthy", err)
+	process, err := d.machine.Systemd.Inspect(ctx, "nodekiln-agent.service")
 	if err == nil && process.PID == 0 {
 		err = errors.New("it does not run, so nothing repairs this node; run `systemctl start nodekiln-agent`")
 	}
-	d.judge("daemon", "it runs", err)
+	d.addOutcome("daemon", "it runs", err)
 }
 
 func (d *doctor) guard() {
 	settings := d.config.RouterAdvertisements
-	filter, errFilter := guard.Observe(settings.Policy)
+	filter, errFilter := guard.Observe(d.machine, settings.Policy)
 	links, errLinks := guard.Explain(d.machine, settings)
 	d.Links = append(d.Links, links...)
 	switch err := errors.Join(errFilter, errLinks); {
 	case err != nil:
-		d.judge("guard", "", err)
+		d.addOutcome("guard", "", err)
 	case filter.State == api.GuardFailed:
-		d.add("guard", Fault, "its nftables tables are missing or changed; run `nodekiln-agent up`")
+		d.add("guard", checks.Fault, "its nftables tables are missing or changed; run `nodekiln-agent up`")
 	case filter.State == api.GuardOff:
-		d.add("guard", Warning, "it is off, so any pod can become this node's IPv6 router; set routerAdvertisements.policy")
+		d.add("guard", checks.Warning, "it is off, so any pod can become this node's IPv6 router; set routerAdvertisements.policy")
 	default:
-		d.add("guard", OK, fmt.Sprintf("uplinks [%s], %d dropped", strings.Join(filter.Uplinks, " "), filter.Dropped))
+		d.add("guard", checks.OK, fmt.Sprintf("uplinks [%s], %d dropped", strings.Join(filter.Uplinks, " "), filter.Dropped))
 	}
 }
 
@@ -123,20 +128,20 @@ func (d *doctor) drift(ctx context.Context) {
 		return // the steps tell of that
 	}
 	var warnings []string
-	plan, err := boot.NewPlan(systemd.Services{Machine: d.machine, Journal: j}, d.config)
+	plan, err := boot.NewPlan(service.Runner{Machine: d.machine, Journal: j}, d.config)
 	if err == nil {
 		warnings, err = plan.Restore(ctx)
 	}
 	switch changes := d.machine.Flush(); {
 	case errors.Is(err, boot.ErrUpdating):
-		d.add("drift", Warning, err.Error()+"; see `nodekiln-agent status`")
+		d.add("drift", checks.Warning, err.Error()+"; see `nodekiln-agent status`")
 	case err != nil:
-		d.judge("drift", "", err)
+		d.addOutcome("drift", "", err)
 	case warnings != nil:
-		d.add("drift", Fault, strings.Join(warnings, "\n"))
+		d.add("drift", checks.Fault, strings.Join(warnings, "\n"))
 	case changes != nil:
-		d.add("drift", Warning, fmt.Sprintf("a repair is due (%s); run `nodekiln-agent up`", strings.Join(changes, ", ")))
+		d.add("drift", checks.Warning, fmt.Sprintf("a repair is due (%s); run `nodekiln-agent up`", strings.Join(changes, ", ")))
 	default:
-		d.add("drift", OK, "programs, files and sysctls are as they should be")
+		d.add("drift", checks.OK, "programs, files and sysctls are as they should be")
 	}
 }

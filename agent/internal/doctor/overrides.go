@@ -13,40 +13,43 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
 	"github.com/nodekiln/nodekiln/agent/internal/system/confdir"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/checks"
 	"github.com/nodekiln/nodekiln/units"
 )
 
 // overrides names each file of someone else's that wins over one of ours.
 func (d *doctor) overrides() {
-	if d.config.Adopted {
+	if !d.setup.OwnsHost() {
 		return // its units and sysctls are its owner's
 	}
 	before := len(d.Checks)
 	for _, override := range host.SysctlOverrides(d.machine, d.config.RouterAdvertisements.Policy != api.GuardUnmanaged) {
-		d.add("overrides", Fault, override+", which the agent has to undo after each reload; remove that line")
+		d.add("overrides", checks.Fault, override+", which the agent has to undo after each reload; remove that line")
 	}
 	for _, override := range d.networkdOverrides() {
-		d.add("overrides", Fault, override+", so networkd would delete what a CNI has set up; remove that line")
+		d.add("overrides", checks.Fault, override+", so networkd would delete what a CNI has set up; remove that line")
 	}
 	for _, link := range d.Links {
 		if link.Overridden {
-			d.add("overrides", Warning, link.Setting+" decides on "+link.Name+"'s advertisements, against the guard's policy; remove its IPv6AcceptRA, unless you mean that")
+			d.add("overrides", checks.Warning, link.Setting+" decides on "+link.Name+
+				"'s advertisements, against the guard's policy; remove its IPv6AcceptRA, unless you mean that")
 		}
 	}
 	ours, _ := fs.ReadDir(units.Files(), "etc/systemd/system") // it is embedded
 	for _, service := range ours {
 		for _, file := range confdir.List(d.machine.Root, "systemd/system/"+service.Name()+".d") {
-			d.add("overrides", Warning, file+" changes "+service.Name()+"; remove it, unless you mean that")
+			d.add("overrides", checks.Warning, file+" changes "+service.Name()+"; remove it, unless you mean that")
 		}
 	}
 	if len(d.Checks) == before {
-		d.add("overrides", OK, "no file wins over nodekiln's")
+		d.add("overrides", checks.OK, "no file wins over nodekiln's")
 	}
 }
 
 func (d *doctor) mirrors() {
 	for _, file := range containerd.ForeignHosts(d.machine, d.config.Containerd.Mirrors) {
-		d.add("mirrors", Warning, "someone else wrote "+file+", so it counts in place of containerd.mirrors; name your mirrors to that program, or remove the file")
+		d.add("mirrors", checks.Warning, "someone else wrote "+file+
+			", so it counts in place of containerd.mirrors; name your mirrors to that program, or remove the file")
 	}
 }
 
@@ -56,7 +59,8 @@ func (d *doctor) networkdOverrides() []string {
 		text, _ := d.machine.ReadFile(file) // networkd skips what it cannot read
 		options, _ := unit.DeserializeOptions(bytes.NewReader(text))
 		for _, option := range options {
-			if delete(last, option.Name); strings.HasPrefix(option.Name, "ManageForeign") && confdir.IsTrue(option.Value) {
+			delete(last, option.Name)
+			if strings.HasPrefix(option.Name, "ManageForeign") && confdir.IsTrue(option.Value) {
 				last[option.Name] = file + " sets " + option.Name
 			}
 		}

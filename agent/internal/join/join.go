@@ -4,42 +4,24 @@ package join
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
-	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
-	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
-	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/internal/retry"
 )
 
 const registerPatience = 90 * time.Second
 
-// Enrol gets the node a certificate if it has none, and asks the cluster what the node has yet to know of it.
-// A node that has joined needs no API server for it. first, unless it is nil, is stored with the certificate.
-func Enrol(ctx context.Context, m *machine.Machine, j *journal.Journal, config *api.NodeConfig, name string, first *journal.FirstJoin) error {
-	if err := ensureCredential(ctx, m, j, config, name, first); err != nil || m.DryRun {
-		return err
-	}
-	err := Learn(ctx, m, j, config)
-	if err != nil && kubelet.Configured(m) && ctx.Err() == nil {
-		slog.Warn(err.Error() + "; the node has joined, and goes on with what it knew")
-		return nil
-	}
-	return err
-}
-
 // AwaitNode returns once the Node exists. Without a CNI it stays NotReady, which is no failure.
 // fresh is true if the kubelet has just started.
-func AwaitNode(ctx context.Context, services systemd.Services, node kubelet.Node, fresh bool) error {
-	server := node.Config.Cluster.Server
-	client, err := kube.AsNode(server)
+func AwaitNode(ctx context.Context, services service.Runner, node kubelet.Node, fresh bool) error {
+	m, server := services.Machine, node.Config.Cluster.Server
+	client, err := m.AsNode(server)
 	if err != nil {
 		return err
 	}
@@ -53,18 +35,15 @@ func AwaitNode(ctx context.Context, services systemd.Services, node kubelet.Node
 			return err
 		}
 	}
-	pace := retry.Backoff{Next: 50 * time.Millisecond, Most: time.Second}
-	for start := time.Now(); ; {
-		switch err := registered(); {
-		case err == nil, services.Machine.DryRun && apierrors.IsNotFound(err):
-			return nil
-		case !apierrors.IsNotFound(err):
-			return unreachable(ctx, server, err)
-		case time.Since(start) > registerPatience:
-			return errors.New("the kubelet has not registered its Node; see `journalctl -u kubelet`")
+	err = retry.Poll(ctx, m.Clock, retry.Growing(50*time.Millisecond, time.Second), registerPatience, func() (bool, error) {
+		err := registered()
+		if err != nil && !apierrors.IsNotFound(err) {
+			return false, Unreachable(ctx, m, server, err)
 		}
-		if err := pace.Sleep(ctx); err != nil {
-			return err
-		}
+		return err == nil || m.DryRun, nil
+	})
+	if errors.Is(err, retry.ErrTimeout) {
+		return errors.New("the kubelet has not registered its Node; see `journalctl -u kubelet`")
 	}
+	return err
 }

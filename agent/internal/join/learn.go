@@ -20,14 +20,11 @@ import (
 // Learn asks only for what the cluster has not told the node yet, so that later boots need no API server.
 // A refusal is no answer, and the next call asks again.
 func Learn(ctx context.Context, m *machine.Machine, j *journal.Journal, config *api.NodeConfig) error {
-	if config.Adopted {
-		return nil
-	}
 	first, err := journal.ReadFirstJoin(m)
 	if err != nil {
 		return err
 	}
-	client, err := kube.AsNode(config.Cluster.Server)
+	client, err := m.AsNode(config.Cluster.Server)
 	if err != nil {
 		return err
 	}
@@ -79,7 +76,7 @@ func learnKubelet(ctx context.Context, m *machine.Machine, client kube.Client, j
 }
 
 func asksDNS(config *api.NodeConfig) bool {
-	return !config.Adopted && len(config.Cluster.DNS) == 0 && config.Kubelet["clusterDNS"] == nil
+	return len(config.Cluster.DNS) == 0 && config.Kubelet["clusterDNS"] == nil
 }
 
 // KnownDNS returns what the cluster has said of its resolver, unless the config names one.

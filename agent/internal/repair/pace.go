@@ -1,6 +1,12 @@
 package repair
 
-import "time"
+import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/nodekiln/nodekiln/internal/retry"
+)
 
 const (
 	// A service is hung once it has failed its check for hungAfter or, if this process never passed one, for slowStart.
@@ -12,33 +18,33 @@ const (
 
 // backoff spaces out a remedy that may not help.
 type backoff struct {
-	next  time.Time
-	pause time.Duration
+	next   time.Time
+	pauses wait.Backoff
 }
 
-// due reports whether it may be tried now, and if so counts that try.
-func (b *backoff) due(now time.Time) bool {
+// allow reports whether it may be tried now, and if so counts that try.
+func (b *backoff) allow(now time.Time) bool {
 	if now.Before(b.next) {
 		return false
 	}
 	if now.Sub(b.next) > lastPause {
-		b.pause = 0
+		b.pauses = retry.Doubling(firstPause, lastPause)
+		b.pauses.Jitter = 0 // a remedy on one node troubles no server
 	}
-	b.pause = min(max(2*b.pause, firstPause), lastPause)
-	b.next = now.Add(b.pause)
+	b.next = now.Add(b.pauses.Step())
 	return true
 }
 
-// pulse follows the checks of one service.
-type pulse struct {
+// healthHistory follows the checks of one service.
+type healthHistory struct {
 	pid     uint32
 	passed  bool
 	failing time.Time
 	backoff
 }
 
-// hung takes one check of the process, and reports whether to restart it. One that exits is left to systemd.
-func (p *pulse) hung(now time.Time, pid uint32, healthy bool) bool {
+// shouldRestart takes one check of the process, and reports whether to restart it. One that exits is left to systemd.
+func (p *healthHistory) shouldRestart(now time.Time, pid uint32, healthy bool) bool {
 	if pid != p.pid {
 		p.pid, p.passed, p.failing = pid, false, time.Time{}
 	}
@@ -49,5 +55,9 @@ func (p *pulse) hung(now time.Time, pid uint32, healthy bool) bool {
 	if p.failing.IsZero() {
 		p.failing = now
 	}
-	return now.Sub(p.failing) >= map[bool]time.Duration{true: hungAfter, false: slowStart}[p.passed] && p.due(now)
+	limit := slowStart
+	if p.passed {
+		limit = hungAfter
+	}
+	return now.Sub(p.failing) >= limit && p.allow(now)
 }

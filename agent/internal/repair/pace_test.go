@@ -8,9 +8,9 @@ import (
 
 // restarts checks one service every 10 seconds for some minutes, and lists the minutes in which it was restarted.
 func restarts(minutes int, healthy func(minute int) bool) (at []int) {
-	var p pulse
+	var p healthHistory
 	for start, second := time.Now(), 0; second < 60*minutes; second += 10 {
-		if p.hung(start.Add(time.Duration(second)*time.Second), 1, healthy(second/60)) {
+		if p.shouldRestart(start.Add(time.Duration(second)*time.Second), 1, healthy(second/60)) {
 			at = append(at, second/60)
 		}
 	}
@@ -35,9 +35,9 @@ func TestAHungServiceIsRestartedEverMoreRarely(t *testing.T) {
 }
 
 func TestAServiceThatExitsIsLeftToSystemd(t *testing.T) {
-	var p pulse
+	var p healthHistory
 	for i := range 1000 {
-		if p.hung(time.Unix(int64(10*i), 0), uint32(i%2*i), false) {
+		if p.shouldRestart(time.Unix(int64(10*i), 0), uint32(i%2*i), false) {
 			t.Fatal("it was restarted")
 		}
 	}

@@ -21,7 +21,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/node/store"
@@ -36,7 +36,7 @@ type Repairer struct {
 	// applied is the config that the boot steps last carried out. A later one is theirs to apply.
 	applied *api.NodeConfig
 
-	containerd, kubelet pulse
+	containerd, kubelet healthHistory
 	rejoin, register    backoff
 	askDNS              backoff
 	goneSince           atomic.Pointer[time.Time]
@@ -44,9 +44,11 @@ type Repairer struct {
 	left atomic.Pointer[bool]
 }
 
-// New returns one for the file system at root.
-func New(root string) *Repairer {
-	return &Repairer{machine: &machine.Machine{Root: root, Mending: true}}
+// New keeps a list of changes of its own.
+func New(m *machine.Machine) *Repairer {
+	r := &Repairer{machine: m.Copy()}
+	r.machine.Repairing = true
+	return r
 }
 
 // SeeNode takes the news of the node's own Node.
@@ -57,7 +59,7 @@ func (r *Repairer) SeeNode(exists bool, annotations map[string]string) {
 	if exists {
 		r.goneSince.Store(nil)
 	} else {
-		r.goneSince.CompareAndSwap(nil, new(time.Now()))
+		r.goneSince.CompareAndSwap(nil, new(r.machine.Clock.Now()))
 	}
 }
 
@@ -75,7 +77,7 @@ func (r *Repairer) Round(ctx context.Context, latest *api.NodeConfig) ([]string,
 
 func (r *Repairer) round(ctx context.Context, latest *api.NodeConfig) error {
 	// What can take long comes before the lock, which a rollout may be waiting for.
-	set, _, err := store.Store{Root: r.machine.Root}.Current()
+	set, _, err := r.machine.Store().Current()
 	if err != nil {
 		return err
 	}
@@ -91,7 +93,7 @@ func (r *Repairer) round(ctx context.Context, latest *api.NodeConfig) error {
 	if err != nil {
 		return err
 	}
-	services := systemd.Services{Machine: r.machine, Journal: j, Patient: true}
+	services := service.Runner{Machine: r.machine, Journal: j, SkipIfChanging: true}
 	if j.Member == nil || join.Name(r.machine) == "" {
 		return r.joinAgain(ctx, services)
 	}
@@ -100,16 +102,20 @@ func (r *Repairer) round(ctx context.Context, latest *api.NodeConfig) error {
 	} else if r.applied == nil || journal.Digest(r.applied) != j.Applied {
 		return nil
 	}
-	if err := r.heedController(ctx, j, set); err != nil {
+	if err := r.applyManagedAnnotation(ctx, j, set); err != nil {
 		return err
-	}
-	var errDNS error
-	if join.LacksDNS(j, r.applied) && r.askDNS.due(time.Now()) {
-		errDNS = join.Learn(ctx, r.machine, j, r.applied)
 	}
 	plan, err := boot.NewPlan(services, r.applied)
 	if err != nil {
 		return err
+	}
+	var errDNS error
+	if plan.Setup.LacksDNS(j, r.applied) && r.askDNS.allow(r.machine.Clock.Now()) {
+		errDNS = plan.Setup.AskCluster(ctx, r.machine, j, r.applied)
+		// The answer may hold settings for the kubelet.
+		if plan, err = boot.NewPlan(services, r.applied); err != nil {
+			return err
+		}
 	}
 	warnings, err := plan.Restore(ctx)
 	if errors.Is(err, boot.ErrUpdating) {
@@ -122,18 +128,18 @@ func (r *Repairer) round(ctx context.Context, latest *api.NodeConfig) error {
 	if hung != "" {
 		errs = append(errs, r.restart(ctx, services, hung, "it had stopped answering"))
 	} else if criWorks {
-		errs = append(errs, containerd.Preload(ctx, r.machine, plan.Image, r.applied))
+		errs = append(errs, containerd.Preload(ctx, r.machine, plan.Setup.Containerd(), r.applied))
 	}
 	return errors.Join(append(errs, r.registerAgain(ctx, services))...)
 }
 
-// heedController follows the controller's going or coming. The kubelet's files change with it, which is no repair.
-func (r *Repairer) heedController(ctx context.Context, j *journal.Journal, set store.Set) error {
+// applyManagedAnnotation follows the controller's going or coming. The kubelet's files change with it, which is no repair.
+func (r *Repairer) applyManagedAnnotation(ctx context.Context, j *journal.Journal, set store.Set) error {
 	left := r.left.Load()
 	if left == nil || *left == j.Member.Left || j.Member.Pool == "" {
 		return nil
 	}
-	plan, err := boot.NewPlan(systemd.Services{Machine: r.machine.Quiet(), Journal: j, Patient: true}, r.applied)
+	plan, err := boot.NewPlan(service.Runner{Machine: r.machine.Quiet(), Journal: j, SkipIfChanging: true}, r.applied)
 	if err != nil {
 		return err
 	} else if plan.Updating() {
@@ -147,47 +153,47 @@ func (r *Repairer) heedController(ctx context.Context, j *journal.Journal, set s
 
 // check names a unit that hangs. The kubelet is not judged while containerd fails it.
 func (r *Repairer) check(ctx context.Context, config *api.NodeConfig) (criWorks bool, hung string) {
-	hangs := func(p *pulse, unit string, healthy bool) bool {
-		process, err := systemd.Inspect(ctx, unit)
-		return err == nil && ctx.Err() == nil && p.hung(time.Now(), process.PID, healthy)
+	hangs := func(p *healthHistory, unit string, healthy bool) bool {
+		process, err := r.machine.Systemd.Inspect(ctx, unit)
+		return err == nil && ctx.Err() == nil && p.shouldRestart(r.machine.Clock.Now(), process.PID, healthy)
 	}
-	if daemon, err := containerd.Connect(); err == nil {
+	if daemon, err := containerd.Connect(r.machine); err == nil {
 		defer daemon.Close()
 		criWorks = daemon.Healthy(ctx) == nil
 	}
 	switch {
 	case hangs(&r.containerd, containerd.Unit, criWorks):
 		return false, containerd.Unit
-	case criWorks && hangs(&r.kubelet, kubelet.Unit, kubelet.Healthy(ctx, config.Kubelet) == nil):
+	case criWorks && hangs(&r.kubelet, kubelet.Unit, kubelet.Healthy(ctx, r.machine, config.Kubelet) == nil):
 		return true, kubelet.Unit
 	}
 	return criWorks, ""
 }
 
-func (r *Repairer) restart(ctx context.Context, services systemd.Services, unit, why string) error {
+func (r *Repairer) restart(ctx context.Context, services service.Runner, unit, why string) error {
 	services.Machine = r.machine.Quiet()
 	return r.machine.Do("restarted "+unit+": "+why, func() error { return services.Restart(ctx, unit) })
 }
 
 // joinAgain has the boot steps run on a node whose certificate has expired, or whose journal is lost. A terminal error stands.
-func (r *Repairer) joinAgain(ctx context.Context, services systemd.Services) error {
+func (r *Repairer) joinAgain(ctx context.Context, services service.Runner) error {
 	for _, step := range services.Journal.Steps {
 		if step.State == journal.Failed {
 			return nil
 		}
 	}
-	if !r.rejoin.due(time.Now()) {
+	if !r.rejoin.allow(r.machine.Clock.Now()) {
 		return nil
 	}
 	return services.Start(ctx, "nodekiln-up.service")
 }
 
 // registerAgain restarts the kubelet of a deleted Node, which registers only when it starts.
-func (r *Repairer) registerAgain(ctx context.Context, services systemd.Services) error {
-	if since := r.goneSince.Load(); since == nil || time.Since(*since) < goneFor || !r.register.due(time.Now()) {
+func (r *Repairer) registerAgain(ctx context.Context, services service.Runner) error {
+	if since := r.goneSince.Load(); since == nil || r.machine.Clock.Since(*since) < goneFor || !r.register.allow(r.machine.Clock.Now()) {
 		return nil
 	}
-	client, err := kube.AsNode(r.applied.Cluster.Server)
+	client, err := r.machine.AsNode(r.applied.Cluster.Server)
 	if err != nil {
 		return err
 	}
@@ -197,7 +203,8 @@ func (r *Repairer) registerAgain(ctx context.Context, services systemd.Services)
 	}
 	if member.Managed() {
 		if _, err := kube.Get[api.KilnNode](ctx, client, kube.KilnNodes+"/"+member.Name); apierrors.IsNotFound(err) {
-			return fmt.Errorf("the Node and KilnNode %s were deleted, so this machine stays out; end it, or run `nodekiln-agent reset` and join again", member.Name)
+			return fmt.Errorf("the Node and KilnNode %s were deleted, so this machine stays out; "+
+				"end it, or run `nodekiln-agent reset` and join again", member.Name)
 		} else if err != nil {
 			return err
 		}

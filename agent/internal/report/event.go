@@ -10,15 +10,16 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 )
 
 // Repaired tells of repairs in an event of the Node, which needs no pool and no controller.
-func Repaired(ctx context.Context, server, name string, repairs []string) error {
-	client, err := kube.AsNode(server)
+func Repaired(ctx context.Context, m *machine.Machine, server, name string, repairs []string) error {
+	client, err := m.AsNode(server)
 	if err != nil {
 		return err
 	}
-	now := metav1.Now()
+	now := metav1.NewTime(m.Clock.Now())
 	_, err = kube.Create(ctx, client, "/api/v1/namespaces/default/events", &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s.%x", name, now.UnixNano())},
 		// The kubelet gives the name as the UID, and `kubectl describe node` looks for that.

@@ -49,7 +49,9 @@ func Label(ctx context.Context, m *machine.Machine, j *journal.Journal, client k
 		}
 	}
 	if len(patch.Metadata.Labels) > 0 {
-		if err := m.Do("labelled Node "+node.Name, func() error { return kube.Patch(ctx, client, path, types.MergePatchType, patch) }); err != nil {
+		if err := m.Do("labelled Node "+node.Name, func() error {
+			return kube.Patch(ctx, client, path, types.MergePatchType, patch)
+		}); err != nil {
 			return fmt.Errorf("labelling the Node: %w", err)
 		}
 	}

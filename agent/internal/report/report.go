@@ -19,13 +19,12 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/node/setup"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/node/store"
-	"github.com/nodekiln/nodekiln/internal/order"
 	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 	"github.com/nodekiln/nodekiln/internal/version"
 )
@@ -38,32 +37,35 @@ const (
 )
 
 // Observe reads the node's state. While CRI does not answer, containerd is not listed as running.
-func Observe(ctx context.Context, m *machine.Machine, config *api.NodeConfig, instance *journal.Instance, update journal.Update) (api.KilnNodeStatus, error) {
-	s := store.Store{Root: m.Root}
+func Observe(
+	ctx context.Context, m *machine.Machine, config *api.NodeConfig, instance *journal.Instance, update journal.Update,
+) (api.KilnNodeStatus, error) {
+	s := m.Store()
 	set, id, errSet := s.Current()
 	baked, _, errBaked := s.Baked()
 	image, errImage := s.Image()
-	filter, errGuard := guard.Observe(config.RouterAdvertisements.Policy)
-	runtime, errContainerd := systemd.Inspect(ctx, containerd.Unit)
-	node, errKubelet := systemd.Inspect(ctx, kubelet.Unit)
-	agent, errAgent := systemd.Inspect(ctx, systemd.AgentUnit)
+	filter, errGuard := guard.Observe(m, config.RouterAdvertisements.Policy)
+	runtime, errContainerd := m.Systemd.Inspect(ctx, containerd.Unit)
+	node, errKubelet := m.Systemd.Inspect(ctx, kubelet.Unit)
+	agent, errAgent := m.Systemd.Inspect(ctx, systemd.AgentUnit)
 	repairs, errRepairs := journal.ReadRepairs(m)
 	boot, errBoot := m.BootID()
-	daemon, errDaemon := containerd.Connect()
+	daemon, errDaemon := containerd.Connect(m)
 	if errDaemon == nil {
 		defer daemon.Close()
 	}
-	if err := errors.Join(errSet, errBaked, errImage, errGuard, errContainerd, errKubelet, errAgent, errRepairs, errBoot, errDaemon); err != nil {
+	if err := errors.Join(errSet, errBaked, errImage, errGuard, errContainerd, errKubelet, errAgent, errRepairs, errBoot,
+		errDaemon); err != nil {
 		return api.KilnNodeStatus{}, err
 	}
 	filter.Uplinks = filter.Uplinks[:min(len(filter.Uplinks), maxUplinks)]
 	status := api.KilnNodeStatus{
 		Labels: cloud.Labels(instance, config.Labels), Taints: config.Taints, Image: image.BootImage, Guard: filter.GuardStatus,
 		Set: id, Running: maps.Clone(set.Components), Installed: set.Components, Baked: baked.Components,
-		Repairs: repairs, MTU: host.MTU(), Kernel: host.Kernel(m), BootID: boot, RebootPending: host.RebootPending(m, image.BootImage),
-		Restarts: int32(runtime.Restarts + node.Restarts + agent.Restarts), Broken: update.Broken, Capabilities: order.Capabilities,
+		Repairs: repairs, MTU: host.MTU(m), Kernel: host.Kernel(m), BootID: boot, RebootPending: host.RebootPending(m, image.BootImage),
+		Restarts: int32(runtime.Restarts + node.Restarts + agent.Restarts), Broken: update.Broken, Capabilities: api.Capabilities,
 	}
-	status.Running[api.Agent] = api.Release{Version: version.Version, SHA256: cmp.Or(machine.OwnAgent(), set.Components[api.Agent].SHA256)}
+	status.Running[api.Agent] = api.Release{Version: version.Version, SHA256: cmp.Or(m.OwnAgent(), set.Components[api.Agent].SHA256)}
 	// An image records no version for its agent.
 	for _, releases := range []map[api.ComponentName]api.Release{status.Installed, status.Baked} {
 		if releases[api.Agent].SHA256 == status.Running[api.Agent].SHA256 {
@@ -73,14 +75,15 @@ func Observe(ctx context.Context, m *machine.Machine, config *api.NodeConfig, in
 	if update.Order != "" {
 		status.Progress = &api.Progress{Order: update.Order, Phase: update.Phase, Message: update.Message}
 	}
+	layout := setup.Of(image).Containerd()
 	answer, errVersion := daemon.Version(ctx)
-	old, errOld := daemon.OnOtherShims(ctx, s, set.Components[api.Containerd].SHA256)
+	old, errOld := daemon.OnOtherShims(ctx, layout, set.Components[api.Containerd].SHA256)
 	if errVersion != nil || errOld != nil {
 		delete(status.Running, api.Containerd)
 	} else if !versions.Same(answer, set.Components[api.Containerd].Version) {
 		status.Running[api.Containerd] = api.Release{Version: answer}
 	}
-	foreign := containerd.ForeignPlugins(m, set, image)
+	foreign := containerd.ForeignPlugins(m, set, layout)
 	status.OldShims, status.ForeignPlugins = oldShims(old), foreign[:min(len(foreign), maxPlugins)]
 	return status, nil
 }
@@ -92,7 +95,8 @@ func oldShims(pods []containerd.ShimmedPod) *api.OldShims {
 	old := &api.OldShims{Count: int32(len(pods)), Oldest: pods[0].Version}
 	for _, pod := range pods {
 		old.Pods = append(old.Pods, fmt.Sprintf("%.64s", pod.UID))
-		if old.Runc = cmp.Or(old.Runc, pod.Runc); versions.Below(pod.Version, old.Oldest) {
+		old.Runc = cmp.Or(old.Runc, pod.Runc)
+		if versions.IsOlder(pod.Version, old.Oldest) {
 			old.Oldest = pod.Version
 		}
 	}
@@ -110,14 +114,17 @@ type operation struct {
 // Equal compares two reports.
 func Equal(a, b api.KilnNodeStatus) bool { return equality.Semantic.DeepEqual(a, b) }
 
-// Alike is Equal, but for how many packets were dropped: a pod must not be able to make its node write all the time.
-func Alike(a, b api.KilnNodeStatus) bool {
+// EqualButForDropCount is Equal, but for how many packets were dropped: a pod must not be able to make its node write all the time.
+func EqualButForDropCount(a, b api.KilnNodeStatus) bool {
 	a.Guard.Dropped, b.Guard.Dropped = min(a.Guard.Dropped, 1), min(b.Guard.Dropped, 1)
 	return Equal(a, b)
 }
 
 // Send writes the status of the node's KilnNode, unless it is the same by that measure.
-func Send(ctx context.Context, m *machine.Machine, client kube.Client, name string, status api.KilnNodeStatus, same func(a, b api.KilnNodeStatus) bool) error {
+func Send(
+	ctx context.Context, m *machine.Machine, client kube.Client, name string, status api.KilnNodeStatus,
+	same func(a, b api.KilnNodeStatus) bool,
+) error {
 	path := kube.KilnNodes + "/" + name
 	record, err := kube.Get[api.KilnNode](ctx, client, path)
 	if apierrors.IsNotFound(err) {
@@ -140,7 +147,7 @@ func Send(ctx context.Context, m *machine.Machine, client kube.Client, name stri
 func Withdraw(ctx context.Context, m *machine.Machine, server string, member *journal.Member) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	if client, err := kube.AsNode(server); err == nil && member.Managed() {
+	if client, err := m.AsNode(server); err == nil && member.Managed() {
 		_ = Send(ctx, m.Quiet(), client, member.Name, api.KilnNodeStatus{}, Equal) // the controller still compares it with the Node
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/node/setup"
 	"github.com/nodekiln/nodekiln/agent/internal/report"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
@@ -23,8 +24,6 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/update/canary"
 	"github.com/nodekiln/nodekiln/agent/internal/update/trial"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/command/exit"
-	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
@@ -33,8 +32,9 @@ const Retired = spec.NodeConfigPath + ".reset"
 
 // Run needs no API server, and can run again if it was cut short. It returns how the node had joined, if it had.
 func Run(ctx context.Context, m *machine.Machine) (*journal.Member, error) {
-	if image, _ := (store.Store{Root: m.Root}).Image(); image.Adopted != nil {
-		return nil, exit.Refuse("another tool joined this node; run `nodekiln-agent release`, and then that tool's own reset")
+	image, _ := m.Store().Image() // a reset must also work on a damaged machine
+	if err := setup.Of(image).CheckReset(); err != nil {
+		return nil, err
 	}
 	if _, err := os.Lstat(m.Path(spec.NodeConfigPath)); err == nil {
 		move := func() error { return os.Rename(m.Path(spec.NodeConfigPath), m.Path(Retired)) }
@@ -102,8 +102,8 @@ func removeSecrets(m *machine.Machine) error {
 
 func stop(ctx context.Context, m *machine.Machine, units ...string) error {
 	for _, unit := range units {
-		process, err := systemd.Inspect(ctx, unit)
-		if err = cmp.Or(err, systemd.Stop(ctx, unit)); err != nil {
+		process, err := m.Systemd.Inspect(ctx, unit)
+		if err = cmp.Or(err, m.Systemd.Stop(ctx, unit)); err != nil {
 			return err
 		} else if process.PID != 0 {
 			m.Changed("stopped " + unit)
@@ -114,7 +114,7 @@ func stop(ctx context.Context, m *machine.Machine, units ...string) error {
 
 // removePods goes through CRI, so that each pod's CNI frees its address. Pods outlive a containerd that is down.
 func removePods(ctx context.Context, m *machine.Machine) error {
-	daemon, err := containerd.Connect()
+	daemon, err := containerd.Connect(m)
 	if err != nil {
 		return err
 	}
@@ -124,7 +124,7 @@ func removePods(ctx context.Context, m *machine.Machine) error {
 		removed++
 		return true
 	})
-	if err != nil && containerd.HasShims() {
+	if err != nil && containerd.HasShims(m) {
 		return fmt.Errorf("%w; start containerd or reboot, and reset again", err)
 	} else if removed > 0 {
 		m.Changed("removed the pods")

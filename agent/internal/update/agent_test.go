@@ -11,9 +11,12 @@ import (
 )
 
 func TestANewAgentIsRefusedOnlyForAFaultOfItsOwn(t *testing.T) {
-	for dryRun, want := range map[string]int{"true": exit.Done, "exit 1": exit.Failed, "kill -KILL $$": exit.Failed, "exit 2": exit.BadInput, "kill -ABRT $$": exit.BadInput} {
-		u, set := &Updater{machine: &machine.Machine{Root: t.TempDir()}}, store.Set{}
-		script := "#!/bin/sh\nulimit -c 0\nif [ $1 = capabilities ]; then echo '[\"ReplaceAgent\"]'; else " + dryRun + "; fi\n"
+	for dryRun, want := range map[string]int{
+		"true": exit.Done, "exit 1": exit.Failed, "kill -KILL $$": exit.Failed, "exit 2": exit.BadInput, "kill -ABRT $$": exit.BadInput,
+	} {
+		u, set := &Updater{machine: &machine.Machine{Root: t.TempDir(), Parts: machine.Parts{Programs: machine.HostPrograms{}}}},
+			store.Set{}
+		script := "#!/bin/sh\nulimit -c 0\n" + dryRun + "\n"
 		if err := u.machine.WriteFile(set.Dir(api.Agent)+"/nodekiln-agent", []byte(script), 0o755); err != nil {
 			t.Fatal(err)
 		}

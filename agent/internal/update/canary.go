@@ -12,7 +12,6 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/update/canary"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/node/store"
-	"github.com/nodekiln/nodekiln/internal/order"
 )
 
 // A test pod has podPatience to start. If the CNI's own pods have to start first, it has networkPatience.
@@ -23,16 +22,16 @@ const (
 
 // withTest hands do the canary's test, for the containerd of a set.
 func (n *node) withTest(ctx context.Context, set store.Set, do func(canary.Test) error) error {
-	image, err := containerd.Sandbox(ctx, set, n.plan.Image)
+	m := n.services.Machine
+	image, err := n.plan.Setup.SandboxImage(ctx, m, set)
 	if err != nil {
 		return err
 	}
-	daemon, err := containerd.Connect()
+	daemon, err := containerd.Connect(m)
 	if err != nil {
 		return err
 	}
 	defer daemon.Close()
-	m := n.services.Machine
 	return do(canary.Test{Machine: m, Daemon: daemon, Server: n.config.Cluster.Server, Node: join.Name(m), Image: image})
 }
 
@@ -41,14 +40,16 @@ func (u *Updater) baseline(ctx context.Context, o *api.Order) (worked journal.Wo
 	if !o.Canary {
 		return worked, nil
 	}
-	s, err := u.read(o)
+	s, err := u.readSets(o)
 	if err != nil {
 		return worked, err
 	}
-	if !slices.ContainsFunc(order.Runtime, func(name api.ComponentName) bool { return s.current.Components[name] != s.wanted.Components[name] }) {
+	if !slices.ContainsFunc(api.RuntimeComponents, func(name api.ComponentName) bool {
+		return s.current.Components[name] != s.wanted.Components[name]
+	}) {
 		return worked, nil
 	}
-	n, err := u.open()
+	n, err := u.openNode()
 	if err != nil {
 		return worked, err
 	}
@@ -59,8 +60,8 @@ func (u *Updater) baseline(ctx context.Context, o *api.Order) (worked journal.Wo
 	return worked, err
 }
 
-// testAgain returns an error if something that worked before the switch no longer does.
-func (c change) testAgain(ctx context.Context) error {
+// repeatCanaryTest returns an error if something that worked before the switch no longer does.
+func (c activeSwitch) repeatCanaryTest(ctx context.Context) error {
 	state, patience := c.State(), podPatience
 	if state.Worked == (journal.Worked{}) {
 		return nil

@@ -9,7 +9,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
-	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/rollout/versions"
@@ -17,30 +17,30 @@ import (
 
 // node runs a set as the boot steps would. Nothing in it needs the API server.
 type node struct {
-	services systemd.Services
+	services service.Runner
 	config   *api.NodeConfig
 	plan     *boot.Plan
-	// mending spares the kubelet, which would else be stopped at each of endless tries.
-	mending bool
+	// retrying spares the kubelet, which would else be stopped at each of endless tries.
+	retrying bool
 }
 
-func (u *Updater) open() (*node, error) {
+func (u *Updater) openNode() (*node, error) {
 	j, err := journal.Open(u.machine)
 	if err != nil {
 		return nil, err
 	}
-	n := &node{services: systemd.Services{Machine: u.machine, Journal: j}, config: u.config()}
+	n := &node{services: service.Runner{Machine: u.machine, Journal: j}, config: u.config()}
 	n.plan, err = boot.NewPlan(n.services, n.config)
 	return n, err
 }
 
-func (u *Updater) locked(do func(*node) error) error {
+func (u *Updater) withLock(do func(*node) error) error {
 	unlock, err := u.machine.Lock()
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	n, err := u.open()
+	n, err := u.openNode()
 	if err != nil {
 		return err
 	}
@@ -48,12 +48,13 @@ func (u *Updater) locked(do func(*node) error) error {
 }
 
 func (n *node) startRuntime(ctx context.Context, set store.Set) error {
-	return containerd.Run(ctx, n.services, set, n.plan.Image, n.config)
+	return containerd.Run(ctx, n.services, set, n.plan.Setup.Containerd(), n.config)
 }
 
-// prove starts a container on the set's containerd, and then sees to the kubelet.
-func (n *node) prove(ctx context.Context, set store.Set, newKubelet bool) error {
-	daemon, err := containerd.Connect()
+// verifySet starts a container on the set's containerd, and then sees to the kubelet.
+func (n *node) verifySet(ctx context.Context, set store.Set, newKubelet bool) error {
+	m := n.services.Machine
+	daemon, err := containerd.Connect(m)
 	if err != nil {
 		return err
 	}
@@ -64,18 +65,18 @@ func (n *node) prove(ctx context.Context, set store.Set, newKubelet bool) error 
 	} else if pinned := set.Components[api.Containerd].Version; !versions.Same(answer, pinned) {
 		return fmt.Errorf("CRI says it is containerd %s, not %s", answer, pinned)
 	}
-	image, err := containerd.Sandbox(ctx, set, n.plan.Image)
+	image, err := n.plan.Setup.SandboxImage(ctx, m, set)
 	if err != nil {
 		return err
 	}
 	if err := n.probe(ctx, func() error { return daemon.Probe(ctx, image) }); err != nil {
 		return err
 	}
-	before := len(n.services.Machine.Changes)
-	if err := n.plan.StartKubelet(ctx, set); err != nil || !newKubelet && len(n.services.Machine.Changes) == before {
+	before := len(m.Changes)
+	if err := n.plan.StartKubelet(ctx, set); err != nil || !newKubelet && len(m.Changes) == before {
 		return err
 	}
-	return kubelet.AwaitHealthy(ctx, n.config.Kubelet)
+	return kubelet.AwaitHealthy(ctx, m, n.config.Kubelet)
 }
 
 // probe fails a set only on a try that no kubelet can have disturbed.
@@ -85,35 +86,35 @@ func (n *node) probe(ctx context.Context, try func() error) (err error) {
 			return err
 		}
 	}
-	if n.mending {
+	if n.retrying {
 		return err
 	}
-	if err := systemd.Stop(ctx, kubelet.Unit); err != nil {
+	if err := n.services.Machine.Systemd.Stop(ctx, kubelet.Unit); err != nil {
 		return err
 	}
 	return try()
 }
 
-// mend clears Broken once the current set starts a container again.
-func (u *Updater) mend(ctx context.Context, n *node) error {
+// retryBroken clears Broken once the current set starts a container again.
+func (u *Updater) retryBroken(ctx context.Context, n *node) error {
 	set, _, err := u.store.Current()
 	if err != nil {
 		return err
 	}
-	n.mending = true
+	n.retrying = true
 	if err := n.run(ctx, set); err != nil {
 		return fmt.Errorf("the node is still broken: %w", err)
 	}
 	state := u.State()
 	state.Broken = ""
-	return u.note(state)
+	return u.setState(state)
 }
 
 // run leaves the kubelet running even if the set fails, so that the cluster hears of it.
 func (n *node) run(ctx context.Context, set store.Set) error {
 	err := n.startRuntime(ctx, set)
 	if err == nil {
-		err = n.prove(ctx, set, true)
+		err = n.verifySet(ctx, set, true)
 	}
 	if err != nil {
 		return errors.Join(err, n.plan.StartKubelet(ctx, set))
@@ -132,7 +133,7 @@ func (u *Updater) prune() error {
 		return err
 	}
 	removed, err := u.store.Prune(func() ([]string, error) {
-		used, err := containerd.InUse()
+		used, err := containerd.InUse(u.machine)
 		// That one tells our own copies in /opt/cni/bin from another's.
 		return append(used, store.ComponentDir(api.CNI, j.CNI)), err
 	})

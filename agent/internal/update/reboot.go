@@ -10,10 +10,8 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/agent/internal/update/shutdown"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/order"
 	"github.com/nodekiln/nodekiln/internal/retry"
 )
 
@@ -27,17 +25,17 @@ func (u *Updater) reboot(ctx context.Context, o *api.Order) error {
 			return err
 		}
 		// Without the journal, the next boot would take the order for new.
-		if err := u.commit(journal.Update{Order: o.ID, Phase: order.Rebooting, Broken: state.Broken}); err != nil {
+		if err := u.saveState(journal.Update{Order: o.ID, Phase: api.OrderRebooting, Broken: state.Broken}); err != nil {
 			return err
 		}
-	} else if state.Phase == order.Done {
+	} else if state.Phase == api.OrderDone {
 		return nil
 	}
-	err := u.locked(func(n *node) error {
+	err := u.withLock(func(n *node) error {
 		if mark, err := u.machine.ReadFile(rebootMark); err != nil {
 			return err
 		} else if string(mark) == o.ID {
-			return n.goDown(ctx)
+			return n.rebootMachine(ctx)
 		}
 		set, _, err := u.store.Current()
 		if err == nil {
@@ -46,10 +44,10 @@ func (u *Updater) reboot(ctx context.Context, o *api.Order) error {
 		if err != nil {
 			return err
 		}
-		return u.enter(order.Done, "")
+		return u.enterPhase(api.OrderDone, "")
 	})
 	if err != nil && ctx.Err() == nil && !errors.Is(err, machine.ErrBusy) {
-		_ = u.enter(order.Rebooting, brief(err)) // it only explains the wait
+		_ = u.enterPhase(api.OrderRebooting, shortMessage(err)) // it only explains the wait
 	}
 	return err
 }
@@ -57,34 +55,36 @@ func (u *Updater) reboot(ctx context.Context, o *api.Order) error {
 // shutdownPatience is how long logind may delay a reboot before it is asked again.
 const shutdownPatience = 10 * time.Minute
 
-// goDown ends the pods that are left, and reboots. It keeps the lock until then, so that no repair starts the kubelet again.
-func (n *node) goDown(ctx context.Context) error {
-	if err := systemd.CheckInhibitors(ctx); err != nil {
+// rebootMachine ends the pods that are left, and reboots. It keeps the lock until then, so that no repair starts the kubelet again.
+func (n *node) rebootMachine(ctx context.Context) error {
+	m := n.services.Machine
+	if err := m.Systemd.CheckInhibitors(ctx); err != nil {
 		return err
 	}
 	// A kubelet that is set up for it hears of the reboot from logind, and ends the pods as its owner has chosen.
-	if settings, _ := kubelet.ReadSettings(n.services.Machine); !settings.EndsPodsAtShutdown() {
+	if settings, _ := kubelet.ReadSettings(m); !settings.EndsPodsAtShutdown() {
 		if err := n.endPods(ctx); err != nil {
 			slog.Warn("ending the pods before the reboot: " + err.Error())
 		}
 	}
-	if err := systemd.Reboot(ctx); err != nil {
+	if err := m.Systemd.Reboot(ctx); err != nil {
 		return err
 	}
-	if err := retry.Sleep(ctx, shutdownPatience); err != nil {
+	if err := retry.Sleep(ctx, m.Clock, shutdownPatience); err != nil {
 		return err
 	}
 	return errors.New("the machine has not gone down; see `systemd-inhibit --list`")
 }
 
 func (n *node) endPods(ctx context.Context) error {
-	if err := systemd.Stop(ctx, kubelet.Unit); err != nil {
+	m := n.services.Machine
+	if err := m.Systemd.Stop(ctx, kubelet.Unit); err != nil {
 		return err
 	}
-	daemon, err := containerd.Connect()
+	daemon, err := containerd.Connect(m)
 	if err != nil {
 		return err
 	}
 	defer daemon.Close()
-	return shutdown.EndPods(ctx, daemon, n.config.Cluster.Server)
+	return shutdown.EndPods(ctx, m, daemon, n.config.Cluster.Server)
 }

@@ -18,7 +18,6 @@ import (
 	"github.com/nodekiln/nodekiln/internal/artifact/signature"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/node/store"
-	"github.com/nodekiln/nodekiln/internal/order"
 )
 
 // sets holds what an order is judged against, and what it asks for.
@@ -27,14 +26,14 @@ type sets struct {
 	baked, current, wanted store.Set
 }
 
-func (u *Updater) read(o *api.Order) (s sets, err error) {
+func (u *Updater) readSets(o *api.Order) (s sets, err error) {
 	image, errImage := u.store.Image()
 	baked, _, errBaked := u.store.Baked()
 	current, _, errCurrent := u.store.Current()
 	if err := errors.Join(errImage, errBaked, errCurrent); err != nil {
 		return s, err
 	}
-	wanted := order.Wanted(baked.Components, o.Components, image.Arch)
+	wanted := api.WithPins(baked.Components, o.Components, image.Arch)
 	// An image records no version for its agent, so only the file counts.
 	for _, known := range []store.Set{baked, current} {
 		if agent := known.Components[api.Agent]; agent.SHA256 == wanted[api.Agent].SHA256 {
@@ -44,31 +43,31 @@ func (u *Updater) read(o *api.Order) (s sets, err error) {
 	return sets{image, baked, current, store.Set{Components: wanted}}, nil
 }
 
-func (u *Updater) runs(o *api.Order) bool {
-	s, err := u.read(o)
+func (u *Updater) runsOrderedSet(o *api.Order) bool {
+	s, err := u.readSets(o)
 	return err == nil && maps.Equal(s.current.Components, s.wanted.Components)
 }
 
 // stage leaves the ordered set in the store, checked, under the link Staged. What runs is not touched.
 func (u *Updater) stage(ctx context.Context, o *api.Order) error {
-	s, err := u.read(o)
+	s, err := u.readSets(o)
 	if err != nil {
 		return err
 	}
-	if err := s.trust(o); err != nil {
+	if err := s.checkOrder(o); err != nil {
 		return err
 	}
-	n, err := u.open()
+	n, err := u.openNode()
 	if err != nil {
 		return err
 	}
-	set, err := n.plan.Fit(s.wanted)
+	set, err := n.plan.Render(s.wanted)
 	if err != nil {
 		return err
 	}
-	for _, name := range order.Components {
-		// What an adoption found, and the image's agent, can be fetched from nowhere, and have run here before.
-		native := set.Components[name] == s.baked.Components[name] && (s.image.Adopted != nil || name == api.Agent)
+	for _, name := range api.SetComponents {
+		// What the machine came with has run here before.
+		native := set.Components[name] == s.baked.Components[name] && !n.plan.Setup.HasOrigin(name)
 		if native || set.Components[name] == s.current.Components[name] {
 			continue
 		}
@@ -78,10 +77,11 @@ func (u *Updater) stage(ctx context.Context, o *api.Order) error {
 		if err := containerd.Check(ctx, u.machine, set, name, "the pool", "correct the pin"); err != nil {
 			return err
 		}
-		if name == api.Agent {
+		switch name {
+		case api.Agent:
 			err = u.checkAgent(ctx, set)
-		} else if name == api.Containerd && s.image.Adopted != nil {
-			err = containerd.CheckSettings(ctx, s.current, set, s.image.Adopted)
+		case api.Containerd:
+			err = n.plan.Setup.CheckContainerd(ctx, u.machine, s.current, set)
 		}
 		if err != nil {
 			return err
@@ -92,15 +92,15 @@ func (u *Updater) stage(ctx context.Context, o *api.Order) error {
 		return err
 	}
 	if set.Components[api.Containerd] != s.current.Components[api.Containerd] {
-		if err := containerd.Rehearse(ctx, u.machine, id, s.image); err != nil {
+		if err := containerd.Rehearse(ctx, u.machine, id, n.plan.Setup.Containerd()); err != nil {
 			return err
 		}
 	}
 	return u.store.Link(store.Staged, id)
 }
 
-// trust checks an order as if the controller had not. A digest becomes a path, and its file runs as root.
-func (s sets) trust(o *api.Order) error {
+// checkOrder checks an order as if the controller had not. A digest becomes a path, and its file runs as root.
+func (s sets) checkOrder(o *api.Order) error {
 	pool := api.KilnPool{Spec: api.KilnPoolSpec{Components: o.Components}}
 	pool.Name = "order"
 	if problems := pool.Validate(); len(problems) > 0 {
@@ -109,7 +109,7 @@ func (s sets) trust(o *api.Order) error {
 	for _, name := range slices.Sorted(maps.Keys(o.Components)) {
 		digest := s.wanted.Components[name].SHA256
 		switch {
-		case !slices.Contains(order.Components, name):
+		case !slices.Contains(api.SetComponents, name):
 			return exit.Refuse("this agent cannot replace %s; remove that pin", name)
 		case digest == "":
 			return exit.Refuse("the pin of %s has no sha256 for %s; add it", name, s.image.Arch)
@@ -133,7 +133,7 @@ func (u *Updater) fetch(ctx context.Context, name api.ComponentName, digest, loc
 	unpack := func(body io.Reader) error { return u.store.Unpack(name, digest, body) }
 	var err error
 	if release.IsLocal(location) {
-		err = readFile(location, unpack)
+		err = readFile(u.machine.Path(location), unpack)
 	} else {
 		err = mirror.Download(ctx, u.config(), location, digest, unpack)
 	}

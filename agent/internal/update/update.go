@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
@@ -20,7 +19,7 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/node/store"
-	"github.com/nodekiln/nodekiln/internal/order"
+	"github.com/nodekiln/nodekiln/internal/retry"
 )
 
 const (
@@ -42,8 +41,8 @@ type Updater struct {
 	mutex sync.Mutex
 	state journal.Update
 	// order is nil both when there is none and, while heard is false, when the API server has not said.
-	order *api.Order
-	heard bool
+	order      *api.Order
+	orderKnown bool
 	// interrupt ends a staging.
 	interrupt context.CancelFunc
 }
@@ -53,7 +52,7 @@ func New(m *machine.Machine, config func() *api.NodeConfig) (*Updater, error) {
 	state, err := journal.ReadUpdate(m)
 	return &Updater{
 		Changed: make(chan struct{}, 1), ordered: make(chan struct{}, 1),
-		machine: m, store: store.Store{Root: m.Root}, config: config, state: state, interrupt: func() {},
+		machine: m, store: m.Store(), config: config, state: state, interrupt: func() {},
 	}, err
 }
 
@@ -64,12 +63,12 @@ func (u *Updater) State() journal.Update {
 	return u.state
 }
 
-// Take replaces the order. A switch that has begun goes on.
-func (u *Updater) Take(next *api.Order) {
+// SetOrder replaces the order. A switch that has begun goes on.
+func (u *Updater) SetOrder(next *api.Order) {
 	u.mutex.Lock()
 	defer u.mutex.Unlock()
-	if !u.heard || !equality.Semantic.DeepEqual(u.order, next) {
-		u.order, u.heard = next, true
+	if !u.orderKnown || !equality.Semantic.DeepEqual(u.order, next) {
+		u.order, u.orderKnown = next, true
 		u.interrupt()
 		signal(u.ordered)
 	}
@@ -87,59 +86,60 @@ func (u *Updater) Run(ctx context.Context) {
 	if err := canary.Remove(u.machine); err != nil {
 		slog.Warn("removing a test pod that was left: " + err.Error())
 	}
-	for delay := firstRetry; ctx.Err() == nil; {
+	shortest := retry.Doubling(firstRetry, lastRetry)
+	for delays := shortest; ctx.Err() == nil; {
 		pause, err := idle, u.step(ctx)
 		for _, change := range u.machine.Flush() {
 			slog.Info(change)
 		}
 		switch {
 		case err == nil, errors.Is(err, context.Canceled):
-			delay = firstRetry
+			delays = shortest
 		case errors.Is(err, machine.ErrBusy):
 			pause = time.Second
 		default:
 			slog.Warn("update: " + err.Error())
-			pause, delay = delay, min(2*delay, lastRetry)
+			pause = delays.Step()
 		}
 		select {
 		case <-ctx.Done():
 		case <-u.ordered:
-			delay = firstRetry
-		case <-time.After(wait.Jitter(pause, 0.25)):
+			delays = shortest
+		case <-u.machine.Clock.After(pause):
 		}
 	}
 }
 
 // step returns an error if it should run again soon.
 func (u *Updater) step(ctx context.Context) error {
-	if order.InSwitch(u.State().Phase) {
-		if err := u.locked(func(n *node) error { return u.finish(ctx, n) }); err != nil {
+	if u.State().Phase.InSwitch() {
+		if err := u.withLock(func(n *node) error { return u.finishSwitch(ctx, n) }); err != nil {
 			return err
 		}
 	}
-	if err := u.yield(ctx); err != nil {
+	if err := u.restartAsCurrentAgent(ctx); err != nil {
 		return err
 	}
 	staging, cancel := context.WithCancel(ctx)
 	defer cancel()
 	u.mutex.Lock()
-	o, heard := u.order, u.heard
+	o, heard := u.order, u.orderKnown
 	u.interrupt = cancel
 	u.mutex.Unlock()
 
 	var err error
 	switch {
-	case o != nil && o.Action == order.Reboot:
+	case o != nil && o.Action == api.ActionReboot:
 		err = u.reboot(ctx, o)
 	case o != nil:
-		if err = u.obey(ctx, staging, o); err == nil {
-			err = u.yield(ctx)
+		if err = u.runOrder(ctx, staging, o); err == nil {
+			err = u.restartAsCurrentAgent(ctx)
 		}
 	case heard:
-		err = u.forget()
+		err = u.clearOrder()
 	}
 	if u.State().Broken != "" && staging.Err() == nil {
-		err = errors.Join(err, u.locked(func(n *node) error { return u.mend(ctx, n) }))
+		err = errors.Join(err, u.withLock(func(n *node) error { return u.retryBroken(ctx, n) }))
 	}
 	if err != nil || !heard {
 		return err // what a staging has fetched so far is kept for its next try
@@ -147,36 +147,36 @@ func (u *Updater) step(ctx context.Context) error {
 	return u.prune()
 }
 
-func (u *Updater) forget() error {
+func (u *Updater) clearOrder() error {
 	state := u.State()
 	if state.Order == "" {
 		return nil
 	}
-	return errors.Join(u.machine.Remove(store.Staged), u.note(journal.Update{Broken: state.Broken}))
+	return errors.Join(u.machine.Remove(store.Staged), u.setState(journal.Update{Broken: state.Broken}))
 }
 
-func (u *Updater) obey(ctx, staging context.Context, o *api.Order) error {
+func (u *Updater) runOrder(ctx, staging context.Context, o *api.Order) error {
 	state := u.State()
 	switch {
-	case state.Order != o.ID, state.Phase == order.Done && !u.runs(o):
+	case state.Order != o.ID, state.Phase == api.OrderDone && !u.runsOrderedSet(o):
 		// A journal that cannot be written must not keep the node from saying why.
-		_ = u.note(journal.Update{Order: o.ID, Phase: order.Staging, Broken: state.Broken})
-	case order.Lost(state.Phase), state.Phase == order.Done, state.Phase == order.Staged && o.Action != order.Switch:
+		_ = u.setState(journal.Update{Order: o.ID, Phase: api.OrderStaging, Broken: state.Broken})
+	case state.Phase.IsFailure(), state.Phase == api.OrderDone, state.Phase == api.OrderStaged && o.Action != api.ActionSwitch:
 		return nil
 	}
 	err := u.stage(staging, o)
-	if err == nil && o.Action == order.Switch {
+	if err == nil && o.Action == api.ActionSwitch {
 		err = u.switchSets(ctx, staging, o)
 	} else if err == nil {
-		err = u.enter(order.Staged, "")
+		err = u.enterPhase(api.OrderStaged, "")
 	}
-	if err == nil || order.InSwitch(u.State().Phase) || errors.Is(err, machine.ErrBusy) {
+	if err == nil || u.State().Phase.InSwitch() || errors.Is(err, machine.ErrBusy) {
 		return err
 	}
 	if staging.Err() != nil {
 		return staging.Err()
 	}
-	return u.stumble(o, err)
+	return u.recordError(o, err)
 }
 
 // switchSets can be called off by staging until the journal knows of the switch.
@@ -191,63 +191,63 @@ func (u *Updater) switchSets(ctx, staging context.Context, o *api.Order) error {
 		return err
 	}
 	defer unlock()
-	n, err := u.open()
+	n, err := u.openNode()
 	if err := cmp.Or(err, staging.Err()); err != nil {
 		return err
 	}
-	if err := u.begin(ctx, n, o, worked); err != nil {
+	if err := u.beginSwitch(ctx, n, o, worked); err != nil {
 		return err
 	}
-	return u.finish(ctx, n)
+	return u.finishSwitch(ctx, n)
 }
 
-// stumble records an error that has left the node as it was. It returns nil unless that is worth a retry.
-func (u *Updater) stumble(o *api.Order, err error) error {
+// recordError records an error that has left the node as it was. It returns nil unless that is worth a retry.
+func (u *Updater) recordError(o *api.Order, err error) error {
 	state := u.State()
-	state.Phase, state.Message = order.Retrying, brief(err)
+	state.Phase, state.Message = api.OrderRetrying, shortMessage(err)
 	if state.Failing.IsZero() {
-		state.Failing = time.Now().UTC().Truncate(time.Second)
+		state.Failing = u.machine.Clock.Now().UTC().Truncate(time.Second)
 	}
 	if exit.Code(err) == exit.BadInput {
-		state.Phase, err = order.Failed, nil
-	} else if time.Since(state.Failing) >= o.RetryFor.Duration {
-		state.Phase, state.Message, err = order.Failed, brief(fmt.Errorf("gave up after %s: %w", o.RetryFor.Duration, err)), nil
+		state.Phase, err = api.OrderFailed, nil
+	} else if u.machine.Clock.Since(state.Failing) >= o.RetryFor.Duration {
+		state.Phase, state.Message, err = api.OrderFailed, shortMessage(fmt.Errorf("gave up after %s: %w", o.RetryFor.Duration, err)), nil
 	}
-	return errors.Join(err, u.note(state))
+	return errors.Join(err, u.setState(state))
 }
 
-// enter moves on only if the journal took the step, so that a restart knows where to go on.
-func (u *Updater) enter(phase, message string) error {
+// enterPhase moves on only if the journal took the step, so that a restart knows where to go on.
+func (u *Updater) enterPhase(phase api.OrderPhase, message string) error {
 	state := u.State()
 	state.Phase, state.Message, state.Failing = phase, message, time.Time{}
-	return u.commit(state)
+	return u.saveState(state)
 }
 
-func (u *Updater) commit(state journal.Update) error {
+func (u *Updater) saveState(state journal.Update) error {
 	if err := state.Save(u.machine); err != nil {
 		return err
 	}
-	u.show(state)
+	u.publishState(state)
 	return nil
 }
 
-// note moves on even if the journal cannot be written.
-func (u *Updater) note(state journal.Update) error {
-	u.show(state)
+// setState moves on even if the journal cannot be written.
+func (u *Updater) setState(state journal.Update) error {
+	u.publishState(state)
 	return state.Save(u.machine)
 }
 
-func (u *Updater) show(state journal.Update) {
+func (u *Updater) publishState(state journal.Update) {
 	u.mutex.Lock()
 	defer u.mutex.Unlock()
 	if state.Order != "" && state.Phase != u.state.Phase {
-		slog.Info(strings.TrimSpace("order " + state.Order + ": " + state.Phase + " " + state.Message))
+		slog.Info(strings.TrimSpace(fmt.Sprintf("order %s: %s %s", state.Order, state.Phase, state.Message)))
 	}
 	u.state = state
 	signal(u.Changed)
 }
 
-// brief fits an error into a KilnNode.
-func brief(err error) string {
+// shortMessage fits an error into a KilnNode.
+func shortMessage(err error) string {
 	return fmt.Sprintf("%.1000s", strings.ToValidUTF8(strings.Join(strings.Fields(err.Error()), " "), "?"))
 }

@@ -30,8 +30,8 @@ type Step struct {
 	record *api.KilnNode
 }
 
-// look finds a Node and its KilnNode. Either may be nil.
-func look(ctx context.Context, kube client.Client, name string) (Step, error) {
+// readStep finds a Node and its KilnNode. Either may be nil.
+func readStep(ctx context.Context, kube client.Client, name string) (Step, error) {
 	s := Step{Name: name, Changes: []string{}, node: &corev1.Node{}, record: &api.KilnNode{}}
 	errNode, errRecord := kube.Get(ctx, client.ObjectKey{Name: name}, s.node), kube.Get(ctx, client.ObjectKey{Name: name}, s.record)
 	if apierrors.IsNotFound(errNode) {
@@ -49,7 +49,7 @@ func look(ctx context.Context, kube client.Client, name string) (Step, error) {
 // plan judges every node before any is changed.
 func plan(ctx context.Context, kube client.Client, names []string, judge func(*Step) error) (steps []Step, refusals error) {
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		s, err := look(ctx, kube, name)
+		s, err := readStep(ctx, kube, name)
 		if err != nil {
 			return nil, err
 		}
@@ -69,13 +69,17 @@ func Adopt(ctx context.Context, kube client.Client, pool *api.KilnPool, names []
 	}
 	for _, s := range steps {
 		if s.record == nil {
-			spec := api.KilnNodeSpec{Pool: pool.Name, Adopted: true, Identity: api.Identity{Key: fetch.Sum([]byte(s.node.UID)), Admitted: metav1.Now()}}
+			spec := api.KilnNodeSpec{
+				Pool: pool.Name, Adopted: true, Identity: api.Identity{Key: fetch.Sum([]byte(s.node.UID)), Admitted: metav1.Now()},
+			}
 			if err := kube.Create(ctx, &api.KilnNode{ObjectMeta: metav1.ObjectMeta{Name: s.Name}, Spec: spec}); err != nil {
 				return nil, fmt.Errorf("binding %s: %w", s.Name, err)
 			}
 		}
 		// For an agent that was told otherwise, by this Node or an earlier one of its name.
-		if err := editNode(ctx, kube, s.Name, func(node *corev1.Node) { metav1.SetMetaDataAnnotation(&node.ObjectMeta, cluster.ManagedKey, "true") }); err != nil {
+		if err := editNode(ctx, kube, s.Name, func(node *corev1.Node) {
+			metav1.SetMetaDataAnnotation(&node.ObjectMeta, cluster.ManagedKey, "true")
+		}); err != nil {
 			return nil, err
 		}
 	}
@@ -109,7 +113,8 @@ func (s *Step) planAdoption(pool *api.KilnPool) error {
 		switch {
 		case slices.ContainsFunc(s.node.Spec.Taints, func(own corev1.Taint) bool { return own.MatchTaint(&taint) }):
 		case taint.Effect == corev1.TaintEffectNoExecute:
-			return fmt.Errorf("the pool's taint %s would evict its pods; taint the Node yourself first, or choose another pool", taint.ToString())
+			return fmt.Errorf("the pool's taint %s would evict its pods; taint the Node yourself first, or choose another pool",
+				taint.ToString())
 		default:
 			s.Changes = append(s.Changes, "gets the taint "+taint.ToString())
 		}

@@ -63,7 +63,9 @@ func (u *Uninstaller) objects(ctx context.Context) (first, rest []*object, err e
 	tokens, err := preflight.Tokens(ctx, u.Kube)
 	for _, token := range tokens {
 		if strings.HasPrefix(secrets.GetData(&token, bootstrap.BootstrapTokenExtraGroupsKey), api.PoolGroupPrefix) {
-			first = append(first, &object{TypeMeta: metav1.TypeMeta{APIVersion: corev1.SchemeGroupVersion.String(), Kind: "Secret"}, ObjectMeta: token.ObjectMeta})
+			first = append(first, &object{
+				TypeMeta: metav1.TypeMeta{APIVersion: corev1.SchemeGroupVersion.String(), Kind: "Secret"}, ObjectMeta: token.ObjectMeta,
+			})
 		}
 	}
 	return first, rest, err

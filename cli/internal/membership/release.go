@@ -36,7 +36,8 @@ func Release(ctx context.Context, kube client.Client, names []string, dryRun boo
 	return steps, nil
 }
 
-var errUpdating = errors.New("a rollout is at work on it; run `nodekiln rollout pause`, and wait until `rollout status` no longer shows it as Updating")
+var errUpdating = errors.New(
+	"a rollout is at work on it; run `nodekiln rollout pause`, and wait until `rollout status` no longer shows it as Updating")
 
 func (s *Step) planRelease() error {
 	switch {
@@ -76,11 +77,13 @@ func release(ctx context.Context, kube client.Client, record *api.KilnNode) erro
 	}
 	owned := record.Spec.Owned
 	err = editNode(ctx, kube, record.Name, func(node *corev1.Node) {
-		letGo(node, owned)
+		removeHolds(node, owned)
 		for _, key := range owned.Labels {
 			delete(node.Labels, key)
 		}
-		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return slices.Contains(owned.Taints, t.Key+":"+string(t.Effect)) })
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+			return slices.Contains(owned.Taints, t.Key+":"+string(t.Effect))
+		})
 	})
 	if err != nil {
 		return err
@@ -88,8 +91,8 @@ func release(ctx context.Context, kube client.Client, record *api.KilnNode) erro
 	return client.IgnoreNotFound(kube.Delete(ctx, record))
 }
 
-// letGo lifts what only a controller would lift later, and tells the agent that there is none.
-func letGo(node *corev1.Node, owned api.Owned) {
+// removeHolds lifts what only a controller would lift later, and tells the agent that there is none.
+func removeHolds(node *corev1.Node, owned api.Owned) {
 	if _, marked := node.Annotations[cluster.CordonMark]; marked && owned.Cordon {
 		node.Spec.Unschedulable = node.Spec.Unschedulable && cluster.KeepsCordon(node.Annotations)
 		delete(node.Annotations, cluster.KeepCordonKey)
@@ -111,7 +114,8 @@ func editNode(ctx context.Context, kube client.Client, name string, edit func(*c
 			return err
 		}
 		next := node.DeepCopy()
-		if edit(next); equality.Semantic.DeepEqual(&node, next) {
+		edit(next)
+		if equality.Semantic.DeepEqual(&node, next) {
 			return nil
 		}
 		return kube.Patch(ctx, next, client.MergeFromWithOptions(&node, client.MergeFromWithOptimisticLock{}))

@@ -2,8 +2,8 @@ package membership
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -14,9 +14,9 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/cli/internal/preflight"
+	"github.com/nodekiln/nodekiln/internal/checks"
 	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/node/store"
-	"github.com/nodekiln/nodekiln/internal/order"
 	"github.com/nodekiln/nodekiln/internal/retry"
 )
 
@@ -59,7 +59,7 @@ func (u *Uninstaller) Run(ctx context.Context) (Uninstalled, error) {
 			return u.result, err
 		}
 	}
-	if check := preflight.Renewal(ctx, u.Kube); check.Level != preflight.OK {
+	if check := preflight.Renewal(ctx, u.Kube); check.Level != checks.OK {
 		u.warn(check.Detail)
 	}
 	return u.result, nil
@@ -94,44 +94,42 @@ func (u *Uninstaller) survey(ctx context.Context) (steps []Step, err error) {
 	return steps, nil
 }
 
-// atWork is true from an order that disturbs a node until the agent has ended it, or has found that it cannot begin.
-func (s Step) atWork() bool {
+// isUpdating is true from an order that disturbs a node until the agent has ended it, or has found that it cannot begin.
+func (s Step) isUpdating() bool {
 	o, progress := s.record.Spec.Order, s.record.Status.Progress
-	if progress != nil && order.InSwitch(progress.Phase) {
+	if progress != nil && progress.Phase.InSwitch() {
 		return true
 	}
-	return o != nil && o.Action != order.Stage &&
-		(progress == nil || progress.Order != o.ID || progress.Phase != order.Done && progress.Phase != order.Retrying && !order.Lost(progress.Phase))
+	return o != nil && o.Action != api.ActionStage &&
+		(progress == nil || progress.Order != o.ID ||
+			progress.Phase != api.OrderDone && progress.Phase != api.OrderRetrying && !progress.Phase.IsFailure())
 }
 
 // awaitNodes keeps pods off a node that is about to clear them, or to go down.
 func (u *Uninstaller) awaitNodes(ctx context.Context) error {
-	for start, said := time.Now(), ""; !u.DryRun; {
+	if u.DryRun {
+		return nil
+	}
+	var waitingFor string
+	err := retry.Poll(ctx, retry.RealClock, retry.Every(2*time.Second), u.Patience, func() (bool, error) {
 		steps, err := u.survey(ctx)
-		if err != nil {
-			return err
-		}
 		var busy []string
 		for _, s := range steps {
-			if s.atWork() {
+			if s.isUpdating() {
 				busy = append(busy, s.Name)
 			}
 		}
-		switch names := strings.Join(busy, ", "); {
-		case busy == nil:
-			return nil
-		case time.Since(start) >= u.Patience:
-			u.warn("did not wait any longer for " + names + "; an agent ends its switch by itself, so see `nodekiln-agent status` there")
-			return nil
-		case names != said:
-			said = names
+		if names := strings.Join(busy, ", "); busy != nil && names != waitingFor {
+			waitingFor = names
 			u.Say("waiting for the end of the update of " + names)
 		}
-		if err := retry.Sleep(ctx, 2*time.Second); err != nil {
-			return err
-		}
+		return busy == nil, err
+	})
+	if errors.Is(err, retry.ErrTimeout) {
+		u.warn("did not wait any longer for " + waitingFor + "; an agent ends its switch by itself, so see `nodekiln-agent status` there")
+		return nil
 	}
-	return nil
+	return err
 }
 
 // freeNodes leaves the pools' labels and taints, on which workloads depend.
@@ -146,37 +144,37 @@ func (u *Uninstaller) freeNodes(ctx context.Context) error {
 		u.result.Nodes = append(u.result.Nodes, u.describe(s))
 		if !u.DryRun {
 			group.Go(func() error {
-				return editNode(ctx, u.Kube, s.Name, s.free)
+				return editNode(ctx, u.Kube, s.Name, s.releaseNode)
 			})
 		}
 	}
 	return group.Wait()
 }
 
-// unfit is true for a node that must get no pods: it is broken, in a switch, or not Ready after one.
-func (s Step) unfit() bool {
+// mustStayCordoned is true for a node that must get no pods: it is broken, in a switch, or not Ready after one.
+func (s Step) mustStayCordoned() bool {
 	u := s.record.Spec.Update
-	return s.record.Status.Broken != "" || s.atWork() || u != nil && u.Begun && !cluster.Ready(s.node)
+	return s.record.Status.Broken != "" || s.isUpdating() || u != nil && u.Begun && !cluster.Ready(s.node)
 }
 
-// free lets a node go. One that is unfit keeps its cordon, or gets one in place of its startup taint.
-func (s Step) free(node *corev1.Node) {
+// releaseNode lets a node go. One that is unfit keeps its cordon, or gets one in place of its startup taint.
+func (s Step) releaseNode(node *corev1.Node) {
 	closed := node.Spec.Unschedulable || cluster.Starting(node)
-	letGo(node, s.record.Spec.Owned)
-	if s.record.Status.Broken != "" || closed && s.unfit() {
+	removeHolds(node, s.record.Spec.Owned)
+	if s.record.Status.Broken != "" || closed && s.mustStayCordoned() {
 		node.Spec.Unschedulable = true
 	}
 }
 
 func (u *Uninstaller) describe(s Step) Step {
 	after, report := s.node.DeepCopy(), s.record.Status
-	s.free(after)
+	s.releaseNode(after)
 	switch was, is := s.node.Spec.Unschedulable, after.Spec.Unschedulable; {
 	case was && !is:
 		s.Changes = append(s.Changes, "is uncordoned")
 	case is && !was:
 		s.Changes = append(s.Changes, "is cordoned")
-	case is && s.unfit():
+	case is && s.mustStayCordoned():
 		s.Changes = append(s.Changes, "stays cordoned")
 	}
 	for _, taint := range s.node.Spec.Taints {
@@ -190,13 +188,10 @@ func (u *Uninstaller) describe(s Step) Step {
 	switch {
 	case report.Broken != "":
 		u.warn(s.Name + " starts no container since its rollback failed; replace it")
-	case after.Spec.Unschedulable && s.unfit():
+	case after.Spec.Unschedulable && s.mustStayCordoned():
 		u.warn(s.Name + " has not finished its update; uncordon it once it is Ready and `nodekiln-agent status` there shows no switch")
 	case !cluster.Ready(s.node):
 		u.warn(s.Name + " is not Ready; run `nodekiln-agent doctor` on it")
-	}
-	if s.record.Spec.Identity.Instance != "" && !slices.Contains(report.Capabilities, order.Leave) {
-		u.warn("the old agent of " + s.Name + " will go on asking for serving certificates; install an approver for those, or set kubelet.serverTLSBootstrap to false there")
 	}
 	return s
 }

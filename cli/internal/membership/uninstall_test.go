@@ -8,11 +8,10 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"
-	"github.com/nodekiln/nodekiln/internal/order"
 )
 
 func TestUninstallUncordonsOnlyWhatCanTakePods(t *testing.T) {
-	switching := func(s Step) { s.record.Status.Progress = &api.Progress{Phase: order.Probing} }
+	switching := func(s Step) { s.record.Status.Progress = &api.Progress{Phase: api.OrderProbing} }
 	for name, c := range map[string]struct {
 		edit     func(Step)
 		cordoned bool
@@ -20,7 +19,7 @@ func TestUninstallUncordonsOnlyWhatCanTakePods(t *testing.T) {
 		"in a drain":  {func(Step) {}, false},
 		"broken":      {func(s Step) { s.record.Status.Broken = "no container starts" }, true},
 		"in a switch": {switching, true},
-		"told to go":  {func(s Step) { s.record.Spec.Order = &api.Order{ID: "reboot", Action: order.Reboot} }, true},
+		"told to go":  {func(s Step) { s.record.Spec.Order = &api.Order{ID: "reboot", Action: api.ActionReboot} }, true},
 		"not back":    {func(s Step) { s.record.Spec.Update.Begun, s.node.Status.Conditions = true, nil }, true},
 		"kept":        {func(s Step) { s.node.Annotations[cluster.KeepCordonKey] = "true" }, true},
 		"new and in a switch": {func(s Step) {
@@ -31,13 +30,15 @@ func TestUninstallUncordonsOnlyWhatCanTakePods(t *testing.T) {
 		s := Step{
 			record: &api.KilnNode{Spec: api.KilnNodeSpec{Update: &api.Update{Cordon: true}, Owned: api.Owned{Cordon: true}}},
 			node: &corev1.Node{
-				ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{cluster.CordonMark: "true"}}, Spec: corev1.NodeSpec{Unschedulable: true},
-				Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
+				ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{cluster.CordonMark: "true"}},
+				Spec:       corev1.NodeSpec{Unschedulable: true},
+				Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
 			},
 		}
 		c.edit(s)
 		after := s.node.DeepCopy()
-		if s.free(after); after.Spec.Unschedulable != c.cordoned || cluster.Starting(after) || len(after.Annotations) != 1 {
+		s.releaseNode(after)
+		if after.Spec.Unschedulable != c.cordoned || cluster.Starting(after) || len(after.Annotations) != 1 {
 			t.Errorf("a node that is %s ends with %+v and %v", name, after.Spec, after.Annotations)
 		}
 	}

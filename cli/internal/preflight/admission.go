@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/checks"
 	"github.com/nodekiln/nodekiln/internal/cluster"
 )
 
@@ -45,7 +46,7 @@ func (c *Cluster) asNode() (client.Client, error) {
 	return client.New(config, client.Options{Scheme: c.Kube.Scheme(), Mapper: c.Kube.RESTMapper(), DryRun: new(true)})
 }
 
-func (c *Cluster) nodeRestriction(ctx context.Context) Check {
+func (c *Cluster) nodeRestriction(ctx context.Context) checks.Check {
 	node, err := c.asNode()
 	if err == nil {
 		// First without the label, so that a refusal can only be for that.
@@ -54,56 +55,60 @@ func (c *Cluster) nodeRestriction(ctx context.Context) Check {
 	if err != nil {
 		return unknown("registering a Node in a dry run", err)
 	}
-	switch err := node.Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{api.PoolLabel: name}}}); {
+	switch err := node.Create(ctx,
+		&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{api.PoolLabel: name}}}); {
 	case err == nil:
-		return found(Fault, "a node can give itself any pool's label; add NodeRestriction to the API server's --enable-admission-plugins")
+		return finding(checks.Fault,
+			"a node can give itself any pool's label; add NodeRestriction to the API server's --enable-admission-plugins")
 	case !apierrors.IsForbidden(err):
 		return unknown("registering a Node in a dry run", err)
 	}
-	return found(OK, "a node cannot give itself a pool's label")
+	return finding(checks.OK, "a node cannot give itself a pool's label")
 }
 
-func (c *Cluster) policies(ctx context.Context) Check {
+func (c *Cluster) policies(ctx context.Context) checks.Check {
 	const off = "admission policies are not enforced, so any node could write the report of any other; "
 	var (
 		bindings admissionv1.ValidatingAdmissionPolicyBindingList
 		records  api.KilnNodeList
 	)
 	if err := c.Kube.List(ctx, &bindings); meta.IsNoMatchError(err) || apierrors.IsNotFound(err) {
-		return found(Fault, off+"have the API server serve admissionregistration.k8s.io/v1")
+		return finding(checks.Fault, off+"have the API server serve admissionregistration.k8s.io/v1")
 	} else if err != nil {
 		return unknown("listing admission policies", err)
 	}
-	if disabled, _ := c.flag(ctx, "kube-apiserver", "--disable-admission-plugins"); strings.Contains(disabled, "ValidatingAdmissionPolicy") {
-		return found(Fault, off+"take ValidatingAdmissionPolicy out of --disable-admission-plugins")
+	if disabled, _ := c.flag(ctx, "kube-apiserver", "--disable-admission-plugins"); strings.Contains(disabled,
+		"ValidatingAdmissionPolicy") {
+		return finding(checks.Fault, off+"take ValidatingAdmissionPolicy out of --disable-admission-plugins")
 	}
 	if err := c.Kube.List(ctx, &records, client.Limit(1)); meta.IsNoMatchError(err) || apierrors.IsNotFound(err) {
-		return found(OK, "the API server serves them; once a node is in a pool, this check also tries ours")
+		return finding(checks.OK, "the API server serves them; once a node is in a pool, this check also tries ours")
 	} else if err != nil {
 		return unknown("listing KilnNodes", err)
 	}
 	for _, ours := range []string{"nodekiln-own-status", "nodekiln-keep-cordon"} {
-		if !slices.ContainsFunc(bindings.Items, func(b admissionv1.ValidatingAdmissionPolicyBinding) bool { return b.Spec.PolicyName == ours }) {
-			return found(Fault, "the policy "+ours+" is not bound; "+install)
+		if !slices.ContainsFunc(bindings.Items,
+			func(b admissionv1.ValidatingAdmissionPolicyBinding) bool { return b.Spec.PolicyName == ours }) {
+			return finding(checks.Fault, "the policy "+ours+" is not bound; "+install)
 		}
 	}
 	if len(records.Items) == 0 {
-		return found(OK, "ours are bound; once a node is in a pool, this check also tries them")
+		return finding(checks.OK, "ours are bound; once a node is in a pool, this check also tries them")
 	}
 	node, err := c.asNode()
 	if err == nil {
 		err = node.Status().Patch(ctx, &records.Items[0], client.RawPatch(types.MergePatchType, []byte(`{"status": {"mtu": 1}}`)))
 	}
 	if err == nil {
-		return found(Fault, off+"turn the admission plugin ValidatingAdmissionPolicy on, and "+install)
+		return finding(checks.Fault, off+"turn the admission plugin ValidatingAdmissionPolicy on, and "+install)
 	} else if !strings.Contains(err.Error(), "nodekiln-own-status") {
 		return unknown("writing another node's report in a dry run", err)
 	}
-	return found(OK, "a node cannot write the report of another")
+	return finding(checks.OK, "a node cannot write the report of another")
 }
 
 // controllerPod asks Pod Security, and any webhook or policy of the cluster's own.
-func (c *Cluster) controllerPod(ctx context.Context) Check {
+func (c *Cluster) controllerPod(ctx context.Context) checks.Check {
 	namespace, err := Namespace(ctx, c.Kube)
 	if err != nil {
 		return unknown("finding its namespace", err)
@@ -116,24 +121,27 @@ func (c *Cluster) controllerPod(ctx context.Context) Check {
 			set = appsv1.DaemonSet{}
 			err = documents.Decode(&set)
 		}
-		if set.Spec.Template.Spec.ServiceAccountName = ""; err != nil {
+		set.Spec.Template.Spec.ServiceAccountName = ""
+		if err != nil {
 			return unknown("reading the manifests", err)
 		}
 	} else if err != nil {
 		return unknown("reading its DaemonSet", err)
 	}
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace, Name: name, Labels: set.Spec.Template.Labels}, Spec: set.Spec.Template.Spec}
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace, Name: name, Labels: set.Spec.Template.Labels}, Spec: set.Spec.Template.Spec,
+	}
 	switch err := c.Kube.Create(ctx, pod, client.DryRunAll); {
 	case err == nil:
-		return found(OK, "admission lets it into "+set.Namespace)
+		return finding(checks.OK, "admission lets it into "+set.Namespace)
 	case strings.Contains(err.Error(), `cannot create resource "pods"`):
 		return unknown("making its pod in a dry run", err)
 	default:
-		return found(Fault, fmt.Sprintf("admission refuses it: %v; exempt the controller's namespace from that rule", err))
+		return finding(checks.Fault, fmt.Sprintf("admission refuses it: %v; exempt the controller's namespace from that rule", err))
 	}
 }
 
-func (c *Cluster) placement(ctx context.Context) Check {
+func (c *Cluster) placement(ctx context.Context) checks.Check {
 	var nodes corev1.NodeList
 	if err := c.Kube.List(ctx, &nodes, client.HasLabels{controlPlaneLabel}); err != nil {
 		return unknown("listing Nodes", err)
@@ -146,9 +154,11 @@ func (c *Cluster) placement(ctx context.Context) Check {
 	}
 	switch {
 	case len(nodes.Items) == 0:
-		return found(Fault, "the DaemonSet would run nowhere; run `kubectl label node NODE "+controlPlaneLabel+"=` for machines that you trust as much as the control plane")
+		return finding(checks.Fault, "the DaemonSet would run nowhere; run `kubectl label node NODE "+controlPlaneLabel+
+			"=` for machines that you trust as much as the control plane")
 	case ready == nil:
-		return found(Warning, "the DaemonSet would run on "+nodes.Items[0].Name+" and any like it, and none is Ready; that is no fault while they only lack a CNI")
+		return finding(checks.Warning, "the DaemonSet would run on "+nodes.Items[0].Name+
+			" and any like it, and none is Ready; that is no fault while they only lack a CNI")
 	}
-	return found(OK, "the DaemonSet runs on "+some(ready, ", "))
+	return finding(checks.OK, "the DaemonSet runs on "+firstFew(ready, ", "))
 }

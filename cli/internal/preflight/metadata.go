@@ -9,6 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/nodekiln/nodekiln/internal/checks"
 )
 
 // The programs that take their node's cloud identity from the metadata service, unless they have one of their own.
@@ -30,7 +32,7 @@ var ownIdentity = []string{
 }
 
 // metadata names the pods that would fail on a node which keeps them from the metadata service.
-func (c *Cluster) metadata(ctx context.Context) Check {
+func (c *Cluster) metadata(ctx context.Context) checks.Check {
 	needy := map[string]bool{}
 	for next := ""; ; {
 		var pods corev1.PodList
@@ -43,14 +45,15 @@ func (c *Cluster) metadata(ctx context.Context) Check {
 				needy[pod.Namespace+"/"+workloadOf(&pod)] = true
 			}
 		}
-		if next = pods.Continue; next == "" {
+		next = pods.Continue
+		if next == "" {
 			break
 		}
 	}
 	if len(needy) == 0 {
-		return found(OK, "no pod is known to need the cloud's metadata service, which new nodes keep from pods")
+		return finding(checks.OK, "no pod is known to need the cloud's metadata service, which new nodes keep from pods")
 	}
-	return found(Warning, "new nodes keep pods from the cloud's metadata service, which these are known to need: "+
+	return finding(checks.Warning, "new nodes keep pods from the cloud's metadata service, which these are known to need: "+
 		strings.Join(slices.Sorted(maps.Keys(needy)), ", ")+
 		"; give each a cloud identity of its own or the host's network, or set `metadataAccess: Pods` in the NodeConfig of their nodes")
 }
@@ -74,7 +77,8 @@ func usesCloud(c corev1.Container) bool {
 	onOurCloud := slices.ContainsFunc(slices.Concat(c.Command, c.Args), func(word string) bool {
 		return strings.HasSuffix(word, "provider=aws") || strings.HasSuffix(word, "provider=azure")
 	})
-	return slices.Contains(awsPrograms, program) || slices.Contains(azurePrograms, program) || slices.Contains(anyCloudPrograms, program) && onOurCloud
+	return slices.Contains(awsPrograms, program) || slices.Contains(azurePrograms, program) ||
+		slices.Contains(anyCloudPrograms, program) && onOurCloud
 }
 
 // givesIdentity passes over an optional Secret. The EBS driver's chart names one, which most clusters lack.

@@ -15,32 +15,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/checks"
 	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 )
-
-// Level is how a check came out.
-type Level string
-
-// The levels.
-const (
-	OK      Level = "ok"
-	Warning Level = "warning"
-	Unknown Level = "unknown"
-	Fault   Level = "fault"
-)
-
-// Check is one finding. Unless it is OK, its detail ends with the remedy.
-type Check struct {
-	Name   string `json:"name"`
-	Level  Level  `json:"level"`
-	Detail string `json:"detail"`
-}
-
-// Result is OK if no check found a fault.
-type Result struct {
-	OK     bool    `json:"ok"`
-	Checks []Check `json:"checks"`
-}
 
 // Cluster is what to examine.
 type Cluster struct {
@@ -59,46 +36,49 @@ type Cluster struct {
 const name = "nodekiln-preflight"
 
 // Examine runs every check, whatever the others find.
-func (c *Cluster) Examine(ctx context.Context) Result {
-	result := Result{OK: true}
+func (c *Cluster) Examine(ctx context.Context) checks.Result {
+	var result checks.Result
 	for _, one := range []struct {
 		name string
-		run  func(context.Context) Check
+		run  func(context.Context) checks.Check
 	}{
 		{"version", c.version}, {"skew", c.skew}, {"discovery", c.discovery}, {"tokens", c.tokens}, {"signer", c.signer},
-		{"renewal", func(ctx context.Context) Check { return Renewal(ctx, c.Kube) }},
-		{"node-restriction", c.nodeRestriction}, {"policies", c.policies}, {"bypass", c.bypass}, {"controller-pod", c.controllerPod}, {"placement", c.placement},
+		{"renewal", func(ctx context.Context) checks.Check { return Renewal(ctx, c.Kube) }},
+		{"node-restriction", c.nodeRestriction}, {"policies", c.policies}, {"bypass", c.bypass}, {"controller-pod", c.controllerPod},
+		{"placement", c.placement},
 		{"metadata", c.metadata},
 	} {
 		check := one.run(ctx)
-		check.Name = one.name
-		result.OK, result.Checks = result.OK && check.Level != Fault, append(result.Checks, check)
+		result.Add(one.name, check.Level, check.Detail)
 	}
 	return result
 }
 
-func found(level Level, detail string) Check { return Check{Level: level, Detail: detail} }
-
-func unknown(doing string, err error) Check {
-	return found(Unknown, fmt.Sprintf("%s: %v; run this as a cluster administrator", doing, err))
+func finding(level checks.Level, detail string) checks.Check {
+	return checks.Check{Level: level, Detail: detail}
 }
 
-// some lists the first three.
-func some(items []string, separator string) string {
+func unknown(doing string, err error) checks.Check {
+	return finding(checks.Unknown, fmt.Sprintf("%s: %v; run this as a cluster administrator", doing, err))
+}
+
+// firstFew lists the first three.
+func firstFew(items []string, separator string) string {
 	if len(items) > 3 {
 		items = append(slices.Clone(items[:3]), fmt.Sprintf("and %d more", len(items)-3))
 	}
 	return strings.Join(items, separator)
 }
 
-func (c *Cluster) version(context.Context) Check {
-	if versions.Below(versions.Number(c.Version), "1.30.0") {
-		return found(Fault, "the API server is "+c.Version+", which has no admission policies to hold nodes to their own reports; upgrade it to 1.30 or later")
+func (c *Cluster) version(context.Context) checks.Check {
+	if versions.IsOlder(versions.Number(c.Version), "1.30.0") {
+		return finding(checks.Fault, "the API server is "+c.Version+
+			", which has no admission policies to hold nodes to their own reports; upgrade it to 1.30 or later")
 	}
-	return found(OK, "the API server is "+c.Version)
+	return finding(checks.OK, "the API server is "+c.Version)
 }
 
-func (c *Cluster) skew(ctx context.Context) Check {
+func (c *Cluster) skew(ctx context.Context) checks.Check {
 	var (
 		pools api.KilnPoolList
 		nodes corev1.NodeList
@@ -117,16 +97,17 @@ func (c *Cluster) skew(ctx context.Context) Check {
 		running["Node "+node.Name] = node.Status.NodeInfo.KubeletVersion
 	}
 	if outside := c.outsideSkew(pinned); outside != nil {
-		return found(Fault, some(outside, " | "))
+		return finding(checks.Fault, firstFew(outside, " | "))
 	} else if outside := c.outsideSkew(running); outside != nil {
-		return found(Warning, some(outside, " | "))
+		return finding(checks.Warning, firstFew(outside, " | "))
 	}
-	return found(OK, fmt.Sprintf("the kubelets of %d Nodes, %d pools and %d documents fit the API server", len(running), len(pools.Items), len(c.Kubelets)))
+	return finding(checks.OK, fmt.Sprintf("the kubelets of %d Nodes, %d pools and %d documents fit the API server", len(running),
+		len(pools.Items), len(c.Kubelets)))
 }
 
 func (c *Cluster) outsideSkew(kubelets map[string]string) (outside []string) {
 	for _, who := range slices.Sorted(maps.Keys(kubelets)) {
-		if err := versions.Skew(kubelets[who], c.Version); err != nil && kubelets[who] != "" {
+		if err := versions.CheckSkew(kubelets[who], c.Version); err != nil && kubelets[who] != "" {
 			outside = append(outside, who+": "+err.Error())
 		}
 	}
@@ -137,7 +118,8 @@ func (c *Cluster) outsideSkew(kubelets map[string]string) (outside []string) {
 func (c *Cluster) flag(ctx context.Context, program, flag string) (value string, seen bool) {
 	for _, key := range []string{"component", "k8s-app"} {
 		var pods corev1.PodList
-		if c.Kube.List(ctx, &pods, client.InNamespace("kube-system"), client.MatchingLabels{key: program}, client.Limit(1)) != nil || len(pods.Items) == 0 {
+		if c.Kube.List(ctx, &pods, client.InNamespace("kube-system"), client.MatchingLabels{key: program}, client.Limit(1)) != nil ||
+			len(pods.Items) == 0 {
 			continue
 		}
 		for _, container := range pods.Items[0].Spec.Containers {

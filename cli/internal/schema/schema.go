@@ -22,13 +22,14 @@ import (
 var comments []byte
 
 var kinds = []reflect.Type{
-	reflect.TypeFor[api.Image](), reflect.TypeFor[api.Lock](), reflect.TypeFor[api.NodeConfig](), reflect.TypeFor[api.KilnPool](), reflect.TypeFor[api.KilnNode](),
+	reflect.TypeFor[api.Image](), reflect.TypeFor[api.Lock](), reflect.TypeFor[api.NodeConfig](), reflect.TypeFor[api.KilnPool](),
+	reflect.TypeFor[api.KilnNode](),
 }
 
 // words holds what an editor may offer, by TYPE or TYPE.FIELD.
 var words = map[string][]string{
 	"Platform": {"aws", "azure", "qemu"}, "Arch": {"amd64", "arm64"}, "GuardPolicy": {"uplink", "deny", "unmanaged"},
-	"Image.Distro": {"debian", "flatcar", "ubuntu"}, "NodeConfig.Cloud": {"none", "aws", "azure"}, "Rollout.Drain": {"Auto", "Always", "Never"},
+	"Distro": {"debian", "flatcar", "ubuntu"}, "Cloud": {"none", "aws", "azure"}, "DrainPolicy": {"Auto", "Always", "Never"},
 	"Taint.Effect": {"NoSchedule", "PreferNoSchedule", "NoExecute"}, "Window.Days": {"Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"},
 }
 
@@ -39,7 +40,9 @@ func For(kind string) (*jsonschema.Schema, error) {
 		return nil, fmt.Errorf("reading the fields' descriptions: %w", err)
 	}
 	const draft = "http://json-schema.org/draft-07/schema#"
-	all := &jsonschema.Schema{Schema: draft, Title: "nodekiln", Type: "object", Required: []string{"kind"}, Properties: map[string]*jsonschema.Schema{"kind": {}}}
+	all := &jsonschema.Schema{
+		Schema: draft, Title: "nodekiln", Type: "object", Required: []string{"kind"}, Properties: map[string]*jsonschema.Schema{"kind": {}},
+	}
 	for _, t := range kinds {
 		s := d.of(t, nil)
 		s.Title, s.Description, s.Required = t.Name(), d[t.Name()], append(s.Required, "apiVersion", "kind")
@@ -49,7 +52,9 @@ func For(kind string) (*jsonschema.Schema, error) {
 			return s, nil
 		}
 		all.Properties["kind"].Enum = append(all.Properties["kind"].Enum, t.Name())
-		all.AllOf = append(all.AllOf, &jsonschema.Schema{If: &jsonschema.Schema{Required: []string{"kind"}, Properties: map[string]*jsonschema.Schema{"kind": oneOf(t.Name())}}, Then: s})
+		all.AllOf = append(all.AllOf, &jsonschema.Schema{
+			If: &jsonschema.Schema{Required: []string{"kind"}, Properties: map[string]*jsonschema.Schema{"kind": oneOf(t.Name())}}, Then: s,
+		})
 	}
 	if kind != "" {
 		return nil, exit.Refuse("there is no kind %q; use Image, Lock, NodeConfig, KilnPool or KilnNode, or none for all", kind)

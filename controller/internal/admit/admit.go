@@ -36,7 +36,7 @@ type reconciler struct {
 	client client.Client
 	// live bypasses the cache: a name must not be given away on stale knowledge.
 	live   client.Reader
-	clouds *identity.Clouds
+	clouds identity.Clouds
 	events events.EventRecorder
 	// machines lets one request of each instance through at a time.
 	machines keymutex.KeyMutex
@@ -44,14 +44,21 @@ type reconciler struct {
 	decisions, postponed *prometheus.CounterVec
 }
 
-// Add registers the reconciler.
-func Add(ctx context.Context, manager ctrl.Manager, clouds *identity.Clouds) error {
-	r := &reconciler{
-		client: manager.GetClient(), live: manager.GetAPIReader(), clouds: clouds, events: manager.GetEventRecorder("nodekiln-controller"),
-		machines:  keymutex.NewHashed(64),
-		decisions: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "nodekiln_admissions_total", Help: "Requests to join that were decided."}, []string{"pool", "decision"}),
-		postponed: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "nodekiln_cloud_errors_total", Help: "Times that a request waited for a cloud."}, []string{"pool"}),
+func newReconciler(cached client.Client, live client.Reader, clouds identity.Clouds, recorder events.EventRecorder) *reconciler {
+	return &reconciler{
+		client: cached, live: live, clouds: clouds, events: recorder, machines: keymutex.NewHashed(64),
+		decisions: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "nodekiln_admissions_total", Help: "Requests to join that were decided.",
+		}, []string{"pool", "decision"}),
+		postponed: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "nodekiln_cloud_errors_total", Help: "Times that a request waited for a cloud.",
+		}, []string{"pool"}),
 	}
+}
+
+// Add registers the reconciler.
+func Add(ctx context.Context, manager ctrl.Manager, clouds identity.Clouds) error {
+	r := newReconciler(manager.GetClient(), manager.GetAPIReader(), clouds, manager.GetEventRecorder("nodekiln-controller"))
 	return errors.Join(
 		manager.GetFieldIndexer().IndexField(ctx, &api.KilnNode{}, byInstance, instanceOf),
 		metrics.Registry.Register(r.decisions), metrics.Registry.Register(r.postponed),
@@ -62,7 +69,7 @@ func Add(ctx context.Context, manager ctrl.Manager, clouds *identity.Clouds) err
 
 func (r *reconciler) Reconcile(ctx context.Context, csr *certificatesv1.CertificateSigningRequest) (ctrl.Result, error) {
 	if csr.Spec.SignerName == certificatesv1.KubeletServingSignerName {
-		return r.serve(ctx, csr)
+		return r.reconcileServing(ctx, csr)
 	}
 	name, ours := poolOf(csr)
 	if !ours {
@@ -76,7 +83,7 @@ func (r *reconciler) Reconcile(ctx context.Context, csr *certificatesv1.Certific
 	pool, err := find[api.KilnPool](ctx, r.client, "", name)
 	if err != nil {
 		return ctrl.Result{}, err
-	} else if pool == nil || pools.Closed(pool) != nil {
+	} else if pool == nil || pools.WhyClosed(pool) != nil {
 		return ctrl.Result{RequeueAfter: recheck}, nil
 	}
 	var reason string
@@ -94,7 +101,8 @@ func (r *reconciler) Reconcile(ctx context.Context, csr *certificatesv1.Certific
 		if other, err := r.otherName(ctx, c); err != nil {
 			return ctrl.Result{}, err
 		} else if other != "" {
-			message := fmt.Sprintf("%s has joined as %s, and gets no second name; use that one, or delete its Node and KilnNode", c.instance, other)
+			message := fmt.Sprintf("%s has joined as %s, and gets no second name; use that one, or delete its Node and KilnNode",
+				c.instance, other)
 			return r.deny(ctx, csr, name, &identity.Refusal{Message: message})
 		}
 	}
@@ -102,7 +110,7 @@ func (r *reconciler) Reconcile(ctx context.Context, csr *certificatesv1.Certific
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	switch v := judge(c, h, time.Now()); {
+	switch v := decideName(c, h, time.Now()); {
 	case v.deny != "":
 		// The name of a proven machine is its own, so whatever holds that is likely on its way out.
 		return r.deny(ctx, csr, name, &identity.Refusal{Message: v.deny, Again: c.instance != ""})
@@ -118,11 +126,11 @@ func (r *reconciler) Reconcile(ctx context.Context, csr *certificatesv1.Certific
 	return ctrl.Result{}, r.decide(ctx, csr, name, certificatesv1.CertificateApproved, reason, "admitted "+c.node+" to pool "+name)
 }
 
-func (r *reconciler) holderOf(ctx context.Context, name string) (holder, error) {
+func (r *reconciler) holderOf(ctx context.Context, name string) (nameHolder, error) {
 	record, errRecord := find[api.KilnNode](ctx, r.live, "", name)
 	node, errNode := find[corev1.Node](ctx, r.live, "", name)
 	lease, errLease := find[coordinationv1.Lease](ctx, r.live, corev1.NamespaceNodeLease, name)
-	return holder{record, node, lease}, errors.Join(errRecord, errNode, errLease)
+	return nameHolder{record, node, lease}, errors.Join(errRecord, errNode, errLease)
 }
 
 func find[T any, P interface {
@@ -143,7 +151,8 @@ func find[T any, P interface {
 func (r *reconciler) bind(ctx context.Context, c claim, record *api.KilnNode) error {
 	admitted := api.Identity{Key: c.key, Instance: c.instance, VMID: c.vmID, Admitted: metav1.Now()}
 	if record == nil {
-		return r.client.Create(ctx, &api.KilnNode{ObjectMeta: metav1.ObjectMeta{Name: c.node}, Spec: api.KilnNodeSpec{Pool: c.pool, Identity: admitted}})
+		return r.client.Create(ctx,
+			&api.KilnNode{ObjectMeta: metav1.ObjectMeta{Name: c.node}, Spec: api.KilnNodeSpec{Pool: c.pool, Identity: admitted}})
 	}
 	if record.Spec.Identity.Key == c.key && record.Spec.Identity.Instance == c.instance {
 		return nil
@@ -160,7 +169,7 @@ func (r *reconciler) bind(ctx context.Context, c claim, record *api.KilnNode) er
 }
 
 // taintAgain keeps pods off a reinstalled machine until it has its pins. A kubelet sets taints only on a Node that it creates.
-func (r *reconciler) taintAgain(ctx context.Context, h holder) error {
+func (r *reconciler) taintAgain(ctx context.Context, h nameHolder) error {
 	if h.node == nil || h.record.Status.Set != "" || cluster.Starting(h.node) {
 		return nil
 	}
@@ -169,7 +178,9 @@ func (r *reconciler) taintAgain(ctx context.Context, h holder) error {
 	return client.IgnoreNotFound(r.client.Patch(ctx, tainted, client.MergeFromWithOptions(h.node, client.MergeFromWithOptimisticLock{})))
 }
 
-func (r *reconciler) deny(ctx context.Context, csr *certificatesv1.CertificateSigningRequest, pool string, refusal *identity.Refusal) (ctrl.Result, error) {
+func (r *reconciler) deny(
+	ctx context.Context, csr *certificatesv1.CertificateSigningRequest, pool string, refusal *identity.Refusal,
+) (ctrl.Result, error) {
 	var reason string
 	if refusal.Again {
 		reason = proof.AskAgain
@@ -177,7 +188,10 @@ func (r *reconciler) deny(ctx context.Context, csr *certificatesv1.CertificateSi
 	return ctrl.Result{}, r.decide(ctx, csr, pool, certificatesv1.CertificateDenied, reason, refusal.Message)
 }
 
-func (r *reconciler) decide(ctx context.Context, csr *certificatesv1.CertificateSigningRequest, pool string, decision certificatesv1.RequestConditionType, reason, message string) error {
+func (r *reconciler) decide(
+	ctx context.Context, csr *certificatesv1.CertificateSigningRequest, pool string, decision certificatesv1.RequestConditionType, reason,
+	message string,
+) error {
 	csr.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{
 		Type: decision, Status: corev1.ConditionTrue, Reason: cmp.Or(reason, "Nodekiln"+string(decision)), Message: message,
 	}}

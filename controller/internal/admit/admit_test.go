@@ -34,8 +34,9 @@ func TestOnlyAKubeletsRequestParses(t *testing.T) {
 	}
 	good := func() csrSpec {
 		return csrSpec{
-			Username: "system:bootstrap:abcdef", Groups: []string{"system:bootstrappers", api.PoolGroupPrefix + "web", "system:authenticated"},
-			Request: request("system:node:a", "system:nodes"), SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
+			Username: "system:bootstrap:abcdef",
+			Groups:   []string{"system:bootstrappers", api.PoolGroupPrefix + "web", "system:authenticated"},
+			Request:  request("system:node:a", "system:nodes"), SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
 			Usages: []certificatesv1.KeyUsage{certificatesv1.UsageClientAuth, certificatesv1.UsageDigitalSignature},
 		}
 	}
@@ -59,7 +60,8 @@ func TestOnlyAKubeletsRequestParses(t *testing.T) {
 		"name with a path": func(s *csrSpec) { s.Request = request("system:node:../a", "system:nodes") },
 	} {
 		spec := good()
-		if edit(&spec); accepted(spec) {
+		edit(&spec)
+		if accepted(spec) {
 			t.Errorf("%s: accepted", name)
 		}
 	}
@@ -74,33 +76,37 @@ func TestWhoMayTakeAName(t *testing.T) {
 		return &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: ready}}}}
 	}
 	lease := func(age time.Duration) *coordinationv1.Lease {
-		return &coordinationv1.Lease{Spec: coordinationv1.LeaseSpec{RenewTime: new(metav1.NewMicroTime(now.Add(-age))), LeaseDurationSeconds: new(int32(40))}}
+		return &coordinationv1.Lease{
+			Spec: coordinationv1.LeaseSpec{RenewTime: new(metav1.NewMicroTime(now.Add(-age))), LeaseDurationSeconds: new(int32(40))},
+		}
 	}
 	old := record("web", "other", time.Hour)
 	adopted, rebooting, staging, controlPlane := old.DeepCopy(), old.DeepCopy(), old.DeepCopy(), node(corev1.ConditionUnknown)
 	adopted.Spec.Adopted, rebooting.Spec.Update, staging.Spec.Order = true, &api.Update{}, &api.Order{Action: "Stage"}
 	controlPlane.Labels = map[string]string{api.ControlPlaneLabel: ""}
 	for name, c := range map[string]struct {
-		holder holder
+		holder nameHolder
 		deny   string
 		wait   time.Duration
 	}{
-		"free":                                  {},
-		"same key":                              {holder: holder{record("web", "key", 0), node(corev1.ConditionTrue), lease(0)}},
-		"dead":                                  {holder: holder{old, node(corev1.ConditionUnknown), lease(time.Minute)}},
-		"Node deleted":                          {holder: holder{record: old}},
-		"foreign Node, even dead":               {holder: holder{node: node(corev1.ConditionUnknown)}, deny: "belongs to no pool"},
-		"another pool":                          {holder: holder{record: record("db", "key", time.Hour)}, deny: "belongs to pool db"},
-		"fresh Lease":                           {holder: holder{old, node(corev1.ConditionUnknown), lease(time.Second)}, deny: "is alive"},
-		"alive with a slow clock":               {holder: holder{old, node(corev1.ConditionFalse), lease(time.Hour)}, deny: "is alive"},
-		"adopted":                               {holder: holder{record: adopted, node: node(corev1.ConditionUnknown)}, deny: "was adopted"},
-		"adopted, and gone":                     {holder: holder{record: adopted}, deny: "was adopted"},
-		"control plane":                         {holder: holder{record: old, node: controlPlane}, deny: "control plane"},
-		"in an update":                          {holder: holder{record: rebooting, node: node(corev1.ConditionUnknown)}, deny: "in the middle of an update"},
-		"dead with an order that it never read": {holder: holder{record: staging, node: node(corev1.ConditionUnknown)}},
-		"another is joining":                    {holder: holder{record: record("web", "other", time.Minute)}, wait: time.Minute},
+		"free":                    {},
+		"same key":                {holder: nameHolder{record("web", "key", 0), node(corev1.ConditionTrue), lease(0)}},
+		"dead":                    {holder: nameHolder{old, node(corev1.ConditionUnknown), lease(time.Minute)}},
+		"Node deleted":            {holder: nameHolder{record: old}},
+		"foreign Node, even dead": {holder: nameHolder{node: node(corev1.ConditionUnknown)}, deny: "belongs to no pool"},
+		"another pool":            {holder: nameHolder{record: record("db", "key", time.Hour)}, deny: "belongs to pool db"},
+		"fresh Lease":             {holder: nameHolder{old, node(corev1.ConditionUnknown), lease(time.Second)}, deny: "is alive"},
+		"alive with a slow clock": {holder: nameHolder{old, node(corev1.ConditionFalse), lease(time.Hour)}, deny: "is alive"},
+		"adopted":                 {holder: nameHolder{record: adopted, node: node(corev1.ConditionUnknown)}, deny: "was adopted"},
+		"adopted, and gone":       {holder: nameHolder{record: adopted}, deny: "was adopted"},
+		"control plane":           {holder: nameHolder{record: old, node: controlPlane}, deny: "control plane"},
+
+		"in an update": {holder: nameHolder{record: rebooting, node: node(corev1.ConditionUnknown)}, deny: "in the middle of an update"},
+
+		"dead with an order that it never read": {holder: nameHolder{record: staging, node: node(corev1.ConditionUnknown)}},
+		"another is joining":                    {holder: nameHolder{record: record("web", "other", time.Minute)}, wait: time.Minute},
 	} {
-		got := judge(claim{node: "a", pool: "web", key: "key"}, c.holder, now)
+		got := decideName(claim{node: "a", pool: "web", key: "key"}, c.holder, now)
 		if (got.deny == "") != (c.deny == "") || !strings.Contains(got.deny, c.deny) || got.wait != c.wait {
 			t.Errorf("%s: got %+v", name, got)
 		}
@@ -108,9 +114,12 @@ func TestWhoMayTakeAName(t *testing.T) {
 }
 
 func TestCloudJoinKeepsANameForItsInstance(t *testing.T) {
-	held := holder{record: &api.KilnNode{Spec: api.KilnNodeSpec{Pool: "web", Identity: api.Identity{Key: "old", Instance: "vm", VMID: "1"}}}}
+	held := nameHolder{
+		record: &api.KilnNode{Spec: api.KilnNodeSpec{Pool: "web", Identity: api.Identity{Key: "old", Instance: "vm", VMID: "1"}}},
+	}
 	for proven, denied := range map[[2]string]bool{{"vm", "1"}: false, {"vm", "2"}: true, {"other", "1"}: true} {
-		if got := judge(claim{node: "a", pool: "web", key: "new", instance: proven[0], vmID: proven[1]}, held, time.Now()); (got.deny != "") != denied || got.wait > 0 {
+		if got := decideName(claim{node: "a", pool: "web", key: "new", instance: proven[0], vmID: proven[1]}, held,
+			time.Now()); (got.deny != "") != denied || got.wait > 0 {
 			t.Errorf("%v: got %+v", proven, got)
 		}
 	}

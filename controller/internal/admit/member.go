@@ -21,7 +21,8 @@ import (
 // prove completes a claim with the member that made it.
 func (r *reconciler) prove(ctx context.Context, csr *certificatesv1.CertificateSigningRequest, members api.Members, c *claim) error {
 	var published corev1.ConfigMap
-	if err := r.live.Get(ctx, client.ObjectKey{Namespace: metav1.NamespacePublic, Name: bootstrap.ConfigMapClusterInfo}, &published); err != nil {
+	if err := r.live.Get(ctx, client.ObjectKey{Namespace: metav1.NamespacePublic, Name: bootstrap.ConfigMapClusterInfo},
+		&published); err != nil {
 		return fmt.Errorf("reading kube-public/cluster-info: %w", err)
 	}
 	info, err := cluster.ParseInfo(&published)

@@ -44,7 +44,8 @@ func poolOf(csr *certificatesv1.CertificateSigningRequest) (string, bool) {
 func parse(spec certificatesv1.CertificateSigningRequestSpec, pool string) (claim, error) {
 	groups := sets.New(spec.Groups...).Delete("system:authenticated")
 	if !strings.HasPrefix(spec.Username, "system:bootstrap:") || !groups.Equal(sets.New("system:bootstrappers", api.PoolGroupPrefix+pool)) {
-		return claim{}, errors.New("the credential is not a bootstrap token with the pool's group alone; use one from `nodekiln token create`")
+		return claim{}, errors.New(
+			"the credential is not a bootstrap token with the pool's group alone; use one from `nodekiln token create`")
 	}
 	request, err := decode(spec, certificatesv1.UsageClientAuth)
 	if err == nil && len(request.DNSNames)+len(request.IPAddresses)+len(request.EmailAddresses)+len(request.URIs) > 0 {

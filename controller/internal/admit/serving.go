@@ -14,8 +14,8 @@ import (
 	"github.com/nodekiln/nodekiln/internal/cloud/proof"
 )
 
-// serve decides on the serving certificates of proven nodes. Those of any other are left to others.
-func (r *reconciler) serve(ctx context.Context, csr *certificatesv1.CertificateSigningRequest) (ctrl.Result, error) {
+// reconcileServing decides on the serving certificates of proven nodes. Those of any other are left to others.
+func (r *reconciler) reconcileServing(ctx context.Context, csr *certificatesv1.CertificateSigningRequest) (ctrl.Result, error) {
 	name, isNode := strings.CutPrefix(csr.Spec.Username, nodePrefix)
 	if !isNode || len(csr.Status.Conditions) > 0 {
 		return ctrl.Result{}, nil
@@ -43,7 +43,8 @@ func (r *reconciler) serve(ctx context.Context, csr *certificatesv1.CertificateS
 		}
 		return r.postpone(ctx, pool, name, err)
 	}
-	return ctrl.Result{}, r.decide(ctx, csr, record.Spec.Pool, certificatesv1.CertificateApproved, proof.Proven, "the names and addresses are those of "+machine.ID)
+	return ctrl.Result{}, r.decide(ctx, csr, record.Spec.Pool, certificatesv1.CertificateApproved, proof.Proven,
+		"the names and addresses are those of "+machine.ID)
 }
 
 func parseServing(spec certificatesv1.CertificateSigningRequestSpec) (names []string, addresses []netip.Addr, err error) {

@@ -25,11 +25,22 @@ const (
 	patience = 20 * time.Second
 )
 
-// Clouds connects to a cloud only once a proof or a record names it. Its zero value is ready.
-type Clouds struct {
-	aws   awsCloud
-	azure azureCloud
+// Cloud is all that the controller needs to know of one. Each has a folder of its own, and connects only once it is asked.
+type Cloud interface {
+	// Made reports whether a proof has this cloud's part.
+	Made(p proof.Proof) bool
+	// IsListed reports whether a pool has members in this cloud.
+	IsListed(members api.Members) bool
+	// Check returns the member whose signature covers binding.
+	Check(ctx context.Context, p proof.Proof, binding string, members api.Members) (Machine, error)
+	// Has reports whether the id of an instance is one of this cloud's.
+	Has(instance string) bool
+	// Find returns ErrGone for an instance that has ended.
+	Find(ctx context.Context, id api.Identity) (Machine, error)
 }
+
+// Clouds are those that the controller knows.
+type Clouds []Cloud
 
 // Machine is what a cloud says of one instance.
 type Machine struct {
@@ -37,11 +48,11 @@ type Machine struct {
 	ID, VMID string
 	// Names holds what its Node may be called.
 	Names []string
-	// unnamed is true while EC2 lists a new instance without its DNS name.
-	unnamed bool
+	// NameAwaited is set while the cloud lists a new instance without all its names.
+	NameAwaited error
 
-	// own returns every name and address that it may serve under.
-	own func(context.Context) ([]string, []netip.Addr, error)
+	// ServesAs returns every name and address that it may serve under.
+	ServesAs func(context.Context) ([]string, []netip.Addr, error)
 }
 
 // Refusal is a verdict on a request. Any other error says that none could be reached.
@@ -53,17 +64,19 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return r.Message }
 
-func refuse(format string, args ...any) error { return &Refusal{Message: fmt.Sprintf(format, args...)} }
+// Refuse returns a final Refusal.
+func Refuse(format string, args ...any) error { return &Refusal{Message: fmt.Sprintf(format, args...)} }
 
-func askAgain(format string, args ...any) error {
+// AskAgain returns a Refusal that a later request may not meet.
+func AskAgain(format string, args ...any) error {
 	return &Refusal{Message: fmt.Sprintf(format, args...), Again: true}
 }
 
 var (
 	// ErrGone says that an instance has ended for good.
 	ErrGone = errors.New("the instance is gone")
-	// ErrUnlisted says that EC2 knows no such instance, which is also true of a very new one.
-	ErrUnlisted = errors.New("EC2 does not list the instance")
+	// ErrUnlisted says that the cloud knows no such instance, which is also true of a very new one.
+	ErrUnlisted = errors.New("does not list the instance")
 )
 
 // Request is what a proof must fit.
@@ -77,54 +90,52 @@ type Request struct {
 }
 
 // Check returns the member that made a proof.
-func (c *Clouds) Check(ctx context.Context, text string, r Request) (m Machine, err error) {
+func (c Clouds) Check(ctx context.Context, text string, r Request) (m Machine, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	var p proof.Proof
 	switch {
 	case text == "":
-		return m, askAgain("the pool lists members, and the request has no proof of a cloud identity; boot a current image on a member, and on AWS give it an instance profile")
+		return m, AskAgain("the pool lists members, and the request has no proof of a cloud identity; " +
+			"boot a current image on a member, and on AWS give it an instance profile")
 	case len(text) > maxProof || json.Unmarshal([]byte(text), &p) != nil:
-		return m, refuse("the proof is not JSON of up to 32 KiB; let nodekiln-agent make the request")
+		return m, Refuse("the proof is not JSON of up to 32 KiB; let nodekiln-agent make the request")
 	case p.Version != proof.Version:
-		return m, askAgain("the proof has version %d; upgrade the controller", p.Version)
+		return m, AskAgain("the proof has version %d; upgrade the controller", p.Version)
 	case !slices.ContainsFunc(p.Cluster, func(pin string) bool { return slices.Contains(r.Cluster, pin) }):
-		return m, refuse("the proof is for another cluster; put the CA of kube-public/cluster-info in cluster.ca or caHash")
-	case p.AWS != nil && p.Azure == nil && len(r.Members.AWS) > 0:
-		m, err = c.aws.check(ctx, *p.AWS, p.Binding(r.Key), r.Members.AWS)
-	case p.Azure != nil && p.AWS == nil && len(r.Members.Azure) > 0:
-		m, err = c.azure.check(ctx, *p.Azure, p.Binding(r.Key), r.Members.Azure)
-	default:
-		return m, refuse("the proof is from no cloud that the pool lists; add this machine to spec.members")
+		return m, Refuse("the proof is for another cluster; put the CA of kube-public/cluster-info in cluster.ca or caHash")
 	}
+	makers := slices.DeleteFunc(slices.Clone(c), func(cloud Cloud) bool { return !cloud.Made(p) })
+	if len(makers) != 1 || !makers[0].IsListed(r.Members) {
+		return m, Refuse("the proof is from no cloud that the pool lists; add this machine to spec.members")
+	}
+	m, err = makers[0].Check(ctx, p, p.Binding(r.Key), r.Members)
 	switch {
 	case err != nil || slices.Contains(m.Names, r.Node):
 		return m, err
-	case m.unnamed:
-		return m, m.nameAwaited()
+	case m.NameAwaited != nil:
+		return m, m.NameAwaited
 	}
-	return m, refuse("%s is called %s, not %s; remove `name` from the NodeConfig", m.ID, strings.Join(m.Names, " or "), r.Node)
-}
-
-func (m Machine) nameAwaited() error {
-	return fmt.Errorf("EC2 lists no private DNS name for %s yet", m.ID)
+	return m, Refuse("%s is called %s, not %s; remove `name` from the NodeConfig", m.ID, strings.Join(m.Names, " or "), r.Node)
 }
 
 // Find looks up the instance of a KilnNode.
-func (c *Clouds) Find(ctx context.Context, identity api.Identity) (Machine, error) {
+func (c Clouds) Find(ctx context.Context, identity api.Identity) (Machine, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if strings.HasPrefix(identity.Instance, "arn:") {
-		return c.aws.find(ctx, identity.Instance)
+	for _, cloud := range c {
+		if cloud.Has(identity.Instance) {
+			return cloud.Find(ctx, identity)
+		}
 	}
-	return c.azure.find(ctx, identity)
+	return Machine{}, fmt.Errorf("%s is the id of no cloud that this controller knows; upgrade it", identity.Instance)
 }
 
 // Owns refuses any name or address that is not the machine's.
 func (m Machine) Owns(ctx context.Context, names []string, addresses []netip.Addr) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	ownNames, ownAddresses, err := m.own(ctx)
+	ownNames, ownAddresses, err := m.ServesAs(ctx)
 	if err != nil {
 		return err
 	}
@@ -132,28 +143,29 @@ func (m Machine) Owns(ctx context.Context, names []string, addresses []netip.Add
 		if name != "" && slices.Contains(ownNames, strings.ToLower(name)) {
 			continue
 		}
-		if m.unnamed {
-			return m.nameAwaited()
+		if m.NameAwaited != nil {
+			return m.NameAwaited
 		}
-		return refuse("%.253q is no name of %s; let the kubelet ask for the machine's own", name, m.ID)
+		return Refuse("%.253q is no name of %s; let the kubelet ask for the machine's own", name, m.ID)
 	}
 	for _, address := range addresses {
 		if !slices.Contains(ownAddresses, address.Unmap()) {
-			return refuse("%s is no address of %s; let the kubelet ask for the machine's own", address, m.ID)
+			return Refuse("%s is no address of %s; let the kubelet ask for the machine's own", address, m.ID)
 		}
 	}
 	return nil
 }
 
-func checkAge(made time.Time) error {
+// CheckAge refuses a proof that is stale.
+func CheckAge(made time.Time) error {
 	if age := time.Since(made); age > maxAge || age < -maxSkew {
-		return askAgain("the proof is stale: it is dated %s; if the next is too, check the clocks", made.UTC().Format(time.RFC3339))
+		return AskAgain("the proof is stale: it is dated %s; if the next is too, check the clocks", made.UTC().Format(time.RFC3339))
 	}
 	return nil
 }
 
-// parseAddresses drops the fields that a cloud left empty.
-func parseAddresses(texts []string) (addresses []netip.Addr) {
+// ParseAddresses drops the fields that a cloud left empty.
+func ParseAddresses(texts []string) (addresses []netip.Addr) {
 	for _, text := range texts {
 		if address, err := netip.ParseAddr(text); err == nil {
 			addresses = append(addresses, address)
@@ -162,5 +174,5 @@ func parseAddresses(texts []string) (addresses []netip.Addr) {
 	return addresses
 }
 
-// direct follows no redirect, so an answer comes from the host that was asked.
-var direct = &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+// Client follows no redirect, so an answer comes from the host that was asked.
+var Client = &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}

@@ -45,7 +45,8 @@ func (p *plan) planHolds(node *corev1.Node) {
 func (p *plan) hold(mark string, owned *bool, wanted, on bool) bool {
 	_, marked := p.annotations[mark]
 	ours := *owned && marked
-	if *owned = wanted && (ours || !on); *owned {
+	*owned = wanted && (ours || !on)
+	if *owned {
 		p.annotations[mark] = "true"
 	} else {
 		delete(p.annotations, mark)

@@ -42,15 +42,17 @@ var errStale = errors.New("the cached KilnNode is out of date")
 func Add(ctx context.Context, manager ctrl.Manager) error {
 	r := &reconciler{client: manager.GetClient(), live: manager.GetAPIReader(), events: manager.GetEventRecorder("nodekiln-controller")}
 	return errors.Join(
-		manager.GetFieldIndexer().IndexField(ctx, &api.KilnNode{}, ByPool, poolOf),
+		manager.GetFieldIndexer().IndexField(ctx, &api.KilnNode{}, ByPool, IndexByPool),
 		ctrl.NewControllerManagedBy(manager).Named("nodes").For(&api.KilnNode{}).
 			Watches(&corev1.Node{}, &handler.EnqueueRequestForObject{}, builder.WithPredicates(predicate.Funcs{UpdateFunc: marksChanged})).
-			Watches(&api.KilnPool{}, handler.EnqueueRequestsFromMapFunc(r.members), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+			Watches(&api.KilnPool{}, handler.EnqueueRequestsFromMapFunc(r.members),
+				builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 			WithOptions(controller.Options{MaxConcurrentReconciles: 16}).Complete(reconcile.AsReconciler(r.client, r)),
 	)
 }
 
-func poolOf(object client.Object) []string {
+// IndexByPool gives a KilnNode's key in ByPool.
+func IndexByPool(object client.Object) []string {
 	if record, ok := object.(*api.KilnNode); ok {
 		return []string{record.Spec.Pool}
 	}
@@ -94,7 +96,8 @@ func (r *reconciler) Reconcile(ctx context.Context, record *api.KilnNode) (ctrl.
 	}
 	// A pool that is gone or invalid changes no label or taint: to lose a taint by mistake would let any pod in.
 	p := plan{labels: node.Labels, taints: node.Spec.Taints, spec: *record.Spec.DeepCopy()}
-	if err := r.client.Get(ctx, client.ObjectKey{Name: record.Spec.Pool}, &pool, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
+	if err := r.client.Get(ctx, client.ObjectKey{Name: record.Spec.Pool}, &pool,
+		client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, fmt.Errorf("reading the pool: %w", err)
 	} else if err == nil && len(pool.Validate()) == 0 {
 		p = makePlan(&pool, record, &node)

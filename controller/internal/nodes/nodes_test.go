@@ -45,7 +45,8 @@ func (c *world) Get(_ context.Context, _ client.ObjectKey, object client.Object,
 }
 
 func (c *world) Update(_ context.Context, object client.Object, _ ...client.UpdateOption) error {
-	if c.writes--; c.writes < 0 {
+	c.writes--
+	if c.writes < 0 {
 		return errors.New("crashed")
 	}
 	switch object := object.(type) {
@@ -83,14 +84,18 @@ func TestEditsAndCrashesConvergeAndSpareWhatIsForeign(t *testing.T) {
 	values := rapid.SampledFrom([]string{"", "x", "y"})
 	labels := rapid.MapOf(rapid.SampledFrom([]string{"a", "b", "c", restricted}), values)
 	taints := rapid.SliceOfDistinct(rapid.Custom(func(t *rapid.T) api.Taint {
-		return api.Taint{Key: rapid.SampledFrom([]string{"a", "b"}).Draw(t, "key"), Value: values.Draw(t, "value"), Effect: rapid.SampledFrom([]string{"NoSchedule", "NoExecute"}).Draw(t, "effect")}
+		return api.Taint{
+			Key: rapid.SampledFrom([]string{"a", "b"}).Draw(t, "key"), Value: values.Draw(t, "value"),
+			Effect: rapid.SampledFrom([]string{"NoSchedule", "NoExecute"}).Draw(t, "effect"),
+		}
 	}), taintID)
 
 	rapid.Check(t, func(t *rapid.T) {
 		handLabels, handTaints := labels.Draw(t, "hand labels"), taints.Draw(t, "hand taints")
 		c := &world{node: corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: maps.Clone(handLabels), ResourceVersion: "1"}}}
 		for _, taint := range append(slices.Clone(handTaints), api.Taint{Key: api.StartingTaint, Effect: "NoSchedule"}) {
-			c.node.Spec.Taints = append(c.node.Spec.Taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: corev1.TaintEffect(taint.Effect)})
+			c.node.Spec.Taints = append(c.node.Spec.Taints,
+				corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: corev1.TaintEffect(taint.Effect)})
 		}
 		pool := &api.KilnPool{ObjectMeta: metav1.ObjectMeta{Name: "web"}}
 		for range rapid.IntRange(1, 5).Draw(t, "edits") {
@@ -123,7 +128,11 @@ func TestEditsAndCrashesConvergeAndSpareWhatIsForeign(t *testing.T) {
 func TestStartingTaintWaitsForTheReport(t *testing.T) {
 	fromConfig := corev1.Taint{Key: "tier", Value: "config", Effect: corev1.TaintEffectNoSchedule}
 	pool := &api.KilnPool{Spec: api.KilnPoolSpec{Taints: []api.Taint{{Key: "tier", Value: "pool", Effect: "NoSchedule"}}}}
-	c := &world{node: corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{fromConfig, {Key: api.StartingTaint, Effect: corev1.TaintEffectNoSchedule}}}}}
+	c := &world{
+		node: corev1.Node{
+			Spec: corev1.NodeSpec{Taints: []corev1.Taint{fromConfig, {Key: api.StartingTaint, Effect: corev1.TaintEffectNoSchedule}}},
+		},
+	}
 	before := slices.Clone(c.node.Spec.Taints)
 	if err := c.reconcile(pool, 3); err != nil || !equality.Semantic.DeepEqual(c.node.Spec.Taints, before) {
 		t.Fatalf("before the report: %v, %v", c.node.Spec.Taints, err)
@@ -166,7 +175,8 @@ func TestOnlyOurOwnHoldsAreLifted(t *testing.T) {
 		c.record.Spec.Update = nil
 		err := c.reconcile(pool, 3)
 		_, annotated := c.node.Annotations[cluster.ScaleDownKey]
-		if delete(c.node.Annotations, cluster.ScaleDownKey); err != nil || c.node.Spec.Unschedulable != theirCordon || annotated != theirAnnotation || len(c.node.Annotations) > 0 {
+		delete(c.node.Annotations, cluster.ScaleDownKey)
+		if err != nil || c.node.Spec.Unschedulable != theirCordon || annotated != theirAnnotation || len(c.node.Annotations) > 0 {
 			t.Fatalf("the Node ends as %+v: %v", c.node, err)
 		}
 	})

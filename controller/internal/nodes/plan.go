@@ -57,7 +57,8 @@ func (p *plan) planLabels(wanted, present map[string]string) {
 			p.labels[key] = wanted[key]
 			p.spec.Owned.Labels = append(p.spec.Owned.Labels, key)
 		} else if foreign != wanted[key] {
-			p.notes = append(p.notes, fmt.Sprintf("kept the label %s=%s, which someone else set; remove it to get %q", key, foreign, wanted[key]))
+			p.notes = append(p.notes,
+				fmt.Sprintf("kept the label %s=%s, which someone else set; remove it to get %q", key, foreign, wanted[key]))
 		}
 	}
 }
@@ -92,7 +93,8 @@ func (p *plan) planTaints(wanted []api.Taint, report api.KilnNodeStatus, present
 			p.taints = append(p.taints, taint)
 			p.spec.Owned.Taints = append(p.spec.Owned.Taints, taintID(t))
 		} else if p.taints[i].Value != t.Value {
-			p.notes = append(p.notes, fmt.Sprintf("kept the taint %s, which someone else set; remove it to get %s", p.taints[i].ToString(), taint.ToString()))
+			p.notes = append(p.notes,
+				fmt.Sprintf("kept the taint %s, which someone else set; remove it to get %s", p.taints[i].ToString(), taint.ToString()))
 		}
 	}
 	slices.Sort(p.spec.Owned.Taints)

@@ -8,18 +8,21 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 )
 
-// Closed says why a pool admits no node, as a false Ready condition, or returns nil.
-func Closed(pool *api.KilnPool) *metav1.Condition {
+// WhyClosed says why a pool admits no node, as a false Ready condition, or returns nil.
+func WhyClosed(pool *api.KilnPool) *metav1.Condition {
 	problems := pool.Validate()
 	if len(problems) == 0 {
 		return nil
 	}
 	p := problems[0]
-	return &metav1.Condition{Type: api.ConditionReady, Status: metav1.ConditionFalse, Reason: "Invalid", Message: fmt.Sprintf("%.400s: %s; %s", p.Field, p.Cause, p.Remedy)}
+	return &metav1.Condition{
+		Type: api.ConditionReady, Status: metav1.ConditionFalse, Reason: "Invalid",
+		Message: fmt.Sprintf("%.400s: %s; %s", p.Field, p.Cause, p.Remedy),
+	}
 }
 
 func ready(pool *api.KilnPool) metav1.Condition {
-	if closed := Closed(pool); closed != nil {
+	if closed := WhyClosed(pool); closed != nil {
 		return *closed
 	}
 	message := "the pool's tokens admit nodes"
@@ -28,6 +31,3 @@ func ready(pool *api.KilnPool) metav1.Condition {
 	}
 	return metav1.Condition{Type: api.ConditionReady, Status: metav1.ConditionTrue, Reason: "Admitting", Message: message}
 }
-
-// allInEffect is for programs that wait on the condition. This controller acts on every field that its CRD has.
-var allInEffect = metav1.Condition{Type: api.ConditionUnsupported, Status: metav1.ConditionFalse, Reason: "AllInEffect", Message: "every field takes effect"}

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -34,8 +33,7 @@ type reconciler struct {
 
 // Add registers the reconciler.
 func Add(ctx context.Context, manager ctrl.Manager) error {
-	r := &reconciler{client: manager.GetClient(), nodes: prometheus.NewGaugeVec(
-		prometheus.GaugeOpts{Name: "nodekiln_pool_nodes", Help: "Registered Nodes of a pool, by their Ready condition."}, []string{"pool", "ready"})}
+	r := &reconciler{client: manager.GetClient(), nodes: newGauge()}
 	toPool := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, node client.Object) []ctrl.Request {
 		if poolOf(node) == "" {
 			return nil
@@ -47,10 +45,19 @@ func Add(ctx context.Context, manager ctrl.Manager) error {
 	}}
 	return errors.Join(
 		metrics.Registry.Register(r.nodes),
-		manager.GetFieldIndexer().IndexField(ctx, &corev1.Node{}, ByLabel, func(node client.Object) []string { return []string{poolOf(node)} }),
-		ctrl.NewControllerManagedBy(manager).Named("pools").For(&api.KilnPool{}).Watches(&corev1.Node{}, toPool, builder.WithPredicates(counted)).Complete(r),
+		manager.GetFieldIndexer().IndexField(ctx, &corev1.Node{}, ByLabel, IndexByLabel),
+		ctrl.NewControllerManagedBy(manager).Named("pools").For(&api.KilnPool{}).Watches(&corev1.Node{}, toPool,
+			builder.WithPredicates(counted)).Complete(r),
 	)
 }
+
+func newGauge() *prometheus.GaugeVec {
+	options := prometheus.GaugeOpts{Name: "nodekiln_pool_nodes", Help: "Registered Nodes of a pool, by their Ready condition."}
+	return prometheus.NewGaugeVec(options, []string{"pool", "ready"})
+}
+
+// IndexByLabel gives a Node's key in ByLabel.
+func IndexByLabel(node client.Object) []string { return []string{poolOf(node)} }
 
 func poolOf(node client.Object) string { return node.GetLabels()[api.PoolLabel] }
 
@@ -79,10 +86,10 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	}
 	r.nodes.WithLabelValues(pool.Name, "true").Set(float64(status.ReadyNodes))
 	r.nodes.WithLabelValues(pool.Name, "false").Set(float64(status.Nodes - status.ReadyNodes))
-	for _, condition := range []metav1.Condition{ready(&pool), allInEffect} {
-		condition.ObservedGeneration = pool.Generation
-		meta.SetStatusCondition(&status.Conditions, condition)
-	}
+	condition := ready(&pool)
+	condition.ObservedGeneration = pool.Generation
+	meta.SetStatusCondition(&status.Conditions, condition)
+	meta.RemoveStatusCondition(&status.Conditions, "Unsupported") // 0.1.0 has stored it in every pool
 	if equality.Semantic.DeepEqual(status, pool.Status) {
 		return ctrl.Result{}, nil
 	}

@@ -23,11 +23,11 @@ func (r *reconciler) expire(ctx context.Context, record *api.KilnNode, hasNode b
 	case hasNode && since == nil:
 		return ctrl.Result{}, nil
 	case hasNode:
-		return r.date(ctx, record, nil)
+		return r.setAbsentSince(ctx, record, nil)
 	case since == nil && record.Status.Set == "" && time.Since(record.Spec.Identity.Admitted.Time) < time.Minute:
 		return ctrl.Result{RequeueAfter: time.Minute}, nil // it is still joining, which should cost no write
 	case since == nil:
-		return r.date(ctx, record, new(metav1.Now()))
+		return r.setAbsentSince(ctx, record, new(metav1.Now()))
 	}
 	if left := keepFor - time.Since(since.Time); left > 0 {
 		return ctrl.Result{RequeueAfter: left}, nil
@@ -40,7 +40,7 @@ func (r *reconciler) expire(ctx context.Context, record *api.KilnNode, hasNode b
 	return ctrl.Result{}, nil
 }
 
-func (r *reconciler) date(ctx context.Context, record *api.KilnNode, since *metav1.Time) (ctrl.Result, error) {
+func (r *reconciler) setAbsentSince(ctx context.Context, record *api.KilnNode, since *metav1.Time) (ctrl.Result, error) {
 	record.Spec.AbsentSince = since
 	if err := r.client.Update(ctx, record); apierrors.IsConflict(err) {
 		return ctrl.Result{RequeueAfter: time.Second}, nil

@@ -31,14 +31,17 @@ const (
 
 type reconciler struct {
 	client client.Client
-	clouds *identity.Clouds
+	clouds identity.Clouds
 }
 
 // Add registers the reconciler. While a node heartbeats, its cloud is never asked.
-func Add(manager ctrl.Manager, clouds *identity.Clouds) error {
+func Add(manager ctrl.Manager, clouds identity.Clouds) error {
 	r := &reconciler{manager.GetClient(), clouds}
-	changed := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool { return !quietSince(e.ObjectOld).Equal(quietSince(e.ObjectNew)) }}
-	return ctrl.NewControllerManagedBy(manager).Named("retire").For(&api.KilnNode{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+	changed := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+		return !quietSince(e.ObjectOld).Equal(quietSince(e.ObjectNew))
+	}}
+	return ctrl.NewControllerManagedBy(manager).Named("retire").For(&api.KilnNode{},
+		builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&corev1.Node{}, &handler.EnqueueRequestForObject{}, builder.WithPredicates(changed)).
 		WithOptions(controller.Options{MaxConcurrentReconciles: 4}).Complete(reconcile.AsReconciler(r.client, r))
 }
@@ -87,7 +90,8 @@ func (r *reconciler) Reconcile(ctx context.Context, record *api.KilnNode) (ctrl.
 func (r *reconciler) remove(ctx context.Context, record *api.KilnNode, node *corev1.Node) error {
 	for _, object := range []client.Object{node, record} {
 		if uid, version := object.GetUID(), object.GetResourceVersion(); uid != "" {
-			if err := r.client.Delete(ctx, object, client.Preconditions{UID: &uid, ResourceVersion: &version}); client.IgnoreNotFound(err) != nil {
+			if err := r.client.Delete(ctx, object,
+				client.Preconditions{UID: &uid, ResourceVersion: &version}); client.IgnoreNotFound(err) != nil {
 				return fmt.Errorf("removing what is left of %s: %w", record.Spec.Identity.Instance, err)
 			}
 		}

@@ -9,20 +9,20 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"
-	"github.com/nodekiln/nodekiln/internal/order"
 	"github.com/nodekiln/nodekiln/internal/rollout"
 )
 
 // announcePool gives an event for a new phase, and for a new reason to stall.
 func (r *reconciler) announcePool(before, after *api.KilnPool) {
-	for kind, severity := range map[string]string{api.ConditionProgressing: corev1.EventTypeNormal, api.ConditionStalled: corev1.EventTypeWarning} {
+	for kind, severity := range map[string]string{
+		api.ConditionProgressing: corev1.EventTypeNormal, api.ConditionStalled: corev1.EventTypeWarning,
+	} {
 		was, is := meta.FindStatusCondition(before.Status.Conditions, kind), meta.FindStatusCondition(after.Status.Conditions, kind)
 		if was != nil && was.Reason != is.Reason && (kind == api.ConditionProgressing || is.Status == metav1.ConditionTrue) {
-			r.events.Eventf(after, nil, severity, is.Reason, "Rollout", "%s", note(is.Message))
+			r.events.Eventf(after, nil, severity, is.Reason, "Rollout", "%s", eventMessage(is.Message))
 		}
 	}
 }
@@ -32,30 +32,31 @@ func (r *reconciler) announceNode(n rollout.Node, spec api.KilnNodeSpec) {
 		return
 	}
 	say := func(severity, reason, message string) {
-		r.events.Eventf(n.Node, nil, severity, reason, "Rollout", "%s", note(message))
+		r.events.Eventf(n.Node, nil, severity, reason, "Rollout", "%s", eventMessage(message))
 	}
 	was, is := cmp.Or(n.Record.Spec.Update, &api.Update{}), cmp.Or(spec.Update, &api.Update{})
 	progress := cmp.Or(n.Record.Status.Progress, &api.Progress{})
 	if is.Cordon && !was.Cordon {
-		say(corev1.EventTypeNormal, "Cordoned", "for order "+is.Order+"; to keep the cordon afterwards, annotate the Node "+cluster.KeepCordonKey+"=true")
+		say(corev1.EventTypeNormal, "Cordoned",
+			"for order "+is.Order+"; to keep the cordon afterwards, annotate the Node "+cluster.KeepCordonKey+"=true")
 	}
 	switch {
-	case was.Step == is.Step, is.Step == "", is.Step == rollout.Preparing, is.Step == rollout.Settling:
-	case is.Step != rollout.Checking:
-		say(corev1.EventTypeNormal, is.Step, "for order "+is.Order)
-	case was.Step == rollout.Switching && order.Lost(progress.Phase):
-		say(corev1.EventTypeWarning, progress.Phase, progress.Message)
-	case was.Step == rollout.Switching && progress.Phase == order.Done:
+	case was.Step == is.Step, is.Step == "", is.Step == api.StepPreparing, is.Step == api.StepSettling:
+	case is.Step != api.StepChecking:
+		say(corev1.EventTypeNormal, string(is.Step), "for order "+is.Order)
+	case was.Step == api.StepSwitching && progress.Phase.IsFailure():
+		say(corev1.EventTypeWarning, string(progress.Phase), progress.Message)
+	case was.Step == api.StepSwitching && progress.Phase == api.OrderDone:
 		say(corev1.EventTypeNormal, "Switched", "runs set "+n.Record.Status.Set)
-	case was.Step == rollout.Rebooting:
+	case was.Step == api.StepRebooting:
 		say(corev1.EventTypeNormal, "Rebooted", "runs kernel "+n.Record.Status.Kernel)
 	case spec.Deferred != nil && spec.Deferred != n.Record.Spec.Deferred:
 		say(corev1.EventTypeWarning, "Blocked", spec.Deferred.Message)
 	}
 }
 
-// note keeps within the 1,024 bytes of an event, whatever a node wrote.
-func note(message string) string {
+// eventMessage keeps within the 1,024 bytes of an event, whatever a node wrote.
+func eventMessage(message string) string {
 	if len(message) > 1024 {
 		return fmt.Sprintf("%.255s", message)
 	}
@@ -64,11 +65,11 @@ func note(message string) string {
 
 type gauges struct{ nodes, phase, stalled, patched, oldShims *prometheus.GaugeVec }
 
-func newGauges() (gauges, error) {
+func newGauges(registry prometheus.Registerer) (gauges, error) {
 	var errs []error
 	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
 		g := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, append(labels, "pool"))
-		errs = append(errs, metrics.Registry.Register(g))
+		errs = append(errs, registry.Register(g))
 		return g
 	}
 	g := gauges{
@@ -92,13 +93,14 @@ func (g gauges) set(pool string, in rollout.Input, plan rollout.Plan) {
 	for _, state := range rollout.States {
 		g.nodes.WithLabelValues(string(state), pool).Set(float64(plan.Status.Nodes[string(state)]))
 	}
-	for _, phase := range rollout.Phases {
-		g.phase.WithLabelValues(phase, pool).Set(one(phase == plan.Status.Phase))
+	for _, phase := range api.RolloutPhases {
+		g.phase.WithLabelValues(string(phase), pool).Set(oneIf(phase == plan.Status.Phase))
 	}
-	for _, reason := range rollout.Stalls {
-		g.stalled.WithLabelValues(reason, pool).Set(one(reason == meta.FindStatusCondition(plan.Conditions, api.ConditionStalled).Reason))
+	stalled := meta.FindStatusCondition(plan.Conditions, api.ConditionStalled)
+	for _, reason := range api.StallReasons {
+		g.stalled.WithLabelValues(string(reason), pool).Set(oneIf(string(reason) == stalled.Reason))
 	}
-	g.patched.WithLabelValues(pool).Set(one(meta.IsStatusConditionTrue(plan.Conditions, api.ConditionPatched)))
+	g.patched.WithLabelValues(pool).Set(oneIf(meta.IsStatusConditionTrue(plan.Conditions, api.ConditionPatched)))
 	pods := 0.0
 	for _, n := range in.Nodes {
 		if old := n.Record.Status.OldShims; old != nil && n.Node != nil {
@@ -108,7 +110,7 @@ func (g gauges) set(pool string, in rollout.Input, plan rollout.Plan) {
 	g.oldShims.WithLabelValues(pool).Set(pods)
 }
 
-func one(holds bool) float64 {
+func oneIf(holds bool) float64 {
 	if holds {
 		return 1
 	}

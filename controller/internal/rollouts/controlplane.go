@@ -45,7 +45,8 @@ func (r *reconciler) otherControlPlane(ctx context.Context, pool string) (found 
 	for i := range nodes.Items {
 		node := &nodes.Items[i]
 		var record api.KilnNode
-		if err := r.client.Get(ctx, client.ObjectKeyFromObject(node), &record, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
+		if err := r.client.Get(ctx, client.ObjectKeyFromObject(node), &record,
+			client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
 			return found, fmt.Errorf("reading KilnNode %s: %w", node.Name, err)
 		}
 		switch {
@@ -53,7 +54,7 @@ func (r *reconciler) otherControlPlane(ctx context.Context, pool string) (found 
 		// A deleted pool has no slots, and its nodes still finish what they have begun.
 		case inSlot[node.Name] || record.Spec.Update != nil:
 			found.Updating = max(found.Updating, node.Name)
-		case rollout.Down(node):
+		case rollout.IsDown(node):
 			found.Down = max(found.Down, node.Name)
 		}
 	}

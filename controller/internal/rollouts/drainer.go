@@ -48,14 +48,14 @@ func waitsOnPods(n rollout.Node, now time.Time) (key string, waits bool) {
 		return "", false
 	case u == nil:
 		return "soak", n.Record.Spec.Watched != nil
-	case u.Step == rollout.Draining:
+	case u.Step == api.StepDraining:
 		waits = n.Node.Spec.Unschedulable // only after the cordon does an empty node stay empty
-	case u.Step == rollout.Settling:
+	case u.Step == api.StepSettling:
 		waits = !now.Before(u.Until.Time)
 	default:
-		waits = u.Step == rollout.Preparing || u.Step == rollout.Recycling
+		waits = u.Step == api.StepPreparing || u.Step == api.StepRecycling
 	}
-	return fmt.Sprint(u.Order, u.Step, u.Since.Unix()), waits
+	return fmt.Sprint(u.Order, " ", u.Step, " ", u.Since.Unix()), waits
 }
 
 // look fills in Pods for each node that waits on some.
@@ -94,37 +94,41 @@ func (d *drainer) look(ctx context.Context, pool string, in rollout.Input) map[s
 	}
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	if d.looks[pool] = looks; len(looks) == 0 {
+	d.looks[pool] = looks
+	if len(looks) == 0 {
 		delete(d.looks, pool)
 	}
 	return looks
 }
 
-func (l *look) survey(ctx context.Context, surveyor *evict.Surveyor, record *api.KilnNode, emptyDir api.EmptyDirPolicy) (*rollout.Pods, error) {
+func (l *look) survey(
+	ctx context.Context, surveyor *evict.Surveyor, record *api.KilnNode, emptyDir api.EmptyDirPolicy,
+) (*rollout.Pods, error) {
 	pods, err := surveyor.OnNode(ctx, record.Name)
 	if err != nil {
 		return nil, err
 	}
-	u, result := cmp.Or(record.Spec.Update, &api.Update{}), &rollout.Pods{Ready: soundPods(pods, l.at)}
+	u, result := cmp.Or(record.Spec.Update, &api.Update{}), &rollout.Pods{Ready: healthyPods(pods, l.at)}
 	// A canary's soak has no update that would tell, and the harm of a switch shows before its slot is freed.
 	judgeWatched(result, pods, record.Spec.Watched, u.Step == "" || u.Reboot != "")
 
-	if u.Step == rollout.Draining || u.Step == rollout.Recycling {
-		choice, whole := choose(record, pods)
+	if u.Step == api.StepDraining || u.Step == api.StepRecycling {
+		choice, whole := choosePods(record, pods)
 		leaving, err := surveyor.Judge(ctx, pods, choice, emptyDir)
 		if err != nil {
 			return nil, err
 		}
 		summarize(result, leaving, whole, l.refusal)
-		if l.evictable = leaving; u.Step == rollout.Recycling {
+		l.evictable = leaving
+		if u.Step == api.StepRecycling {
 			l.evictable = evict.NodeServicesLast(leaving)
 		}
 	}
 	var awaited []api.Workload
 	switch {
-	case u.Step == rollout.Settling:
+	case u.Step == api.StepSettling:
 		awaited = u.Workloads
-	case u.Step == rollout.Recycling && result.Left == 0:
+	case u.Step == api.StepRecycling && result.Left == 0:
 		// The cordon stays until the node has its network and its volumes' drivers back.
 		awaited = slices.DeleteFunc(slices.Clone(u.Workloads), func(w api.Workload) bool { return !evict.IsDaemonSet(w) })
 	default:
@@ -138,11 +142,11 @@ func (l *look) survey(ctx context.Context, surveyor *evict.Surveyor, record *api
 	return result, nil
 }
 
-// choose picks the pods that a step moves. whole is true if it gains nothing unless all of them go.
-func choose(record *api.KilnNode, pods []corev1.Pod) (choice evict.Choice, whole bool) {
+// choosePods picks the pods that a step moves. whole is true if it gains nothing unless all of them go.
+func choosePods(record *api.KilnNode, pods []corev1.Pod) (choice evict.Choice, whole bool) {
 	u, old := record.Spec.Update, cmp.Or(record.Status.OldShims, &api.OldShims{}).Pods
 	switch {
-	case u.Step == rollout.Recycling:
+	case u.Step == api.StepRecycling:
 		return evict.ByUID(old), false
 	case u.Recycle != "":
 		return evict.ForRecycle(pods, old, u.Since.Time)

@@ -16,8 +16,8 @@ import (
 // crashLoopEnds is how long a container must run before the kubelet forgets its crashes.
 const crashLoopEnds = 10 * time.Minute
 
-// soundPods lists those that are Ready, and not just between two crashes.
-func soundPods(pods []corev1.Pod, now time.Time) (uids []types.UID) {
+// healthyPods lists those that are Ready, and not just between two crashes.
+func healthyPods(pods []corev1.Pod, now time.Time) (uids []types.UID) {
 	for i := range pods {
 		pod := &pods[i]
 		crashing := slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
@@ -40,8 +40,8 @@ func judgeWatched(result *rollout.Pods, pods []corev1.Pod, watched *api.WatchedP
 			continue
 		}
 		name := pod.Namespace + "/" + pod.Name
-		if ending(pod) {
-			if why := lostBy(pod); why != "" && !rebooted && result.Harm == "" {
+		if isEnding(pod) {
+			if why := lossReason(pod); why != "" && !rebooted && result.Harm == "" {
 				result.Harm = fmt.Sprintf("pod %s has failed with %.63s; if the change is not the cause, delete it", name, why)
 			}
 			continue
@@ -55,8 +55,8 @@ func judgeWatched(result *rollout.Pods, pods []corev1.Pod, watched *api.WatchedP
 	}
 }
 
-// ending is true for a pod that has run its course, or has begun to. It will not be Ready again.
-func ending(pod *corev1.Pod) bool {
+// isEnding is true for a pod that has run its course, or has begun to. It will not be Ready again.
+func isEnding(pod *corev1.Pod) bool {
 	if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
 		return true
 	}
@@ -66,8 +66,8 @@ func ending(pod *corev1.Pod) bool {
 	})
 }
 
-// lostBy names what ended a pod, if that was the runtime's losing it, or a restarted kubelet's turning it away.
-func lostBy(pod *corev1.Pod) string {
+// lossReason names what ended a pod, if that was the runtime's losing it, or a restarted kubelet's turning it away.
+func lossReason(pod *corev1.Pod) string {
 	switch pod.Status.Reason {
 	case "":
 	case "DeadlineExceeded", "Evicted", "Preempting", "Terminated", "NodeShutdown":

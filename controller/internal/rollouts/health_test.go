@@ -36,7 +36,7 @@ func TestOnlySoundPodsAreWatched(t *testing.T) {
 	crashed(&pods[2], 9, now.Add(-time.Minute))
 	pods[3].Status.Conditions = nil
 	pods[4].DeletionTimestamp = new(metav1.NewTime(now))
-	if got := soundPods(pods, now); !slices.Equal(got, []types.UID{"recovered", "sound"}) {
+	if got := healthyPods(pods, now); !slices.Equal(got, []types.UID{"recovered", "sound"}) {
 		t.Errorf("%v are watched", got)
 	}
 }

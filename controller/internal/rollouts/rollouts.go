@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"github.com/nodekiln/nodekiln/api"
@@ -53,7 +54,7 @@ func Add(manager ctrl.Manager) error {
 		events: manager.GetEventRecorder("nodekiln-controller"), server: &serverVersion{source: versions},
 		drainer: &drainer{client: manager.GetClient(), live: manager.GetAPIReader(), looks: map[string]map[string]*look{}},
 	}
-	if r.gauges, err = newGauges(); err != nil {
+	if r.gauges, err = newGauges(metrics.Registry); err != nil {
 		return err
 	}
 	// What an operator changes is acted on at once.
@@ -75,7 +76,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 		r.drainer.evict(ctx, looks, plan.Evict)
 	}
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		return ctrl.Result{RequeueAfter: r.gather(ctx, request.Name)}, nil
+		return ctrl.Result{RequeueAfter: r.batchDelay(ctx, request.Name)}, nil
 	} else if err != nil {
 		return ctrl.Result{}, err
 	}
@@ -122,7 +123,8 @@ func (r *reconciler) observe(ctx context.Context, name string) (rollout.Input, e
 	for i := range records.Items {
 		recorded[records.Items[i].Name] = !records.Items[i].Spec.Released
 		n := rollout.Node{Record: &records.Items[i], Node: &corev1.Node{}}
-		if err := r.client.Get(ctx, client.ObjectKey{Name: n.Record.Name}, n.Node, client.UnsafeDisableDeepCopy); apierrors.IsNotFound(err) {
+		if err := r.client.Get(ctx, client.ObjectKey{Name: n.Record.Name}, n.Node,
+			client.UnsafeDisableDeepCopy); apierrors.IsNotFound(err) {
 			n.Node = nil
 		} else if err != nil {
 			return in, fmt.Errorf("reading Node %s: %w", n.Record.Name, err)

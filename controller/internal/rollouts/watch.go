@@ -25,7 +25,7 @@ const (
 	gatherPerNode = 500 * time.Microsecond
 )
 
-func (r *reconciler) gather(ctx context.Context, name string) time.Duration {
+func (r *reconciler) batchDelay(ctx context.Context, name string) time.Duration {
 	var pool api.KilnPool
 	_ = r.client.Get(ctx, client.ObjectKey{Name: name}, &pool, client.UnsafeDisableDeepCopy) // one that is gone has no nodes
 	return max(leastGather, time.Duration(pool.Status.Nodes)*gatherPerNode)
@@ -37,14 +37,14 @@ type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
 func (r *reconciler) toPool() handler.Funcs {
 	add := func(ctx context.Context, object client.Object, q queue) {
 		for _, name := range r.poolsOf(ctx, object) {
-			q.AddAfter(ctrl.Request{NamespacedName: client.ObjectKey{Name: name}}, r.gather(ctx, name))
+			q.AddAfter(ctrl.Request{NamespacedName: client.ObjectKey{Name: name}}, r.batchDelay(ctx, name))
 		}
 	}
 	return handler.Funcs{
 		CreateFunc: func(ctx context.Context, e event.CreateEvent, q queue) { add(ctx, e.Object, q) },
 		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q queue) { add(ctx, e.Object, q) },
 		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q queue) {
-			if !heartbeat(e) {
+			if !isHeartbeat(e) {
 				add(ctx, e.ObjectNew, q)
 			}
 			if e.ObjectOld.GetLabels()[api.PoolLabel] != e.ObjectNew.GetLabels()[api.PoolLabel] {
@@ -71,13 +71,15 @@ func (r *reconciler) poolsOf(ctx context.Context, object client.Object) (names [
 	return slices.Compact(names)
 }
 
-// heartbeat reports whether a Node changed in nothing that the planner reads.
-func heartbeat(e event.UpdateEvent) bool {
+// isHeartbeat reports whether a Node changed in nothing that the planner reads.
+func isHeartbeat(e event.UpdateEvent) bool {
 	a, okOld := e.ObjectOld.(*corev1.Node)
 	b, okNew := e.ObjectNew.(*corev1.Node)
 	return okOld && okNew && a.UID == b.UID && a.Status.NodeInfo == b.Status.NodeInfo && a.DeletionTimestamp.Equal(b.DeletionTimestamp) &&
 		equality.Semantic.DeepEqual(a.Labels, b.Labels) && equality.Semantic.DeepEqual(a.Spec, b.Spec) &&
-		slices.EqualFunc(a.Status.Conditions, b.Status.Conditions, func(x, y corev1.NodeCondition) bool { return x.Type == y.Type && x.Status == y.Status })
+		slices.EqualFunc(a.Status.Conditions, b.Status.Conditions, func(x, y corev1.NodeCondition) bool {
+			return x.Type == y.Type && x.Status == y.Status
+		})
 }
 
 // serverVersion asks at most once a minute.

@@ -30,7 +30,10 @@ type Mirrors struct {
 
 // FindMirrors fills in what the spec leaves out with the recipe's defaults, or mmdebstrap's. It needs no network.
 func FindMirrors(ctx context.Context, recipe distros.Apt, chosen api.Archive) (Mirrors, error) {
-	m, suite := Mirrors{cmp.Or(chosen.URL, recipe.Mirror), cmp.Or(chosen.SecurityURL, recipe.SecurityMirror), snapshot{chosen.SnapshotURL, recipe.SnapshotByHash}}, recipe.Suite
+	m, suite := Mirrors{
+		cmp.Or(chosen.URL, recipe.Mirror), cmp.Or(chosen.SecurityURL, recipe.SecurityMirror),
+		snapshot{chosen.SnapshotURL, recipe.SnapshotByHash},
+	}, recipe.Suite
 	// The names of a private mirror's packages go to no public service.
 	if chosen.URL == "" && chosen.SnapshotURL == "" {
 		m.snapshot.url = recipe.Snapshot

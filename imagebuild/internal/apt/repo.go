@@ -32,7 +32,8 @@ func Repo(ctx context.Context, dir string, packages []api.Package, mirrors Mirro
 		group.Go(func() error {
 			blob, err := mirrors.get(ctx, p, blobs, progress)
 			if err != nil {
-				return fmt.Errorf("%w; check the mirror or, if it no longer has this version, set archive.snapshotURL or run `nodekiln lock --update packages`", err)
+				return fmt.Errorf("%w; check the mirror or, if it no longer has this version, "+
+					"set archive.snapshotURL or run `nodekiln lock --update packages`", err)
 			}
 			if stanzas[i], times[i], err = index(ctx, dir, blob, p); err != nil {
 				return fmt.Errorf("indexing %s: %w", p.Name, err)

@@ -60,7 +60,8 @@ func Resolve(ctx context.Context, q Query, blobs fetch.Cache, progress io.Writer
 		return tool.Output(cmd)
 	}
 	if _, err := run("apt-get", "update", "--error-on=any"); err != nil {
-		return nil, fmt.Errorf("reading the package lists: %w; check the network and `archive`, and if a key is missing, set archive.keyring", err)
+		return nil, fmt.Errorf("reading the package lists: %w; "+
+			"check the network and `archive`, and if a key is missing, set archive.keyring", err)
 	}
 	// Asked first, because apt-get would read an unknown name as a pattern.
 	known, err := run("apt-cache", "pkgnames")
@@ -68,12 +69,14 @@ func Resolve(ctx context.Context, q Query, blobs fetch.Cache, progress io.Writer
 		return nil, err
 	}
 	names := strings.Fields(known)
-	if unknown := slices.DeleteFunc(slices.Clone(q.Want), func(name string) bool { return slices.Contains(names, name) }); len(unknown) > 0 {
+	if unknown := slices.DeleteFunc(slices.Clone(q.Want),
+		func(name string) bool { return slices.Contains(names, name) }); len(unknown) > 0 {
 		return nil, &UnknownError{unknown}
 	}
 	out, err := run("apt-get", append([]string{"install", "--print-uris", "--yes", "--quiet", "?essential"}, q.Want...)...)
 	if err != nil {
-		return nil, exit.Refuse("choosing packages: %w\n%s\nremove the package at fault or, if it needs newer versions, run `nodekiln lock --update packages`", err, tool.Tail(out, 8))
+		return nil, exit.Refuse("choosing packages: %w\n%s\nremove the package at fault or, if it needs newer versions, "+
+			"run `nodekiln lock --update packages`", err, tool.Tail(out, 8))
 	}
 	return q.parse(out)
 }
@@ -99,7 +102,9 @@ APT::Get::Always-Include-Phased-Updates "true";
 		"etc/apt/sources.list": sources + "deb [trusted=yes] copy:" + here + "/kept ./\n",
 		"etc/apt/preferences":  "Package: *\nPin: origin \"\"\nPin-Priority: 1001\n",
 	}
-	for _, sub := range []string{"etc/apt/apt.conf.d", "etc/apt/preferences.d", "var/lib/apt/lists/partial", "var/cache/apt/archives/partial"} {
+	for _, sub := range []string{
+		"etc/apt/apt.conf.d", "etc/apt/preferences.d", "var/lib/apt/lists/partial", "var/cache/apt/archives/partial",
+	} {
 		if err := os.MkdirAll(filepath.Join(dir, sub), 0o755); err != nil {
 			return err
 		}
@@ -137,7 +142,8 @@ func (q Query) parse(out string) ([]api.Package, error) {
 			return nil, fmt.Errorf("apt takes %s from %s, outside both mirrors; write `archive` as apt spells it", p.Name, location)
 		}
 		// A flat archive spells its paths with "./".
-		if p.Path = path.Clean(p.Path); !fs.ValidPath(p.Path) {
+		p.Path = path.Clean(p.Path)
+		if !fs.ValidPath(p.Path) {
 			return nil, fmt.Errorf("the archive lists %s at %q, outside itself; use another mirror", p.Name, p.Path)
 		}
 		packages = append(packages, p)

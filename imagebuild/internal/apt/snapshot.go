@@ -27,12 +27,14 @@ type snapshot struct {
 // get returns a package's path in the cache.
 func (m Mirrors) get(ctx context.Context, p api.Package, blobs fetch.Cache, progress io.Writer) (string, error) {
 	blob, err := blobs.Get(ctx, m.url(p), p.SHA256, progress)
-	if status, ok := errors.AsType[*fetch.StatusError](err); !ok || m.snapshot.url == "" || status.Code != http.StatusNotFound && status.Code != http.StatusGone {
+	if status, ok := errors.AsType[*fetch.StatusError](err); !ok || m.snapshot.url == "" ||
+		status.Code != http.StatusNotFound && status.Code != http.StatusGone {
 		return blob, err
 	}
 	locations, failure := m.snapshot.locate(ctx, p, blobs.Client)
 	for _, location := range locations {
-		if blob, failure = blobs.Get(ctx, location, p.SHA256, progress); failure == nil {
+		blob, failure = blobs.Get(ctx, location, p.SHA256, progress)
+		if failure == nil {
 			return blob, nil
 		}
 	}
@@ -48,7 +50,9 @@ func (s snapshot) locate(ctx context.Context, p api.Package, client *http.Client
 		Result []struct{ Architecture, Hash string }
 	}
 	location := s.url + "/mr/binary/" + url.PathEscape(p.Name) + "/" + url.PathEscape(p.Version) + "/binfiles"
-	err = fetch.Download(ctx, client, location, func(body io.Reader) error { return json.NewDecoder(io.LimitReader(body, maxIndex)).Decode(&index) })
+	err = fetch.Download(ctx, client, location, func(body io.Reader) error {
+		return json.NewDecoder(io.LimitReader(body, maxIndex)).Decode(&index)
+	})
 	if err != nil {
 		return nil, err
 	}

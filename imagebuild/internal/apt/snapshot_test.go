@@ -15,7 +15,8 @@ import (
 
 func TestDroppedPackageComesFromTheSnapshotByItsDigest(t *testing.T) {
 	files := map[string]string{
-		"/debian/mr/binary/libc++1/1:2+b1/binfiles": `{"result": [{"architecture": "arm64", "hash": "a"}, {"architecture": "amd64", "hash": "b"}, {"architecture": "amd64", "hash": "c"}]}`,
+		"/debian/mr/binary/libc++1/1:2+b1/binfiles": `{"result": [{"architecture": "arm64", "hash": "a"}, {"architecture": "amd64",
+			"hash": "b"}, {"architecture": "amd64", "hash": "c"}]}`,
 		"/debian/file/b":                           "another build",
 		"/debian/file/c":                           "locked",
 		"/ubuntu/libc++1_2+b1_amd64.deb":           "locked",
@@ -30,7 +31,9 @@ func TestDroppedPackageComesFromTheSnapshotByItsDigest(t *testing.T) {
 		}
 	}))
 	defer server.Close()
-	pin := api.Package{Name: "libc++1", Version: "1:2+b1", Archive: mainArchive, Path: "pool/libc++1_2+b1_amd64.deb", SHA256: fetch.Sum([]byte("locked"))}
+	pin := api.Package{
+		Name: "libc++1", Version: "1:2+b1", Archive: mainArchive, Path: "pool/libc++1_2+b1_amd64.deb", SHA256: fetch.Sum([]byte("locked")),
+	}
 	for _, c := range []struct {
 		recipe, chosen string
 		byHash         bool

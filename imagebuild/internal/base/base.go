@@ -61,7 +61,9 @@ func Get(ctx context.Context, p *project.Project, target project.Target, pins ap
 		return Base{}, fmt.Errorf("computing the base's cache key: %w", err)
 	}
 	b := at(p, key)
-	return b, b.fill(ctx, p, []string{b.Root(), b.ESP()}, func(dir string) error { return b.build(ctx, p, target, pins.Packages, files, dir) })
+	return b, b.fill(ctx, p, []string{b.Root(), b.ESP()}, func(dir string) error {
+		return b.build(ctx, p, target, pins.Packages, files, dir)
+	})
 }
 
 func at(p *project.Project, key string) Base {

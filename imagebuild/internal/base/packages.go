@@ -13,18 +13,20 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/apt"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 	"github.com/nodekiln/nodekiln/internal/command/progress"
 	"github.com/nodekiln/nodekiln/internal/command/tool"
+	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
 // keyringPath is where a node's apt finds the keys of archive.keyring.
 const keyringPath = "/etc/apt/keyrings/nodekiln.gpg"
 
-func (b Base) build(ctx context.Context, p *project.Project, target project.Target, packages []api.Package, files []byte, dir string) error {
+func (b Base) build(
+	ctx context.Context, p *project.Project, target project.Target, packages []api.Package, files []byte, dir string,
+) error {
 	recipe := target.Recipe.Apt
 	mirrors, err := apt.FindMirrors(ctx, recipe, p.Archive(target.Arch))
 	if err != nil {
@@ -38,7 +40,8 @@ func (b Base) build(ctx context.Context, p *project.Project, target project.Targ
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(os.WriteFile(filepath.Join(dir, "recipe.sh"), []byte(recipe.Script), 0o644), os.WriteFile(filepath.Join(dir, "files.tar"), files, 0o644)); err != nil {
+	if err := errors.Join(os.WriteFile(filepath.Join(dir, "recipe.sh"), []byte(recipe.Script), 0o644),
+		os.WriteFile(filepath.Join(dir, "files.tar"), files, 0o644)); err != nil {
 		return err
 	}
 	names := make([]string, len(packages))
@@ -55,7 +58,9 @@ func (b Base) build(ctx context.Context, p *project.Project, target project.Targ
 	if p.Image.Archive.Keyring != "" {
 		env = append(env, "SIGNED_BY="+keyringPath)
 	}
-	return progress.Run(p.Progress, "installing the base", func(step *progress.Step) error { return install(ctx, dir, target.Arch, step, env) })
+	return progress.Run(p.Progress, "installing the base", func(step *progress.Step) error {
+		return install(ctx, dir, target.Arch, step, env)
+	})
 }
 
 // earlyFiles returns a tar archive of what is in place before the first package.
@@ -64,13 +69,16 @@ func earlyFiles(p *project.Project, target project.Target) ([]byte, error) {
 	if keyring, err := p.Keyring(); err != nil {
 		return nil, err
 	} else if keyring != nil {
-		files = append(files, distros.File{Path: keyringPath, Content: string(keyring)})
+		files = append(files, filetree.File(keyringPath, string(keyring)))
 	}
 	var out bytes.Buffer
 	archive := tar.NewWriter(&out)
 	for _, file := range files {
 		header := tar.Header{Name: "." + file.Path, Linkname: file.Target, Size: int64(len(file.Content)), Mode: 0o644}
-		if strings.HasSuffix(file.Path, "/") || strings.HasPrefix(file.Content, "#!") {
+		if file.IsFolder {
+			header.Name += "/"
+		}
+		if file.IsFolder || bytes.HasPrefix(file.Content, []byte("#!")) {
 			header.Mode = 0o755
 		}
 		if file.Target != "" {
@@ -78,7 +86,7 @@ func earlyFiles(p *project.Project, target project.Target) ([]byte, error) {
 		}
 		err := archive.WriteHeader(&header)
 		if err == nil {
-			_, err = archive.Write([]byte(file.Content))
+			_, err = archive.Write(file.Content)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("archiving %s: %w", file.Path, err)
@@ -90,7 +98,9 @@ func earlyFiles(p *project.Project, target project.Target) ([]byte, error) {
 
 func cacheKey(ctx context.Context, p *project.Project, target project.Target, packages []api.Package, files []byte) (string, error) {
 	recipe, archive := target.Recipe.Apt, p.Archive(target.Arch)
-	inputs := []string{script, recipe.Script, fetch.Sum(files), target.String(), recipe.Mirror, recipe.SecurityMirror, archive.URL, archive.SecurityURL}
+	inputs := []string{
+		script, recipe.Script, fetch.Sum(files), target.String(), recipe.Mirror, recipe.SecurityMirror, archive.URL, archive.SecurityURL,
+	}
 	for _, pkg := range packages {
 		inputs = append(inputs, pkg.SHA256)
 	}

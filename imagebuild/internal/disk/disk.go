@@ -64,7 +64,8 @@ func copyVendors(path string, b base.Base, recipe distros.Recipe, room int64) (e
 	}
 	usage, err := root.Usage()
 	if free := usage.FreeBlocks * usage.BlockSize; err == nil && free < room {
-		err = exit.Refuse("the node layer needs %d MiB, and the vendor's disk has %d free; preload fewer images or files", room/mib, free/mib)
+		err = exit.Refuse("the node layer needs %d MiB, and the vendor's disk has %d free; preload fewer images or files", room/mib,
+			free/mib)
 	}
 	return root, err
 }

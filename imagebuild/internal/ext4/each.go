@@ -23,7 +23,9 @@ type regular struct {
 
 // EachFile hands every regular file that is wanted to visit, under its absolute path.
 // It takes a few runs of debugfs in all, where View takes one for each folder and file.
-func (f FS) EachFile(ctx context.Context, want func(path string, size int64) bool, visit func(path string, mode fs.FileMode, content []byte)) error {
+func (f FS) EachFile(
+	ctx context.Context, want func(path string, size int64) bool, visit func(path string, mode fs.FileMode, content []byte),
+) error {
 	files, err := f.regulars(ctx, want)
 	if err != nil {
 		return fmt.Errorf("listing the files: %w", err)

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/nodekiln/nodekiln/internal/command/tool"
+	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
 func newFS(t *testing.T) (FS, string) {
@@ -20,8 +21,10 @@ func newFS(t *testing.T) (FS, string) {
 		t.Fatal(err)
 	}
 	long := "/usr/" + strings.Repeat("long", 20)
-	cmd := tool.Command(t.Context(), "sh", "-ec", `mkdir -p root/usr/lib root/etc root`+long+`; echo old >root/etc/motd; echo content >source
-		ln -s usr/lib root/lib; ln -s ../../../../etc root/usr/up; ln -s `+long+` root/far; ln -s loop root/loop; ln -s /etc/motd root/etc/link
+	cmd := tool.Command(t.Context(), "sh", "-ec",
+		`mkdir -p root/usr/lib root/etc root`+long+`; echo old >root/etc/motd; echo content >source
+		ln -s usr/lib root/lib; ln -s ../../../../etc root/usr/up; ln -s `+long+
+			` root/far; ln -s loop root/loop; ln -s /etc/motd root/etc/link
 		mke2fs -q -t ext4 -b 4096 -d root disk 200M`)
 	cmd.Dir = dir
 	if _, err := tool.Output(cmd); err != nil {
@@ -32,13 +35,13 @@ func newFS(t *testing.T) (FS, string) {
 
 func TestWriteFollowsLinksInsideTheImage(t *testing.T) {
 	f, source := newFS(t)
-	var group []Entry
+	var group []filetree.Entry
 	landsAt := map[string]string{
 		"/lib/new/a": "/usr/lib/new/a", "/usr/up/b": "/etc/b", "/far/c": "/usr/" + strings.Repeat("long", 20) + "/c",
 		"/etc/link": "/etc/link", `/etc/ "-x" #<2>`: `/etc/ "-x" #<2>`,
 	}
 	for path := range landsAt {
-		group = append(group, Entry{Path: path, Source: source, Mode: 0o644})
+		group = append(group, filetree.Entry{Path: path, Source: source, Mode: 0o644})
 	}
 	if err := f.Write(t.Context(), group[:2], group[2:]); err != nil {
 		t.Fatal(err)
@@ -65,13 +68,13 @@ func TestWriteReportsWhatDoesNotFit(t *testing.T) {
 	if err := os.WriteFile(large, []byte(strings.Repeat("x", 200<<20)), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	for want, entry := range map[string]Entry{
+	for want, entry := range map[string]filetree.Entry{
 		"it is a folder":           {Path: "/usr", Source: source},
 		"is a file, not a folder":  {Path: "/etc/motd/a", Source: source},
 		"links form a loop":        {Path: "/loop/a", Source: source},
 		"Could not allocate block": {Path: "/large", Source: large},
 	} {
-		if err := f.Write(t.Context(), []Entry{entry}); err == nil || !strings.Contains(err.Error(), want) {
+		if err := f.Write(t.Context(), []filetree.Entry{entry}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}
 	}
@@ -104,16 +107,21 @@ func TestViewReadsAsTheBootedSystemWould(t *testing.T) {
 func TestEachFileIsReadWithItsPathAndMode(t *testing.T) {
 	f, source := newFS(t)
 	empty := source + ".empty"
-	entries := []Entry{{Path: `/lib/a/b/ "odd" <2>`, Source: source, Mode: 0o600}, {Path: "/etc/empty", Source: empty, Mode: 0o644}, {Path: "/unwanted", Source: source}}
+	entries := []filetree.Entry{
+		{Path: `/lib/a/b/ "odd" <2>`, Source: source, Mode: 0o600}, {Path: "/etc/empty", Source: empty, Mode: 0o644},
+		{Path: "/unwanted", Source: source},
+	}
 	if err := errors.Join(os.WriteFile(empty, nil, 0o644), f.Write(t.Context(), entries)); err != nil {
 		t.Fatal(err)
 	}
 	var got []string
-	err := f.EachFile(t.Context(), func(path string, _ int64) bool { return path != "/unwanted" }, func(path string, mode fs.FileMode, content []byte) {
-		got = append(got, fmt.Sprintf("%s %o %s", path, mode&0o604, content))
-	})
+	err := f.EachFile(t.Context(), func(path string, _ int64) bool { return path != "/unwanted" },
+		func(path string, mode fs.FileMode, content []byte) {
+			got = append(got, fmt.Sprintf("%s %o %s", path, mode&0o604, content))
+		})
 	slices.Sort(got)
-	if want := []string{"/etc/empty 604 ", "/etc/motd 604 old\n", "/usr/lib/a/b/ \"odd\" <2> 600 content\n"}; err != nil || !slices.Equal(got, want) {
+	if want := []string{"/etc/empty 604 ", "/etc/motd 604 old\n", "/usr/lib/a/b/ \"odd\" <2> 600 content\n"}; err != nil ||
+		!slices.Equal(got, want) {
 		t.Errorf("got %q, %v", got, err)
 	}
 }

@@ -126,5 +126,6 @@ restart:
 
 func (t *tree) mkdir(parent string, siblings map[string]*inode, name string, mode uint32) {
 	siblings[name] = &inode{kind: folder, children: map[string]*inode{}}
-	t.commands = append(t.commands, "cd "+quote(parent), "mkdir "+quote("./"+name), fmt.Sprintf("sif %s mode 0%o", quote("./"+name), 0o40000|mode))
+	t.commands = append(t.commands, "cd "+quote(parent), "mkdir "+quote("./"+name),
+		fmt.Sprintf("sif %s mode 0%o", quote("./"+name), 0o40000|mode))
 }

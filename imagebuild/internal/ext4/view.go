@@ -113,7 +113,8 @@ func (f *file) Stat() (fs.FileInfo, error) { return f.info, nil }
 // Read counts, since debugfs exits with 0 after an error.
 func (f *file) Read(p []byte) (int, error) {
 	n, err := f.content.Read(p)
-	if f.left -= int64(n); errors.Is(err, io.EOF) && f.left > 0 {
+	f.left -= int64(n)
+	if errors.Is(err, io.EOF) && f.left > 0 {
 		err = io.ErrUnexpectedEOF
 	}
 	return n, err

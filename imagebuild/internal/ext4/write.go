@@ -7,17 +7,9 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-)
 
-// Entry is a file if it has a Source, a link if it has a Target, and otherwise a folder. Root owns it.
-type Entry struct {
-	Path string
-	// Source is a file on the host.
-	Source string
-	Target string
-	// Mode holds the permission bits as chmod takes them.
-	Mode uint32
-}
+	"github.com/nodekiln/nodekiln/units/filetree"
+)
 
 // PathError says that an entry does not fit what the file system holds.
 type PathError struct {
@@ -36,7 +28,7 @@ const Slot = 32 << 20
 // Blocks are handed out first come, first served. So each group is padded to
 // whole slots until all are written: a group that changes size within its last
 // slot then moves no block of another.
-func (f FS) Write(ctx context.Context, groups ...[]Entry) error {
+func (f FS) Write(ctx context.Context, groups ...[]filetree.Entry) error {
 	sources, err := os.MkdirTemp(filepath.Dir(f.Disk), "sources")
 	if err != nil {
 		return err
@@ -70,16 +62,12 @@ func (f FS) Write(ctx context.Context, groups ...[]Entry) error {
 }
 
 // put links each source under a plain name, so that no path of the host needs quoting.
-func (f FS) put(ctx context.Context, entries []Entry, aliasPrefix string) error {
+func (f FS) put(ctx context.Context, entries []filetree.Entry, aliasPrefix string) error {
 	t := &tree{fs: f, root: &inode{kind: folder, number: "2"}}
 	for i, e := range entries {
-		if e.Source != "" {
-			source, err := filepath.Abs(e.Source)
-			if err != nil {
-				return err
-			}
+		if e.IsFile() {
 			alias := fmt.Sprint(aliasPrefix, "-", i)
-			if err := os.Symlink(source, alias); err != nil {
+			if err := makeAlias(alias, e); err != nil {
 				return err
 			}
 			e.Source = filepath.Join(filepath.Base(filepath.Dir(alias)), filepath.Base(alias))
@@ -92,7 +80,18 @@ func (f FS) put(ctx context.Context, entries []Entry, aliasPrefix string) error 
 	return err
 }
 
-func (t *tree) add(ctx context.Context, e Entry) error {
+func makeAlias(alias string, file filetree.Entry) error {
+	if file.Source == "" {
+		return os.WriteFile(alias, file.Content, 0o600)
+	}
+	source, err := filepath.Abs(file.Source)
+	if err != nil {
+		return err
+	}
+	return os.Symlink(source, alias)
+}
+
+func (t *tree) add(ctx context.Context, e filetree.Entry) error {
 	dir, siblings, err := t.enter(ctx, path.Dir(e.Path))
 	if err != nil {
 		return err
@@ -100,7 +99,7 @@ func (t *tree) add(ctx context.Context, e Entry) error {
 	base := path.Base(e.Path)
 	// Without ./ debugfs would read a name such as <2> as an inode's number.
 	old, name := siblings[base], quote("./"+base)
-	if e.Source == "" && e.Target == "" {
+	if e.IsFolder {
 		if old == nil {
 			t.mkdir(dir, siblings, base, e.Mode)
 		}

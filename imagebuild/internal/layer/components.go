@@ -11,17 +11,17 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/imagebuild/internal/ext4"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 	"github.com/nodekiln/nodekiln/internal/artifact/release"
 	"github.com/nodekiln/nodekiln/internal/node/store"
+	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
 // component is one that has been fetched and checked.
 type component struct {
 	release api.Release
-	entries []ext4.Entry
+	entries []filetree.Entry
 }
 
 // addComponents fetches and unpacks side by side. Each becomes a group of its own, in a fixed order.
@@ -43,7 +43,8 @@ func (l *Layer) addComponents(ctx context.Context, agent string, progress io.Wri
 		return err
 	}
 	for i, name := range names {
-		if l.groups = append(l.groups, staged[i].entries); name.IsProvider() {
+		l.groups = append(l.groups, staged[i].entries)
+		if name.IsProvider() {
 			l.Providers[name] = staged[i].release
 		} else {
 			l.Set.Components[name] = staged[i].release
@@ -66,14 +67,17 @@ func (l *Layer) stagePinned(ctx context.Context, name api.ComponentName, progres
 	}
 	field, pinned := project.PinField(name), api.Release{Version: pin.Version, SHA256: digest}
 	if name.IsProvider() {
-		c = component{pinned, []ext4.Entry{{Path: path.Join(store.ProviderDir, string(name)), Source: file, Mode: 0o755}}}
+		c = component{pinned, []filetree.Entry{{Path: path.Join(store.ProviderDir, string(name)), Source: file, Mode: 0o755}}}
 	} else if c, err = l.unpack(name, pinned, file); err != nil {
 		return c, err
 	}
 	for _, entry := range c.entries {
 		// Releases mark a licence as executable now and then.
 		if err := runsOn(entry.Source, l.target); err != nil && (!errors.Is(err, errNotELF) || path.Base(entry.Path) == string(name)) {
-			return c, api.Problems{l.project.Doc.Problem(field, fmt.Sprintf("%s %v", path.Base(entry.Path), err), "use a static build for "+string(l.target.Arch))}
+			return c, api.Problems{
+				l.project.Doc.Problem(field, fmt.Sprintf("%s %v", path.Base(entry.Path), err),
+					"use a static build for "+string(l.target.Arch)),
+			}
 		}
 	}
 	return c, nil
@@ -98,7 +102,7 @@ func (l *Layer) unpack(name api.ComponentName, pinned api.Release, from string) 
 	}
 	entries, err := l.staged(store.ComponentDir(name, pinned.SHA256))
 	if sums := store.SumsFile(name, pinned.SHA256); sums != "" {
-		entries = append(entries, ext4.Entry{Path: sums, Source: l.stage.Path(sums), Mode: 0o644})
+		entries = append(entries, filetree.Entry{Path: sums, Source: l.stage.Path(sums), Mode: 0o644})
 	}
 	return component{pinned, entries}, err
 }

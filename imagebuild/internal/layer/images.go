@@ -8,17 +8,17 @@ import (
 	"slices"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/imagebuild/internal/ext4"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/pull"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 	"github.com/nodekiln/nodekiln/internal/artifact/oci"
 	"github.com/nodekiln/nodekiln/internal/command/progress"
 	"github.com/nodekiln/nodekiln/internal/node/store"
+	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
 func (l *Layer) addImages(ctx context.Context, step *progress.Step) error {
-	var entries []ext4.Entry
+	var entries []filetree.Entry
 	claims := map[string]claim{}
 	for i, image := range l.lock.Images {
 		step.Note(image.Source)
@@ -45,7 +45,7 @@ func (l *Layer) addImages(ctx context.Context, step *progress.Step) error {
 			archive.Names = append(archive.Names, one.Name)
 		}
 		l.Image.Archives = append(l.Image.Archives, archive)
-		entries = append(entries, ext4.Entry{Path: archive.Path(), Source: file, Mode: 0o644})
+		entries = append(entries, filetree.Entry{Path: archive.Path(), Source: file, Mode: 0o644})
 	}
 	l.groups = append(l.groups, entries)
 	return nil
@@ -64,7 +64,8 @@ func (l *Layer) claim(claims map[string]claim, image oci.Image, i int) error {
 		return refuse(err.Error(), "name an image that is built for that architecture")
 	}
 	if first, taken := claims[image.Name]; taken && first.id != id {
-		return refuse(fmt.Sprintf("holds %s, and %s holds another image of that name", image.Name, first.source), "give one of them another tag, or remove it")
+		return refuse(fmt.Sprintf("holds %s, and %s holds another image of that name", image.Name, first.source),
+			"give one of them another tag, or remove it")
 	}
 	claims[image.Name] = claim{id, l.lock.Images[i].Source}
 	return nil

@@ -16,6 +16,7 @@ import (
 	"github.com/nodekiln/nodekiln/internal/command/progress"
 	"github.com/nodekiln/nodekiln/internal/node/place"
 	"github.com/nodekiln/nodekiln/internal/node/store"
+	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
 // Layer is staged on the host, checked, and ready to be written.
@@ -28,7 +29,7 @@ type Layer struct {
 	lock    *api.Lock
 	target  project.Target
 	stage   store.Store
-	groups  [][]ext4.Entry
+	groups  [][]filetree.Entry
 }
 
 // Stage fetches and checks every input of the layer into dir. Nodes will report that release.
@@ -57,7 +58,7 @@ func Stage(ctx context.Context, p *project.Project, lock *api.Lock, target proje
 func (l *Layer) Room() (int64, error) {
 	room := int64(len(l.groups))*ext4.Slot + 256<<20
 	for _, entry := range slices.Concat(l.groups...) {
-		room += 4096
+		room += 4096 + int64(len(entry.Content))
 		if entry.Source != "" {
 			info, err := os.Stat(entry.Source)
 			if err != nil {
@@ -73,14 +74,17 @@ func (l *Layer) Room() (int64, error) {
 func (l *Layer) Contents() (map[string]string, error) {
 	contents := map[string]string{}
 	for _, entry := range slices.Concat(l.groups...) {
-		if entry.Target != "" {
+		switch {
+		case entry.Target != "":
 			contents[entry.Path] = "-> " + entry.Target
-		} else if entry.Source != "" {
+		case entry.Source != "":
 			digest, err := fetch.Digest(entry.Source)
 			if err != nil {
 				return nil, fmt.Errorf("hashing the node layer: %w", err)
 			}
 			contents[entry.Path] = "sha256:" + digest
+		case entry.IsFile():
+			contents[entry.Path] = "sha256:" + fetch.Sum(entry.Content)
 		}
 	}
 	return contents, nil
@@ -89,25 +93,11 @@ func (l *Layer) Contents() (map[string]string, error) {
 // Apply puts the layer into the running machine.
 func (l *Layer) Apply() error {
 	for _, entry := range slices.Concat(l.groups...) {
-		if err := apply(entry); err != nil {
+		if err := place.Entry("/", entry); err != nil {
 			return fmt.Errorf("writing %s: %w", entry.Path, err)
 		}
 	}
 	return nil
-}
-
-func apply(entry ext4.Entry) error {
-	if entry.Target != "" {
-		return place.Link(entry.Path, entry.Target)
-	} else if entry.Source == "" {
-		return place.Folder(entry.Path, entry.Mode)
-	}
-	source, err := os.Open(entry.Source)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	return place.File(entry.Path, source, entry.Mode)
 }
 
 // Write puts the layer into a root file system.
@@ -115,7 +105,9 @@ func (l *Layer) Write(ctx context.Context, root ext4.FS) error {
 	err := root.Write(ctx, l.groups...)
 	if clash, ok := errors.AsType[*ext4.PathError](err); ok {
 		if i := slices.IndexFunc(l.project.Image.Files, func(f api.File) bool { return f.Path == clash.Path }); i >= 0 {
-			return api.Problems{l.project.Doc.Problem(fmt.Sprintf("files[%d].path", i), "in the image, "+clash.Err.Error(), "choose another path")}
+			return api.Problems{
+				l.project.Doc.Problem(fmt.Sprintf("files[%d].path", i), "in the image, "+clash.Err.Error(), "choose another path"),
+			}
 		}
 	}
 	if err != nil {
@@ -125,12 +117,12 @@ func (l *Layer) Write(ctx context.Context, root ext4.FS) error {
 }
 
 // staged lists the files and links of a folder in the stage.
-func (l *Layer) staged(dir string) ([]ext4.Entry, error) {
+func (l *Layer) staged(dir string) ([]filetree.Entry, error) {
 	found, err := os.ReadDir(l.stage.Path(dir))
 	if err != nil {
 		return nil, err
 	}
-	entries := make([]ext4.Entry, len(found))
+	entries := make([]filetree.Entry, len(found))
 	for i, file := range found {
 		entries[i].Path = filepath.Join(dir, file.Name())
 		onHost := l.stage.Path(entries[i].Path)

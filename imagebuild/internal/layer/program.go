@@ -19,7 +19,8 @@ var machines = map[api.Arch]elf.Machine{api.AMD64: elf.EM_X86_64, api.ARM64: elf
 
 // FindAgent returns the first candidate that runs on the target. With none, it looks beside this program.
 func FindAgent(candidates []string, target project.Target) (string, error) {
-	remedy := fmt.Sprintf("put nodekiln-agent-%s, from a release or from `make agents`, beside nodekiln, or pass it as --agent", target.Arch)
+	remedy := fmt.Sprintf("put nodekiln-agent-%s, from a release or from `make agents`, beside nodekiln, or pass it as --agent",
+		target.Arch)
 	if len(candidates) == 0 {
 		self, err := os.Executable()
 		if err == nil {

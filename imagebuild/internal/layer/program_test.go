@@ -22,7 +22,9 @@ func TestFindAgentRefusesWhatTheImageCannotRun(t *testing.T) {
 	if got, err := FindAgent([]string{"program_test.go", dynamic}, target(native, "9.0")); got != dynamic {
 		t.Errorf("got %q, %v", got, err)
 	}
-	for want, target := range map[string]project.Target{", not " + string(foreign): target(foreign, "9.0"), "and the image has 2.3": target(native, "2.3")} {
+	for want, target := range map[string]project.Target{
+		", not " + string(foreign): target(foreign, "9.0"), "and the image has 2.3": target(native, "2.3"),
+	} {
 		if _, err := FindAgent([]string{dynamic}, target); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}

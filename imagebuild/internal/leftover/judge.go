@@ -16,8 +16,8 @@ import (
 // A random secret is of this many bytes, with all else that its file holds.
 const minSecret, maxSecret = 12, 4 << 10
 
-// judge says what a file's content would give away, or nothing.
-func judge(content []byte, mode fs.FileMode) string {
+// describeSecret says what a file's content would give away, or nothing.
+func describeSecret(content []byte, mode fs.FileMode) string {
 	private := mode&0o004 == 0
 	switch {
 	case isPrivateKey(content):
@@ -61,7 +61,8 @@ func isRandom(content []byte, private bool) bool {
 	var counts [256]int
 	distinct := 0
 	for _, b := range content {
-		if counts[b]++; counts[b] == 1 {
+		counts[b]++
+		if counts[b] == 1 {
 			distinct++
 		}
 	}
@@ -75,7 +76,8 @@ var (
 	// lastWord ends the only line of a file, such as an iSCSI name or a cookie.
 	lastWord = regexp.MustCompile(`(?:^|[:= ])` + word)
 	// namedWord is the value of a setting whose name says what it is.
-	namedWord = regexp.MustCompile(`(?i)(?:secret|passw(?:or)?d|key|token|cookie|salt|psk|(?:node|host|machine|instance|server|system)[_-]?(?:uu)?id)["']?\s*[:= ]\s*` + word)
+	namedWord = regexp.MustCompile(`(?i)(?:secret|passw(?:or)?d|key|token|cookie|salt|psk|` +
+		`(?:node|host|machine|instance|server|system)[_-]?(?:uu)?id)["']?\s*[:= ]\s*` + word)
 
 	base64Line = regexp.MustCompile(`^[A-Za-z0-9+/]+={0,2}$`)
 	uuidWord   = regexp.MustCompile(`^(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
@@ -86,12 +88,14 @@ func holdsRandomText(text string, private bool) bool {
 	var lines []string
 	for line := range strings.Lines(text) {
 		// UUID= names a file system, which is the same on every node.
-		if line = strings.TrimSpace(line); line != "" && line[0] != '#' && !strings.Contains(line, "UUID=") {
+		line = strings.TrimSpace(line)
+		if line != "" && line[0] != '#' && !strings.Contains(line, "UUID=") {
 			lines = append(lines, line)
 		}
 	}
 	// One long key is often wrapped.
-	if len(lines) > 1 && len(lines[0]) >= 60 && !slices.ContainsFunc(lines, func(line string) bool { return !base64Line.MatchString(line) }) {
+	if len(lines) > 1 && len(lines[0]) >= 60 &&
+		!slices.ContainsFunc(lines, func(line string) bool { return !base64Line.MatchString(line) }) {
 		lines = []string{strings.Join(lines, "")}
 	}
 	form := namedWord
@@ -120,7 +124,8 @@ func isRandomWord(word string, private bool) bool {
 	changes := 0
 	for i := 1; i < len(word); i++ {
 		before, now := rune(word[i-1]), rune(word[i])
-		if unicode.IsLower(before) && unicode.IsUpper(now) || unicode.IsLetter(before) && unicode.IsDigit(now) || unicode.IsDigit(before) && unicode.IsLetter(now) {
+		if unicode.IsLower(before) && unicode.IsUpper(now) || unicode.IsLetter(before) && unicode.IsDigit(now) ||
+			unicode.IsDigit(before) && unicode.IsLetter(now) {
 			changes++
 		}
 	}

@@ -27,7 +27,10 @@ var rules = []struct {
 	{Identity, "an SSH host key", false, "etc/ssh/ssh_host_*"},
 	{Identity, "a random seed", false, "var/lib/systemd/random-seed var/lib/systemd/credential.secret"},
 	{Identity, "cloud-init's instance state", false, "var/lib/cloud/instance var/lib/cloud/instances/* var/lib/cloud/data/*"},
-	{Identity, "waagent's instance state", false, "var/lib/waagent/*.xml var/lib/waagent/*.prv var/lib/waagent/*.crt var/lib/waagent/*.pem var/lib/waagent/provisioned"},
+	{
+		Identity, "waagent's instance state", false,
+		"var/lib/waagent/*.xml var/lib/waagent/*.prv var/lib/waagent/*.crt var/lib/waagent/*.pem var/lib/waagent/provisioned",
+	},
 	{Identity, "an NVMe host's id", true, "etc/nvme/hostid etc/nvme/hostnqn"},
 	{Identity, "the state of a node", false, "var/lib/nodekiln/*"},
 	{Secret, "a kubelet's certificate or key", false, "var/lib/kubelet/pki/*"},
@@ -35,7 +38,10 @@ var rules = []struct {
 	{Secret, "a join token", true, "etc/nodekiln/node.yaml* etc/nodekiln/.node.yaml*"},
 	{Secret, "a proxy's settings", true, "etc/nodekiln/proxy/environment"},
 	{Secret, "a login's key", true, "~/.ssh/id_* ~/.ssh/authorized_keys ~/.ssh/authorized_keys.d/*"},
-	{Secret, "a builder's credential", true, "~/.aws/credentials ~/.azure ~/.docker/config.json ~/.kube/config ~/.netrc ~/.git-credentials"},
+	{
+		Secret, "a builder's credential", true,
+		"~/.aws/credentials ~/.azure ~/.docker/config.json ~/.kube/config ~/.netrc ~/.git-credentials",
+	},
 	{Secret, "a shell's history", true, "~/.bash_history"},
 }
 

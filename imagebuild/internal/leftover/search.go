@@ -56,8 +56,8 @@ func (s *Search) Wants(name string, size int64) bool {
 
 var md5Line = regexp.MustCompile(`^ /.* ([0-9a-f]{32})\b`)
 
-// See takes one file, in any order.
-func (s *Search) See(name string, mode fs.FileMode, content []byte) {
+// Add takes one file, in any order.
+func (s *Search) Add(name string, mode fs.FileMode, content []byte) {
 	if ListsDigests(name) {
 		for line := range strings.Lines(string(content)) {
 			if digest, _, found := strings.Cut(line, "  "); found && len(digest) == 2*md5.Size {
@@ -68,7 +68,7 @@ func (s *Search) See(name string, mode fs.FileMode, content []byte) {
 		}
 		return
 	}
-	what := judge(content, mode)
+	what := describeSecret(content, mode)
 	if what == "" {
 		return
 	}

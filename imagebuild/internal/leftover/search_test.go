@@ -63,17 +63,19 @@ func TestSecretsAreKnownByTheirContent(t *testing.T) {
 			"[client]\nuser = maint\npassword = " + letters(capitals+strings.ToLower(capitals), 16):            0o600,
 			"key \"rndc\" {\n\tsecret \"a1B2c3" + base64.StdEncoding.EncodeToString(random(128)) + "\";\n};\n": 0o640,
 		} {
-			if judge([]byte(content), mode) == "" {
+			if describeSecret([]byte(content), mode) == "" {
 				t.Errorf("%q passes", content)
 			}
 		}
 	}
 	for _, content := range []string{
 		"It starts with -----BEGIN PRIVATE KEY-----\nand goes on.\n", "GenerateName=yes\n", "RESUME=UUID=" + uuid() + "\n",
-		fmt.Sprintf("%x  /boot/initrd.img-6.12.1-cloud-amd64\n", random(20)), "00000000-0000-0000-0000-000000000000\n", "20260101120000000\n",
-		"/usr/lib/x86_64-linux-gnu\n", "[a]\nkey = PreferNoScheduleAlways\n", "\x1f\x8b\x08" + string(random(253)), string(random(1000)), "\xff" + strings.Repeat("\x00ab", 85),
+		fmt.Sprintf("%x  /boot/initrd.img-6.12.1-cloud-amd64\n", random(20)), "00000000-0000-0000-0000-000000000000\n",
+		"20260101120000000\n",
+		"/usr/lib/x86_64-linux-gnu\n", "[a]\nkey = PreferNoScheduleAlways\n", "\x1f\x8b\x08" + string(random(253)), string(random(1000)),
+		"\xff" + strings.Repeat("\x00ab", 85),
 	} {
-		if what := judge([]byte(content), 0o644); what != "" {
+		if what := describeSecret([]byte(content), 0o644); what != "" {
 			t.Errorf("%q counts as %s", content, what)
 		}
 	}
@@ -87,19 +89,20 @@ func TestOnlyWhatAScriptWroteIsFound(t *testing.T) {
 	s := NewSearch(map[string]string{"/etc/own": "sha256:" + fetch.Sum([]byte(keys["own"]))}, []string{"/var/lib/*/allowed"})
 	const initramfs = "/boot/initrd.img-1"
 	for name, content := range map[string]string{
-		"/var/lib/dpkg/info/a.md5sums": fmt.Sprintf("%x  usr/share/shipped\n%x  usr/share/changed\n", md5.Sum([]byte(keys["shipped"])), md5.Sum(nil)),
-		"/var/lib/dpkg/status":         fmt.Sprintf("Conffiles:\n /etc/conffile %x obsolete\n", md5.Sum([]byte(keys["conffile"]))),
-		"/usr/share/shipped":           keys["shipped"],
-		"/usr/share/changed":           keys["changed"],
-		"/etc/conffile":                keys["conffile"],
-		"/etc/own":                     keys["own"],
-		"/var/lib/a/allowed":           keys["allowed"],
-		"/var/lib/a/written":           keys["written"],
-		Inside(initramfs, "etc/copy"):  keys["allowed"],
-		Inside(initramfs, "./early"):   keys["early"],
+		"/var/lib/dpkg/info/a.md5sums": fmt.Sprintf("%x  usr/share/shipped\n%x  usr/share/changed\n", md5.Sum([]byte(keys["shipped"])),
+			md5.Sum(nil)),
+		"/var/lib/dpkg/status":        fmt.Sprintf("Conffiles:\n /etc/conffile %x obsolete\n", md5.Sum([]byte(keys["conffile"]))),
+		"/usr/share/shipped":          keys["shipped"],
+		"/usr/share/changed":          keys["changed"],
+		"/etc/conffile":               keys["conffile"],
+		"/etc/own":                    keys["own"],
+		"/var/lib/a/allowed":          keys["allowed"],
+		"/var/lib/a/written":          keys["written"],
+		Inside(initramfs, "etc/copy"): keys["allowed"],
+		Inside(initramfs, "./early"):  keys["early"],
 	} {
 		if s.Wants(name, int64(len(content))) {
-			s.See(name, 0o600, []byte(content))
+			s.Add(name, 0o600, []byte(content))
 		}
 	}
 	const want = "[/boot/initrd.img-1:/early is a private key /usr/share/changed is a private key /var/lib/a/written is a private key]"

@@ -51,7 +51,8 @@ func Prepare(ctx context.Context, recipe distros.Recipe, packages []string, step
 }
 
 // traces are harmless to a node, and tell of the machine that was baked.
-const traces = "/etc/hostname /var/lib/cloud/sem /var/lib/dhcp/*.leases /var/lib/dhcpcd/* /var/log/journal/* /var/log/cloud-init*.log /var/log/waagent.log"
+const traces = "/etc/hostname /var/lib/cloud/sem /var/lib/dhcp/*.leases /var/lib/dhcpcd/* /var/log/journal/* /var/log/cloud-init*.log " +
+	"/var/log/waagent.log"
 
 // writers would write a seed or a log again when the machine shuts down.
 var writers = []string{"systemd-random-seed.service", "systemd-journal-flush.service"}

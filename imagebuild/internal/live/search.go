@@ -52,7 +52,7 @@ func see(search *leftover.Search, name, file string) error {
 	if err == nil && search.Wants(name, info.Size()) {
 		var content []byte
 		if content, err = os.ReadFile(file); err == nil {
-			search.See(name, info.Mode(), content)
+			search.Add(name, info.Mode(), content)
 		}
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -46,7 +46,8 @@ func (p *Plan) Stale() api.Problems {
 	for _, c := range p.Changes() {
 		if c.field != "" {
 			cause := fmt.Sprintf("is %s, but %s has %s", cmp.Or(c.To, "gone"), p.project.LockPath(), cmp.Or(c.From, "none"))
-			problems = append(problems, p.project.Doc.Problem(c.field, c.Input+" "+cause, "if that is meant, run `nodekiln lock "+p.project.Path+"`"))
+			problems = append(problems,
+				p.project.Doc.Problem(c.field, c.Input+" "+cause, "if that is meant, run `nodekiln lock "+p.project.Path+"`"))
 		}
 	}
 	return problems
@@ -57,7 +58,7 @@ type input struct{ value, field string }
 
 func flatten(l *api.Lock) map[string]input {
 	inputs := map[string]input{
-		"distro":         {strings.TrimSpace(l.Distro + " " + l.Release), "release"},
+		"distro":         {strings.TrimSpace(string(l.Distro) + " " + l.Release), "release"},
 		"extra packages": {strings.Join(l.Packages, " "), "packages"},
 	}
 	for name, c := range l.Components {

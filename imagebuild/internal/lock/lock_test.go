@@ -56,7 +56,8 @@ func sites(t *testing.T) *http.Client {
 		kubelet = "dl.k8s.io/release/v1.34.3/bin/linux/amd64/kubelet"
 	)
 	files[runc+".amd64"] = "runc.amd64"
-	files[runc+".sha256sum"] = "-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA512\n\n" + sum("runc.arm64") + "  runc.arm64\n" + sum("runc.amd64") + "  runc.amd64\n-----BEGIN PGP SIGNATURE-----\n"
+	files[runc+".sha256sum"] = "-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA512\n\n" + sum("runc.arm64") + "  runc.arm64\n" +
+		sum("runc.amd64") + "  runc.amd64\n-----BEGIN PGP SIGNATURE-----\n"
 	files[cni], files[cni+".sha256"] = plugins, sum(plugins)+"  "+plugins+"\n"
 	files[kubelet], files[kubelet+".sha256"] = "kubelet", sum("kubelet")
 
@@ -88,7 +89,8 @@ func push(t *testing.T, tag, content string) string {
 		must(t, err)
 		digest, err = image.Digest()
 		must(t, err)
-		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: arch}}})
+		index = mutate.AppendManifests(index,
+			mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: arch}}})
 	}
 	ref, err := name.ParseReference(tag)
 	must(t, err, remote.WriteIndex(ref, index))
@@ -102,13 +104,15 @@ func TestLockMovesOnlyWhatIsAskedFor(t *testing.T) {
 	defer images.Close()
 	pause, client, dir := strings.TrimPrefix(images.URL, "http://")+"/pause:1", sites(t), t.TempDir()
 	// The packages are pinned already, so the test needs no archive.
-	must(t, os.WriteFile(filepath.Join(dir, "image.lock"), []byte(`{apiVersion: nodekiln.dev/v1, kind: Lock, distro: debian, release: 13, bases: [{platform: qemu, arch: amd64,
+	must(t, os.WriteFile(filepath.Join(dir, "image.lock"),
+		[]byte(`{apiVersion: nodekiln.dev/v1, kind: Lock, distro: debian, release: 13, bases: [{platform: qemu, arch: amd64,
   packages: [{name: apt, version: "3", archive: main, path: pool/apt.deb, sha256: `+fetch.Sum(nil)+`}]}]}`), 0o644))
 
 	var p *project.Project
 	relock := func(containerd string, update ...string) (*Plan, error) {
 		path := filepath.Join(dir, "image.yaml")
-		must(t, os.WriteFile(path, []byte(`{apiVersion: nodekiln.dev/v1, kind: Image, name: a, distro: debian, release: 13, sandboxImage: "`+pause+`",
+		must(t, os.WriteFile(path,
+			[]byte(`{apiVersion: nodekiln.dev/v1, kind: Image, name: a, distro: debian, release: 13, sandboxImage: "`+pause+`",
   components: {containerd: {version: `+containerd+`}, runc: {version: 1.4.1}, cni: {version: 1.9.1}, kubelet: {version: 1.34.3}}}`), 0o644))
 		var err error
 		p, err = project.Load(path, io.Discard)
@@ -143,10 +147,12 @@ func TestLockMovesOnlyWhatIsAskedFor(t *testing.T) {
 	}
 	second := push(t, pause, "second")
 	moves(nil, "2.3.6")
-	if pins = moves([]string{"containerd"}, "2.3.7"); pins.Images[0].SHA256[api.AMD64] != first {
+	pins = moves([]string{"containerd"}, "2.3.7")
+	if pins.Images[0].SHA256[api.AMD64] != first {
 		t.Errorf("the image is pinned as %v, want %s", pins.Images, first)
 	}
-	if pins = moves([]string{"sandbox image " + pause}, "2.3.7", pause); pins.Images[0].SHA256[api.AMD64] != second {
+	pins = moves([]string{"sandbox image " + pause}, "2.3.7", pause)
+	if pins.Images[0].SHA256[api.AMD64] != second {
 		t.Errorf("the image is pinned as %v, want %s", pins.Images, second)
 	}
 	if _, err := relock("2.3.99"); err == nil || !strings.Contains(err.Error(), "404 Not Found; check that containerd 2.3.99 is released") {
@@ -157,9 +163,11 @@ func TestLockMovesOnlyWhatIsAskedFor(t *testing.T) {
 	var online, offline bytes.Buffer
 	must(t, pull.Archive(t.Context(), &online, pause, first, p.Blobs, io.Discard))
 	images.Close()
-	must(t, pull.Archive(t.Context(), &offline, pause, first, p.Blobs, io.Discard), os.WriteFile(filepath.Join(dir, "pause.tar"), online.Bytes(), 0o644))
+	must(t, pull.Archive(t.Context(), &offline, pause, first, p.Blobs, io.Discard),
+		os.WriteFile(filepath.Join(dir, "pause.tar"), online.Bytes(), 0o644))
 	held, err := oci.Images(filepath.Join(dir, "pause.tar"))
-	if err != nil || len(held) != 1 || held[0].Name != pause || online.String() != offline.String() || !strings.Contains(online.String(), "blobs/sha256/"+first) {
+	if err != nil || len(held) != 1 || held[0].Name != pause || online.String() != offline.String() ||
+		!strings.Contains(online.String(), "blobs/sha256/"+first) {
 		t.Errorf("the archive holds %v, or differs offline: %v", held, err)
 	}
 }

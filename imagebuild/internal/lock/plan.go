@@ -50,7 +50,8 @@ func NewPlan(p *project.Project, update []string) (*Plan, error) {
 	}
 	for _, name := range update {
 		if !plan.knows(name) {
-			return nil, exit.Refuse("--update %s: the lock has no such input; name a component, an image, a package, or %q for all of those", name, allPackages)
+			return nil, exit.Refuse("--update %s: the lock has no such input; "+
+				"name a component, an image, a package, or %q for all of those", name, allPackages)
 		}
 	}
 	return plan, nil
@@ -68,7 +69,8 @@ func (p *Plan) components() {
 				if got := next.SHA256[arch]; pinned != "" && got != "" && got != pinned {
 					p.problems = append(p.problems, p.wrongDigest(name, location, &fetch.MismatchError{Got: got, Want: pinned}))
 				}
-			case slices.Contains(p.update, string(name)), old.Version != want.Version, old.URL != want.URL, pinned != "" && pinned != old.SHA256[arch]:
+			case slices.Contains(p.update, string(name)), old.Version != want.Version, old.URL != want.URL, pinned != "" &&
+				pinned != old.SHA256[arch]:
 				next.SHA256[arch] = ""
 			default:
 				next.SHA256[arch] = old.SHA256[arch]
@@ -79,7 +81,8 @@ func (p *Plan) components() {
 }
 
 func (p *Plan) wrongDigest(name api.ComponentName, location string, mismatch error) api.Problem {
-	return p.project.Doc.Problem(project.PinField(name)+".sha256", fmt.Sprintf("does not match %s: %v", location, mismatch), "correct the digest, or distrust that file")
+	return p.project.Doc.Problem(project.PinField(name)+".sha256", fmt.Sprintf("does not match %s: %v", location, mismatch),
+		"correct the digest, or distrust that file")
 }
 
 func (p *Plan) images() {
@@ -123,7 +126,8 @@ func (p *Plan) archive(field, path string, arch api.Arch) string {
 func (p *Plan) files() {
 	for i, file := range p.project.Image.Files {
 		if file.Source != "" {
-			p.Next.Files = append(p.Next.Files, api.LockedFile{Source: file.Source, SHA256: p.digest(fmt.Sprintf("files[%d].source", i), p.project.Local(file.Source))})
+			p.Next.Files = append(p.Next.Files,
+				api.LockedFile{Source: file.Source, SHA256: p.digest(fmt.Sprintf("files[%d].source", i), p.project.Local(file.Source))})
 		}
 	}
 	if keyring := p.project.Image.Archive.Keyring; keyring != "" {
@@ -141,7 +145,8 @@ func (p *Plan) keyringMoved() bool {
 func (p *Plan) digest(field, path string) string {
 	digest, err := fetch.Digest(path)
 	if err != nil {
-		p.problems = append(p.problems, p.project.Doc.Problem(field, fmt.Sprintf("cannot read %s: %v", path, errors.Unwrap(err)), "name a file, relative to the spec's folder"))
+		p.problems = append(p.problems, p.project.Doc.Problem(field, fmt.Sprintf("cannot read %s: %v", path, errors.Unwrap(err)),
+			"name a file, relative to the spec's folder"))
 	}
 	return digest
 }
@@ -168,12 +173,12 @@ func BaseOf(lock *api.Lock, target project.Target) api.Base {
 
 // updatesBase reports whether --update asks for all of the distro, by either of its names.
 func (p *Plan) updatesBase() bool {
-	return slices.Contains(p.update, allPackages) || slices.Contains(p.update, p.Next.Distro)
+	return slices.Contains(p.update, allPackages) || slices.Contains(p.update, string(p.Next.Distro))
 }
 
 func (p *Plan) knows(name string) bool {
 	_, component := p.Next.Components[api.ComponentName(name)]
-	return component || name == allPackages || name == p.Next.Distro ||
+	return component || name == allPackages || name == string(p.Next.Distro) ||
 		slices.ContainsFunc(p.Next.Images, func(image api.LockedImage) bool { return image.Source == name }) ||
 		slices.ContainsFunc(p.Next.Bases, func(base api.Base) bool {
 			return slices.ContainsFunc(base.Packages, func(pkg api.Package) bool { return pkg.Name == name })

@@ -47,7 +47,9 @@ func (p *Plan) ResolveLayer(ctx context.Context) error {
 			}
 		}
 		for _, image := range p.Next.Images {
-			err := p.fill(image.SHA256, arch, image.Source, func(*progress.Step) (string, error) { return pull.Digest(ctx, image.Source, arch) })
+			err := p.fill(image.SHA256, arch, image.Source, func(*progress.Step) (string, error) {
+				return pull.Digest(ctx, image.Source, arch)
+			})
 			if err != nil {
 				return err
 			}
@@ -105,7 +107,7 @@ func (p *Plan) resolvePackages(ctx context.Context, target project.Target, base 
 			Recipe: recipe, Keyring: keyring, Mirrors: mirrors, Arch: target.Arch,
 			Want: slices.Concat(recipe.Packages, p.Next.Packages), Keep: keep,
 		}, p.project.Blobs, step)
-		return p.placeUnknown(err)
+		return p.locateUnknownPackages(err)
 	})
 }
 
@@ -115,7 +117,8 @@ func (p *Plan) resolveDisk(ctx context.Context, target project.Target, base *api
 	if base.Disk != nil && !p.updatesBase() && !p.keyringMoved() && len(p.Old.Files) <= len(p.Next.Files) {
 		return nil
 	}
-	if p.version == "" && !p.updatesBase() && p.Old.Distro == p.Next.Distro && p.Old.Release == p.Next.Release && len(p.Old.Bases) > 0 && p.Old.Bases[0].Disk != nil {
+	if p.version == "" && !p.updatesBase() && p.Old.Distro == p.Next.Distro && p.Old.Release == p.Next.Release && len(p.Old.Bases) > 0 &&
+		p.Old.Bases[0].Disk != nil {
 		p.version = p.Old.Bases[0].Disk.Version
 	}
 	return progress.Run(p.project.Progress, "locking the disk for "+target.String(), func(step *progress.Step) (err error) {
@@ -134,12 +137,13 @@ func Needs(p *project.Project, target project.Target) []tool.Need {
 	case p.Image.Archive.Keyring != "":
 		return apt.Needs
 	default:
-		return append(slices.Clone(apt.Needs), tool.Need{Name: recipe.Apt.Keyring, Package: recipe.Apt.KeyringPackage, Else: "name its keys in archive.keyring"})
+		return append(slices.Clone(apt.Needs),
+			tool.Need{Name: recipe.Apt.Keyring, Package: recipe.Apt.KeyringPackage, Else: "name its keys in archive.keyring"})
 	}
 }
 
-// placeUnknown points at the lines of the spec that name unknown packages.
-func (p *Plan) placeUnknown(err error) error {
+// locateUnknownPackages points at the lines of the spec that name unknown packages.
+func (p *Plan) locateUnknownPackages(err error) error {
 	unknown, ok := errors.AsType[*apt.UnknownError](err)
 	if !ok {
 		return err

@@ -57,7 +57,7 @@ type Manifest struct {
 	Files map[string]string `json:"files,omitempty"`
 	// AllowShared is the Image's.
 	AllowShared []string `json:"allowShared,omitempty"`
-	SBOM        File     `json:"sbom,omitzero"`
+	SBOM        File     `json:"sbom"`
 }
 
 // File describes a file of the folder.
@@ -156,7 +156,7 @@ func ReadManifest(dir string) (Manifest, error) {
 		return m, unfinished(dir, err)
 	case m.Format != format:
 		return m, exit.Refuse("%s has a manifest of format %d; use the nodekiln that built it", dir, m.Format)
-	case m.Disk.Name != DiskFile(m.Platform) || m.SBOM.Name != "" && m.SBOM.Name != sbomFile:
+	case m.Disk.Name != DiskFile(m.Platform) || m.SBOM.Name != sbomFile:
 		return m, unfinished(dir, errors.New("its manifest names other files than a build writes"))
 	}
 	return m, nil

@@ -5,12 +5,14 @@ import (
 	"io/fs"
 	"path"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/units"
+	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
 // lostFiles are the files and folders that the agent writes or passes over on a node, and what to use in place of each.
@@ -74,3 +76,20 @@ func CheckFiles(image *api.Image, doc api.Document) api.Problems {
 }
 
 func within(file, dir string) bool { return strings.HasPrefix(file+"/", dir+"/") }
+
+// Files returns the Image's own.
+func (p *Project) Files() ([]filetree.Entry, error) {
+	var entries []filetree.Entry
+	for _, f := range p.Image.Files {
+		mode, err := strconv.ParseUint(f.Mode, 8, 12)
+		if err != nil {
+			return nil, fmt.Errorf("reading the mode of %s: %w", f.Path, err)
+		}
+		entry := filetree.Entry{Path: f.Path, Content: []byte(f.Content), Mode: uint32(mode)}
+		if f.Source != "" {
+			entry.Source = p.Local(f.Source)
+		}
+		entries = append(entries, entry)
+	}
+	return entries, nil
+}

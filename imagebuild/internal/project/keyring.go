@@ -22,7 +22,10 @@ func (p *Project) Keyring() ([]byte, error) {
 	}
 	keys, err := readKeyring(p.Local(p.Image.Archive.Keyring))
 	if err != nil {
-		return nil, api.Problems{p.Doc.Problem("archive.keyring", err.Error(), "name a file of public keys, as `gpg --export` writes it, with or without --armor")}
+		return nil, api.Problems{
+			p.Doc.Problem("archive.keyring", err.Error(),
+				"name a file of public keys, as `gpg --export` writes it, with or without --armor"),
+		}
 	}
 	return keys, nil
 }

@@ -31,10 +31,13 @@ func PinField(name api.ComponentName) string {
 
 // Describe returns what the disk tells its agent, but for the images. Nodes will report that release.
 func (p *Project) Describe(lock *api.Lock, release string, arch api.Arch) store.Image {
-	image := store.Image{BootImage: api.BootImage{Name: p.Image.Name, Distro: lock.Distro, Release: release, Arch: arch}, TrustedKeys: p.Image.TrustedKeys}
+	image := store.Image{
+		BootImage: api.BootImage{Name: p.Image.Name, Distro: lock.Distro, Release: release, Arch: arch}, TrustedKeys: p.Image.TrustedKeys,
+	}
 	for _, name := range slices.Sorted(maps.Keys(p.Image.CredentialProviders)) {
 		provider := p.Image.CredentialProviders[name]
-		image.Providers = append(image.Providers, store.Provider{Name: name, MatchImages: provider.MatchImages, Args: provider.Args, Env: provider.Env})
+		image.Providers = append(image.Providers,
+			store.Provider{Name: name, MatchImages: provider.MatchImages, Args: provider.Args, Env: provider.Env})
 	}
 	return image
 }

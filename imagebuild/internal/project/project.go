@@ -63,7 +63,8 @@ func Load(path string, progress io.Writer) (*Project, error) {
 	if p.CacheDir, err = fetch.CacheDir(); err != nil {
 		return nil, err
 	}
-	if p.Blobs = fetch.Blobs(p.CacheDir); image.Mirror != "" {
+	p.Blobs = fetch.Blobs(p.CacheDir)
+	if image.Mirror != "" {
 		address := mirror.Address(image.Mirror)
 		if address.IsFolder() {
 			address = mirror.Address(p.Local(image.Mirror))
@@ -115,7 +116,10 @@ func (p *Project) Archive(arch api.Arch) api.Archive {
 	expand := func(url string) string {
 		return strings.TrimRight(strings.ReplaceAll(url, "{arch}", string(arch)), "/")
 	}
-	return api.Archive{URL: expand(p.Image.Archive.URL), SecurityURL: expand(p.Image.Archive.SecurityURL), SnapshotURL: expand(p.Image.Archive.SnapshotURL)}
+	return api.Archive{
+		URL: expand(p.Image.Archive.URL), SecurityURL: expand(p.Image.Archive.SecurityURL),
+		SnapshotURL: expand(p.Image.Archive.SnapshotURL),
+	}
 }
 
 // ImageField names the spec's field for an index into a lock's images.

@@ -91,7 +91,7 @@ func (d *Disk) RootUses(start, end int64) bool {
 	return start < end && !free
 }
 
-// Zero reports whether data holds nothing else.
-func Zero(data []byte) bool {
+// IsAllZero reports whether data holds nothing else.
+func IsAllZero(data []byte) bool {
 	return len(data) == 0 || data[0] == 0 && bytes.Equal(data[1:], data[:len(data)-1])
 }

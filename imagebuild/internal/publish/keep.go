@@ -46,8 +46,8 @@ type Item struct {
 	Family string `json:"-"`
 }
 
-// Sift leaves out other names, sorts the newest first, and gives each further reason to keep an item.
-func (k Keep) Sift(items []Item) []Item {
+// Apply leaves out other names, sorts the newest first, and gives each further reason to keep an item.
+func (k Keep) Apply(items []Item) []Item {
 	items = slices.DeleteFunc(items, func(item Item) bool { return k.Image != "" && item.Image != k.Image })
 	slices.SortFunc(items, func(a, b Item) int { return cmp.Or(b.Created.Compare(a.Created), cmp.Compare(a.ID, b.ID)) })
 	seen := map[string]int{}
@@ -66,8 +66,8 @@ func (k Keep) Sift(items []Item) []Item {
 	return items
 }
 
-// Ask calls Confirm, if any of the sifted items is about to be removed.
-func (k Keep) Ask(items []Item) error {
+// ConfirmRemoval calls Confirm, if any of the sifted items is about to be removed.
+func (k Keep) ConfirmRemoval(items []Item) error {
 	doomed := slices.DeleteFunc(slices.Clone(items), func(item Item) bool { return item.Kept != "" })
 	if k.DryRun || k.Confirm == nil || len(doomed) == 0 {
 		return nil

@@ -2,7 +2,6 @@ package publish
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -63,19 +62,7 @@ type Resource struct {
 	Detail string `json:"detail"`
 }
 
-// ErrSlow ends a wait.
-var ErrSlow = errors.New("it takes too long")
-
-// Await polls until done says so or fails, or the limit has passed.
+// Await polls a cloud until done says so or fails. Past the limit, its error is retry.ErrTimeout.
 func Await(ctx context.Context, limit time.Duration, done func() (bool, error)) error {
-	pace := retry.Backoff{Next: 250 * time.Millisecond, Most: 15 * time.Second}
-	for start := time.Now(); time.Since(start) < limit; {
-		if ok, err := done(); ok || err != nil {
-			return err
-		}
-		if err := pace.Sleep(ctx); err != nil {
-			return err
-		}
-	}
-	return ErrSlow
+	return retry.Poll(ctx, retry.RealClock, retry.Growing(250*time.Millisecond, 15*time.Second), limit, done)
 }

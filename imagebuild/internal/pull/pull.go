@@ -97,9 +97,10 @@ func Files(ctx context.Context, source, digest string, blobs fetch.Cache) ([]fil
 	}
 	var files []fill.File
 	for _, blob := range append(manifest.Layers, manifest.Config, v1.Descriptor{Digest: v1.Hash{Hex: digest}}) {
-		files = append(files, fill.File{Name: source, SHA256: blob.Digest.Hex, Get: func(ctx context.Context, progress io.Writer) (string, error) {
-			return download(ctx, ref, blob.Digest.Hex, blobs, progress)
-		}})
+		files = append(files,
+			fill.File{Name: source, SHA256: blob.Digest.Hex, Get: func(ctx context.Context, progress io.Writer) (string, error) {
+				return download(ctx, ref, blob.Digest.Hex, blobs, progress)
+			}})
 	}
 	return files, nil
 }

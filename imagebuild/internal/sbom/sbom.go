@@ -33,7 +33,7 @@ var (
 
 // Encode has no time or random number in it, so one disk always has one SBOM.
 func Encode(m output.Manifest, vendorList []byte) ([]byte, error) {
-	system := cdx.Component{Type: cdx.ComponentTypeOS, BOMRef: "os", Name: m.Image.Distro, Version: m.Image.Release}
+	system := cdx.Component{Type: cdx.ComponentTypeOS, BOMRef: "os", Name: string(m.Image.Distro), Version: m.Image.Release}
 	if m.VendorDisk != nil {
 		system.Version, system.Hashes = m.VendorDisk.Version, hashes(m.VendorDisk.SHA256)
 	}
@@ -46,12 +46,16 @@ func Encode(m output.Manifest, vendorList []byte) ([]byte, error) {
 	bom := cdx.NewBOM()
 	bom.SerialNumber = uuid.NewSHA1(uuid.NameSpaceURL, []byte("nodekiln.dev/sbom/"+m.Disk.SHA256)).URN()
 	bom.Metadata = &cdx.Metadata{
-		Tools:     &cdx.ToolsChoice{Components: &[]cdx.Component{{Type: cdx.ComponentTypeApplication, Name: "nodekiln", Version: version.Version}}},
+		Tools: &cdx.ToolsChoice{
+			Components: &[]cdx.Component{{Type: cdx.ComponentTypeApplication, Name: "nodekiln", Version: version.Version}},
+		},
+
 		Component: &cdx.Component{Type: cdx.ComponentTypeFile, BOMRef: "disk", Name: m.Image.Name, Hashes: hashes(m.Disk.SHA256)},
 	}
 	bom.Components = &parts
 	var out bytes.Buffer
-	if err := cdx.NewBOMEncoder(&out, cdx.BOMFileFormatJSON).SetPretty(true).SetEscapeHTML(false).EncodeVersion(bom, cdx.SpecVersion1_6); err != nil {
+	if err := cdx.NewBOMEncoder(&out, cdx.BOMFileFormatJSON).SetPretty(true).SetEscapeHTML(false).EncodeVersion(bom,
+		cdx.SpecVersion1_6); err != nil {
 		return nil, fmt.Errorf("encoding the SBOM: %w", err)
 	}
 	return out.Bytes(), nil
@@ -61,7 +65,9 @@ func components(m output.Manifest) (parts []cdx.Component) {
 	pins := m.Pinned()
 	for _, name := range slices.Sorted(maps.Keys(pins)) {
 		pin := pins[name]
-		part := cdx.Component{Type: cdx.ComponentTypeApplication, BOMRef: string(name), Name: string(name), Version: pin.Version, Hashes: hashes(pin.SHA256)}
+		part := cdx.Component{
+			Type: cdx.ComponentTypeApplication, BOMRef: string(name), Name: string(name), Version: pin.Version, Hashes: hashes(pin.SHA256),
+		}
 		if module, ok := modules[name]; ok {
 			// From 2 on, a Go module's path ends in its major version.
 			if major := pin.Version[:1]; major > "1" {
@@ -76,14 +82,17 @@ func components(m output.Manifest) (parts []cdx.Component) {
 
 func packages(m output.Manifest, vendorList []byte) (parts []cdx.Component) {
 	library := func(name, version string, url *purl.PackageURL) cdx.Component {
-		return cdx.Component{Type: cdx.ComponentTypeLibrary, BOMRef: url.ToString(), Name: name, Version: version, PackageURL: url.ToString()}
+		return cdx.Component{
+			Type: cdx.ComponentTypeLibrary, BOMRef: url.ToString(), Name: name, Version: version, PackageURL: url.ToString(),
+		}
 	}
 	for _, p := range m.Packages {
-		qualifiers := map[string]string{"arch": string(m.Image.Arch), "distro": m.Image.Distro + "-" + m.Image.Release}
+		qualifiers := map[string]string{"arch": string(m.Image.Arch), "distro": string(m.Image.Distro) + "-" + m.Image.Release}
 		if arch := debArch.FindStringSubmatch(p.Path); arch != nil {
 			qualifiers["arch"] = arch[1]
 		}
-		part := library(p.Name, p.Version, purl.NewPackageURL(purl.TypeDebian, m.Image.Distro, p.Name, p.Version, purl.QualifiersFromMap(qualifiers), ""))
+		part := library(p.Name, p.Version,
+			purl.NewPackageURL(purl.TypeDebian, string(m.Image.Distro), p.Name, p.Version, purl.QualifiersFromMap(qualifiers), ""))
 		part.Hashes = hashes(p.SHA256)
 		parts = append(parts, part)
 	}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"time"
 
@@ -25,20 +26,18 @@ type Folder struct {
 // build holds it. Its name is fixed, so the next build clears what a killed one left.
 func Claim(ctx context.Context, result string, progress io.Writer) (*Folder, error) {
 	dir := filepath.Join(filepath.Dir(result), "."+filepath.Base(result)+".partial")
-	for waited := false; ; waited = true {
-		folder, err := try(dir)
-		if err != nil {
-			return nil, fmt.Errorf("making a working folder: %w", err)
-		} else if folder != nil {
-			return folder, nil
+	var folder *Folder
+	announce := sync.OnceFunc(func() { fmt.Fprintf(progress, "waiting for another build of %s\n", result) })
+	err := retry.Poll(ctx, retry.RealClock, retry.Every(200*time.Millisecond), retry.Forever, func() (claimed bool, err error) {
+		if folder, err = try(dir); err != nil {
+			return false, fmt.Errorf("making a working folder: %w", err)
 		}
-		if !waited {
-			fmt.Fprintf(progress, "waiting for another build of %s\n", result)
+		if folder == nil {
+			announce()
 		}
-		if err := retry.Sleep(ctx, 200*time.Millisecond); err != nil {
-			return nil, err
-		}
-	}
+		return folder != nil, nil
+	})
+	return folder, err
 }
 
 // try locks the folder itself. It returns nil if another build has it, or has just removed it.

@@ -5,15 +5,13 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/disk"
-	"github.com/nodekiln/nodekiln/imagebuild/internal/ext4"
 	"github.com/nodekiln/nodekiln/internal/command/tool"
 	"github.com/nodekiln/nodekiln/internal/node/place"
+	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
 // Needs lists what Switch takes from the host.
@@ -32,31 +30,25 @@ func Switch(ctx context.Context, path, from string, recipe distros.Recipe) error
 	if err := disk.Copy(path, from); err != nil {
 		return err
 	}
-	files, tree := recipe.Apt.LocalSeed, path+".files"
 	if recipe.Vendor != nil {
-		files = recipe.Vendor.LocalSeed
-	}
-	defer os.RemoveAll(tree)
-	var entries []ext4.Entry
-	for _, file := range files {
-		entry := ext4.Entry{Path: file.Path, Source: filepath.Join(tree, file.Path), Mode: 0o644}
-		if err := place.File(entry.Source, strings.NewReader(file.Content), entry.Mode); err != nil {
-			return err
-		}
-		entries = append(entries, entry)
-	}
-	if recipe.Vendor != nil {
-		return replace(ctx, path, recipe.Vendor.SeedPartition, tree)
+		return replace(ctx, path, recipe.Vendor.SeedPartition, recipe.Vendor.LocalSeed)
 	}
 	root, err := disk.Root(path, recipe)
 	if err != nil {
 		return err
 	}
-	return root.Write(ctx, entries)
+	return root.Write(ctx, recipe.Apt.LocalSeed)
 }
 
 // replace makes a new btrfs, since nothing can write to one without mounting it.
-func replace(ctx context.Context, path, name, tree string) error {
+func replace(ctx context.Context, path, name string, files []filetree.Entry) error {
+	tree := path + ".files"
+	defer os.RemoveAll(tree)
+	for _, file := range files {
+		if err := place.Entry(tree, file); err != nil {
+			return err
+		}
+	}
 	partition, err := disk.Named(path, name)
 	if err != nil {
 		return err

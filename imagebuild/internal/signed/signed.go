@@ -42,13 +42,16 @@ func inVersion(path, version string) string { return strings.ReplaceAll(path, "{
 
 // Resolve pins a version or, with none, the one that the release names or leads to.
 // It downloads what known does not have in the cache, and checks each signature.
-func Resolve(ctx context.Context, p *project.Project, target project.Target, version string, known *api.VendorDisk, progress io.Writer) (*api.VendorDisk, error) {
+func Resolve(
+	ctx context.Context, p *project.Project, target project.Target, version string, known *api.VendorDisk, progress io.Writer,
+) (*api.VendorDisk, error) {
 	s := siteOf(p, target)
 	keys, err := s.keys(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if version = cmp.Or(s.Version, version); version == "" {
+	version = cmp.Or(s.Version, version)
+	if version == "" {
 		if version, err = s.latest(ctx); err != nil {
 			return nil, err
 		}
@@ -62,15 +65,17 @@ func Resolve(ctx context.Context, p *project.Project, target project.Target, ver
 	}
 	// A mirror may carry only the disks.
 	disk.PackageList, err = s.pin(ctx, keys, inVersion(s.PackageList, version), known.PackageList, progress)
-	if status, ok := errors.AsType[*fetch.StatusError](err); ok && (status.Code == http.StatusNotFound || status.Code == http.StatusForbidden) {
-		fmt.Fprintf(p.Progress, "warning: the site has no signed %s, so the SBOM will not list the packages of %s\n", filepath.Base(s.PackageList), target)
+	if status, ok := errors.AsType[*fetch.StatusError](err); ok &&
+		(status.Code == http.StatusNotFound || status.Code == http.StatusForbidden) {
+		fmt.Fprintf(p.Progress, "warning: the site has no signed %s, so the SBOM will not list the packages of %s\n",
+			filepath.Base(s.PackageList), target)
 		return disk, nil
 	}
 	return disk, err
 }
 
 func (s site) latest(ctx context.Context) (string, error) {
-	text, err := s.small(ctx, s.url+s.Latest)
+	text, err := s.getSmallFile(ctx, s.url+s.Latest)
 	if err != nil {
 		return "", fmt.Errorf("%w; check `archive` and the network, or name a version in `release`", err)
 	}
@@ -81,7 +86,7 @@ func (s site) latest(ctx context.Context) (string, error) {
 	return string(found[1]), nil
 }
 
-func (s site) small(ctx context.Context, url string) (content []byte, err error) {
+func (s site) getSmallFile(ctx context.Context, url string) (content []byte, err error) {
 	err = fetch.Download(ctx, s.project.Blobs.Client, url, func(body io.Reader) (err error) {
 		content, err = io.ReadAll(io.LimitReader(body, 1<<20))
 		return err
@@ -97,7 +102,7 @@ func (s site) keys(ctx context.Context) (openpgp.EntityList, error) {
 	} else if own != nil {
 		return openpgp.ReadKeyRing(bytes.NewReader(own))
 	}
-	text, err := s.small(ctx, s.KeyURL)
+	text, err := s.getSmallFile(ctx, s.KeyURL)
 	if err != nil {
 		return nil, fmt.Errorf("%w; check the network, or save the vendor's key and name it in archive.keyring", err)
 	}
@@ -107,13 +112,14 @@ func (s site) keys(ctx context.Context) (openpgp.EntityList, error) {
 			return openpgp.EntityList{entity}, nil
 		}
 	}
-	return nil, fmt.Errorf("%s does not hold the key %s; if the vendor has replaced it, check the new one and name it in archive.keyring", s.KeyURL, s.Fingerprint)
+	return nil, fmt.Errorf("%s does not hold the key %s; if the vendor has replaced it, check the new one and name it in archive.keyring",
+		s.KeyURL, s.Fingerprint)
 }
 
 // pin returns the digest of a file that one of the keys has signed.
 func (s site) pin(ctx context.Context, keys openpgp.EntityList, path, digest string, progress io.Writer) (string, error) {
 	const remedy = "check `release`, `archive` and the network"
-	signature, err := s.small(ctx, s.url+path+".sig")
+	signature, err := s.getSmallFile(ctx, s.url+path+".sig")
 	if err != nil {
 		return "", fmt.Errorf("%w; %s", err, remedy)
 	}
@@ -127,7 +133,8 @@ func (s site) pin(ctx context.Context, keys openpgp.EntityList, path, digest str
 	}
 	defer file.Close()
 	if err := checkSignature(keys, file, signature); err != nil {
-		return "", fmt.Errorf("the signature of %s does not hold: %w; distrust that server or, if the vendor has a new subkey, name its current key in archive.keyring", s.url+path, err)
+		return "", fmt.Errorf("the signature of %s does not hold: %w; "+
+			"distrust that server or, if the vendor has a new subkey, name its current key in archive.keyring", s.url+path, err)
 	}
 	return filepath.Base(blob), nil
 }
@@ -141,7 +148,8 @@ func checkSignature(keys openpgp.EntityList, signed io.Reader, signature []byte)
 	}
 	for _, key := range keys.KeysByIdUsage(*made.IssuerKeyId, packet.KeyFlagSign) {
 		primary, _ := key.Entity.PrimarySelfSignature()
-		if !key.Revoked(time.Now()) && !key.Entity.PrimaryKey.KeyExpired(primary, time.Now()) && !key.PublicKey.KeyExpired(key.SelfSignature, made.CreationTime) {
+		if !key.Revoked(time.Now()) && !key.Entity.PrimaryKey.KeyExpired(primary, time.Now()) &&
+			!key.PublicKey.KeyExpired(key.SelfSignature, made.CreationTime) {
 			return nil
 		}
 	}
@@ -152,7 +160,8 @@ func checkSignature(keys openpgp.EntityList, signed io.Reader, signature []byte)
 func (s site) get(ctx context.Context, path, digest string, progress io.Writer) (string, error) {
 	blob, err := s.project.Blobs.Get(ctx, s.url+path, digest, progress)
 	if err != nil {
-		return "", fmt.Errorf("%w; check `archive` and the network or, for another version, run `nodekiln lock --update %s`", err, s.project.Image.Distro)
+		return "", fmt.Errorf("%w; check `archive` and the network or, for another version, run `nodekiln lock --update %s`", err,
+			s.project.Image.Distro)
 	}
 	return blob, nil
 }

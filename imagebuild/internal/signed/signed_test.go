@@ -58,7 +58,10 @@ func TestOnlyASubkeyThatWasCurrentSigns(t *testing.T) {
 	inItsTime := sign(vendor, past)
 	// The library signs with no expired key, so a thief's signature is made by hand.
 	first, late := vendor.Subkeys[1].PrivateKey, &bytes.Buffer{}
-	forged := &packet.Signature{Version: 4, SigType: packet.SigTypeBinary, PubKeyAlgo: first.PubKeyAlgo, Hash: crypto.SHA256, CreationTime: time.Now(), IssuerKeyId: &first.KeyId}
+	forged := &packet.Signature{
+		Version: 4, SigType: packet.SigTypeBinary, PubKeyAlgo: first.PubKeyAlgo, Hash: crypto.SHA256, CreationTime: time.Now(),
+		IssuerKeyId: &first.KeyId,
+	}
 	digest := crypto.SHA256.New()
 	digest.Write([]byte("disk"))
 	must(t, forged.Sign(digest, first, nil), forged.Serialize(late))
@@ -78,12 +81,17 @@ func TestOnlyASubkeyThatWasCurrentSigns(t *testing.T) {
 		"a subkey that has expired since": {served: armored, signature: inItsTime},
 		"a subkey that had expired":       {served: armored, signature: late.Bytes(), want: "key expired"},
 		"a subkey that is revoked":        {served: revoked, signature: inItsTime, want: "revoked"},
-		"an outdated own key":             {served: armored, own: beforeRotation, signature: current, want: "name its current key in archive.keyring"},
-		"a binary own key":                {own: binary, signature: current},
-		"joined keys":                     {own: append(bytes.Clone(strangers), armored...), signature: current},
-		"a key from Windows":              {own: append([]byte("\ufeff"), bytes.ReplaceAll(armored, []byte("\n"), []byte("\r\n"))...), signature: current},
-		"a page, not a key":               {own: []byte("<html>"), signature: current, want: "holds no OpenPGP key"},
-		"a signature of blank":            {served: armored, want: "does not hold"},
+
+		"an outdated own key": {served: armored, own: beforeRotation, signature: current, want: "name its current key in archive.keyring"},
+		"a binary own key":    {own: binary, signature: current},
+		"joined keys":         {own: append(bytes.Clone(strangers), armored...), signature: current},
+
+		"a key from Windows": {
+			own: append([]byte("\ufeff"), bytes.ReplaceAll(armored, []byte("\n"), []byte("\r\n"))...), signature: current,
+		},
+
+		"a page, not a key":    {own: []byte("<html>"), signature: current, want: "holds no OpenPGP key"},
+		"a signature of blank": {served: armored, want: "does not hold"},
 	} {
 		server := httptest.NewServer(http.FileServerFS(fstest.MapFS{
 			"key": {Data: c.served}, "latest": {Data: []byte("A_VERSION=9.9.9\r\nVERSION=1.2.3\r\n")},
@@ -99,7 +107,8 @@ func TestOnlyASubkeyThatWasCurrentSigns(t *testing.T) {
 			KeyURL: server.URL + "/key", Fingerprint: fmt.Sprintf("%X", vendor.PrimaryKey.Fingerprint),
 		}}}, "", nil, io.Discard)
 		server.Close()
-		if c.want == "" && (err != nil || *disk != api.VendorDisk{Version: "1.2.3", Path: "1.2.3/disk", SHA256: fetch.Sum([]byte("disk"))}) {
+		if c.want == "" && (err != nil ||
+			*disk != api.VendorDisk{Version: "1.2.3", Path: "1.2.3/disk", SHA256: fetch.Sum([]byte("disk"))}) {
 			t.Errorf("%s: got %+v, %v", name, disk, err)
 		} else if c.want != "" && (err == nil || !strings.Contains(err.Error(), c.want)) {
 			t.Errorf("%s: want %q, got %v", name, c.want, err)

@@ -37,7 +37,8 @@ func WriteTo(w io.Writer, file *os.File) (int64, error) {
 	fill := func(to int64) error {
 		for at < to {
 			n, err := w.Write(zeros[:min(to-at, int64(len(zeros)))])
-			if at += int64(n); err != nil {
+			at += int64(n)
+			if err != nil {
 				return err
 			}
 		}

@@ -24,7 +24,8 @@ func TestWriteToGivesTheBytesOfAPlainRead(t *testing.T) {
 		var got bytes.Buffer
 		size, errSparse := WriteTo(&got, file)
 		want, errPlain := os.ReadFile(file.Name())
-		if err := errors.Join(append(errs, errSparse, errPlain, file.Close())...); err != nil || size != int64(len(want)) || !bytes.Equal(got.Bytes(), want) {
+		if err := errors.Join(append(errs, errSparse, errPlain, file.Close())...); err != nil || size != int64(len(want)) ||
+			!bytes.Equal(got.Bytes(), want) {
 			t.Errorf("round %d: got %d of %d bytes, or others: %v", round, size, len(want), err)
 		}
 	}

@@ -50,7 +50,8 @@ func drivers(root fs.FS, wanted []string) (string, error) {
 		}
 	}
 	if missing != nil {
-		return "", fmt.Errorf("%s; remove from `packages` any other kernel than the platform's, and build again", strings.Join(missing, ", "))
+		return "", fmt.Errorf("%s; remove from `packages` any other kernel than the platform's, and build again",
+			strings.Join(missing, ", "))
 	}
 	return fmt.Sprintf("kernel %s has %s", kernel, strings.Join(wanted, ", ")), nil
 }

@@ -73,7 +73,7 @@ func walkArchive(r io.Reader, visit entryVisitor) error {
 
 // searchDisk looks through the root, and through each initramfs on it.
 func searchDisk(ctx context.Context, partition ext4.FS, root fs.FS, search *leftover.Search) error {
-	if err := partition.EachFile(ctx, search.Wants, search.See); err != nil {
+	if err := partition.EachFile(ctx, search.Wants, search.Add); err != nil {
 		return err
 	}
 	images, _ := fs.Glob(root, "boot/initrd.img-*") // the pattern is valid
@@ -84,7 +84,7 @@ func searchDisk(ctx context.Context, partition ext4.FS, root fs.FS, search *left
 				return nil
 			}
 			text, err := io.ReadAll(content)
-			search.See(name, mode, text)
+			search.Add(name, mode, text)
 			return err
 		})
 		if err != nil {

@@ -40,7 +40,8 @@ func Inspect(ctx context.Context, path string, arch api.Arch, recipe distros.Rec
 	}
 	t.SecureBoot = uefiCA.Match(signatures([]byte(loader)))
 	// A vendor's modules are on a partition that debugfs cannot read, and its disk is made for that cloud.
-	if t.Accelerated = recipe.Vendor != nil; t.Accelerated {
+	t.Accelerated = recipe.Vendor != nil
+	if t.Accelerated {
 		return t, nil
 	}
 	partition, err := disk.Root(path, recipe)

@@ -32,16 +32,16 @@ const again = "; build again"
 // Folder checks a build's disk, and the digests of its files.
 func Folder(ctx context.Context, dir string, m output.Manifest, recipe distros.Recipe, progress io.Writer) checks.Result {
 	result := Content(ctx, filepath.Join(dir, m.Disk.Name), m, recipe)
-	for name, want := range []output.File{m.Disk, m.SBOM} {
-		if want.Name == "" {
-			continue // older builds have no SBOM
-		}
+	compare := func(check string, want output.File) {
 		got, err := output.Describe(ctx, filepath.Join(dir, want.Name), progress)
 		if err == nil && got != want {
-			err = fmt.Errorf("%s has changed since it was built: %w%s", want.Name, &fetch.MismatchError{Got: got.SHA256, Want: want.SHA256}, again)
+			mismatch := &fetch.MismatchError{Got: got.SHA256, Want: want.SHA256}
+			err = fmt.Errorf("%s has changed since it was built: %w%s", want.Name, mismatch, again)
 		}
-		result.Add([]string{"digest", "sbom"}[name], want.Name+" is sha256:"+want.SHA256, err)
+		result.AddOutcome(check, want.Name+" is sha256:"+want.SHA256, err)
 	}
+	compare("digest", m.Disk)
+	compare("sbom", m.SBOM)
 	return result
 }
 
@@ -52,29 +52,29 @@ func Content(ctx context.Context, path string, m output.Manifest, recipe distros
 		if err != nil {
 			err = fmt.Errorf("%w%s", err, again)
 		}
-		result.Add("footer", fmt.Sprintf("a fixed VHD of %d MiB", size>>20), err)
+		result.AddOutcome("footer", fmt.Sprintf("a fixed VHD of %d MiB", size>>20), err)
 	}
 	partition, err := disk.Root(path, recipe)
 	if err == nil {
 		_, err = partition.Usage()
 	}
 	if err != nil {
-		result.Add("boot", "", fmt.Errorf("%w%s", err, again))
+		result.AddOutcome("boot", "", fmt.Errorf("%w%s", err, again))
 		return result
 	}
 	root := partition.View(ctx)
 	detail, err := boots(ctx, path, root, m.Image.Arch, recipe)
-	result.Add("boot", detail, err)
+	result.AddOutcome("boot", detail, err)
 	Leftovers(&result, root, m.Files)
 	if recipe.Vendor == nil {
 		search := leftover.NewSearch(m.Files, m.AllowShared)
 		err = searchDisk(ctx, partition, root, search)
 		Generated(&result, search, err)
 		detail, err = drivers(root, recipe.Apt.Drivers)
-		result.Add("drivers", detail, err)
+		result.AddOutcome("drivers", detail, err)
 	}
 	if m.Files != nil {
-		result.Add("layer", fmt.Sprintf("%d files and links match the manifest", len(m.Files)), layerMatches(root, m.Files))
+		result.AddOutcome("layer", fmt.Sprintf("%d files and links match the manifest", len(m.Files)), layerMatches(root, m.Files))
 	}
 	return result
 }
@@ -93,7 +93,7 @@ func Leftovers(result *checks.Result, root fs.FS, layer map[string]string) {
 		if named != nil {
 			err = fmt.Errorf("%s; every node would share that: remove it, or the package or file that brings it", strings.Join(named, ", "))
 		}
-		result.Add(string(kind), "nothing that every node would share", err)
+		result.AddOutcome(string(kind), "nothing that every node would share", err)
 	}
 }
 
@@ -104,10 +104,11 @@ func Generated(result *checks.Result, search *leftover.Search, failure error) {
 		named = append(named, l.String())
 	}
 	if failure == nil && named != nil {
-		failure = fmt.Errorf("%s; every node would share that: remove the package that made it or, if that does no harm, list the path in the Image's allowShared",
+		failure = fmt.Errorf("%s; every node would share that: remove the package that made it or, if that does no harm, "+
+			"list the path in the Image's allowShared",
 			strings.Join(named, ", "))
 	}
-	result.Add("generated", "no package's script has left a key or a random secret", failure)
+	result.AddOutcome("generated", "no package's script has left a key or a random secret", failure)
 }
 
 var loaders = map[api.Arch]string{api.AMD64: "EFI/BOOT/BOOTX64.EFI", api.ARM64: "EFI/BOOT/BOOTAA64.EFI"}
@@ -147,7 +148,8 @@ func layerMatches(root fs.FS, files map[string]string) error {
 		}
 	}
 	if changed != nil {
-		return fmt.Errorf("%d are missing or changed, such as %s%s", len(changed), strings.Join(changed[:min(len(changed), 5)], ", "), again)
+		return fmt.Errorf("%d are missing or changed, such as %s%s", len(changed), strings.Join(changed[:min(len(changed), 5)], ", "),
+			again)
 	}
 	return nil
 }

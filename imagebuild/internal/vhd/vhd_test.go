@@ -31,7 +31,9 @@ func TestQEMUReadsThePaddedInputAndCheckNamesEachDamage(t *testing.T) {
 	}
 	flipped := slices.Clone(whole)
 	flipped[len(flipped)-footerSize+70]++
-	for want, damaged := range map[string][]byte{"not end in a VHD footer": whole[:len(whole)-1], "checksum": flipped, "the footer says": whole[512:]} {
+	for want, damaged := range map[string][]byte{
+		"not end in a VHD footer": whole[:len(whole)-1], "checksum": flipped, "the footer says": whole[512:],
+	} {
 		if err := os.WriteFile(path, damaged, 0o644); err != nil {
 			t.Fatal(err)
 		}

@@ -76,7 +76,8 @@ func (c Cache) Put(r io.Reader, digest string) (string, error) {
 // CacheDir returns the folder of all that nodekiln caches on this machine.
 func CacheDir() (string, error) {
 	dir, err := os.UserCacheDir()
-	if dir = filepath.Join(dir, "nodekiln"); os.Getenv("NODEKILN_CACHE") != "" {
+	dir = filepath.Join(dir, "nodekiln")
+	if os.Getenv("NODEKILN_CACHE") != "" {
 		dir, err = filepath.Abs(os.Getenv("NODEKILN_CACHE"))
 	}
 	if err != nil {

@@ -31,21 +31,22 @@ func (e *StatusError) Error() string {
 
 // Download hands the body of url to use, and tries again after passing errors.
 func Download(ctx context.Context, client *http.Client, url string, use func(io.Reader) error) error {
+	delays := retry.Doubling(500*time.Millisecond, time.Second)
 	for attempt := 1; ; attempt++ {
 		err := downloadOnce(ctx, client, url, use)
 		if err == nil {
 			return nil
 		}
-		if attempt == attempts || !passing(err) {
+		if attempt == attempts || !isTemporary(err) {
 			return fmt.Errorf("downloading %s: %w", url, err)
 		}
-		if err := retry.Sleep(ctx, time.Duration(attempt)*500*time.Millisecond); err != nil {
+		if err := retry.Sleep(ctx, retry.RealClock, delays.Step()); err != nil {
 			return err
 		}
 	}
 }
 
-func passing(err error) bool {
+func isTemporary(err error) bool {
 	if status, ok := errors.AsType[*StatusError](err); ok {
 		return status.Code >= http.StatusInternalServerError || status.Code == http.StatusTooManyRequests
 	}
@@ -91,7 +92,8 @@ type heartbeat struct {
 }
 
 func (h *heartbeat) Write(p []byte) (int, error) {
-	if h.bytes += len(p); h.bytes >= stallBytes {
+	h.bytes += len(p)
+	if h.bytes >= stallBytes {
 		h.bytes = 0
 		h.timer.Reset(stallLimit)
 	}

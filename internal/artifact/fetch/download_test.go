@@ -46,7 +46,8 @@ func TestADripAndAHugeFileAreRefusedAndASlowServerIsNot(t *testing.T) {
 				_, err := io.Copy(io.Discard, body)
 				return err
 			})
-			if time.Sleep(2 * time.Second); !strings.Contains(fmt.Sprint(err), want) || c.server.asked != c.tries {
+			time.Sleep(2 * time.Second)
+			if !strings.Contains(fmt.Sprint(err), want) || c.server.asked != c.tries {
 				t.Errorf("got %v after %d tries, want %s", err, c.server.asked, want)
 			}
 		})

@@ -29,7 +29,8 @@ func (a Address) IsFolder() bool { return !strings.Contains(string(a), "://") }
 // Repository returns HOST/PATH for a registry, and whether that speaks plain HTTP. For any other mirror it is empty.
 func (a Address) Repository() (name string, plain bool) {
 	scheme, rest, _ := strings.Cut(string(a), "://")
-	if scheme = strings.ToLower(scheme); scheme != "oci" && scheme != "oci+http" {
+	scheme = strings.ToLower(scheme)
+	if scheme != "oci" && scheme != "oci+http" {
 		return "", false
 	}
 	return strings.TrimRight(rest, "/"), scheme != "oci"
@@ -43,7 +44,11 @@ func (a Address) Locate(digest string) string {
 	}
 	host, repository, _ := strings.Cut(name, "/")
 	host, _ = docker.DefaultHost(host) // it never fails
-	return map[bool]string{true: "http://", false: "https://"}[plain] + host + "/v2/" + repository + "/blobs/sha256:" + digest
+	scheme := "https://"
+	if plain {
+		scheme = "http://"
+	}
+	return scheme + host + "/v2/" + repository + "/blobs/sha256:" + digest
 }
 
 // Source reads one mirror.
@@ -98,7 +103,8 @@ type login struct {
 
 func (l login) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := l.next.RoundTrip(request)
-	if err != nil || response.StatusCode != http.StatusUnauthorized || request.URL.Host != l.mirror.Host || request.URL.Scheme != l.mirror.Scheme {
+	if err != nil || response.StatusCode != http.StatusUnauthorized || request.URL.Host != l.mirror.Host ||
+		request.URL.Scheme != l.mirror.Scheme {
 		return response, err
 	}
 	response.Body.Close()
@@ -122,5 +128,7 @@ func Download(ctx context.Context, config *api.NodeConfig, location, digest stri
 	if m == nil {
 		return fetch.Download(ctx, &http.Client{Transport: transport}, location, use)
 	}
-	return Source{Address(m.URL), func() (string, string, error) { return m.Username, m.Password, nil }, transport}.Download(ctx, digest, use)
+	return Source{
+		Address(m.URL), func() (string, string, error) { return m.Username, m.Password, nil }, transport,
+	}.Download(ctx, digest, use)
 }

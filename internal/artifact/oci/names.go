@@ -42,7 +42,8 @@ func (i Image) IDFor(arch string) (string, error) {
 			return id, nil
 		}
 	}
-	return "", fmt.Errorf("it holds %s for %s, and not for %s", i.Name, cmp.Or(strings.Join(slices.Sorted(maps.Keys(i.IDs)), " and "), "no architecture"), arch)
+	return "", fmt.Errorf("it holds %s for %s, and not for %s", i.Name,
+		cmp.Or(strings.Join(slices.Sorted(maps.Keys(i.IDs)), " and "), "no architecture"), arch)
 }
 
 // Images lists those of an OCI or Docker archive.
@@ -85,7 +86,8 @@ func (d documents) images() (images []Image, err error) {
 		}
 		for _, m := range index.Manifests {
 			// A bare tag in ref.name names no repository, so no pod could use it.
-			if name := cmp.Or(m.Annotations[nameAnnotation], m.Annotations["org.opencontainers.image.ref.name"]); strings.ContainsAny(name, "/:") {
+			if name := cmp.Or(m.Annotations[nameAnnotation], m.Annotations["org.opencontainers.image.ref.name"]); strings.ContainsAny(name,
+				"/:") {
 				image := Image{name, map[string]string{}}
 				d.follow(blobPath(m.Digest), image.IDs, map[string]bool{})
 				images = append(images, image)

@@ -49,16 +49,17 @@ func TestAnArchiveTellsItsArchitecture(t *testing.T) {
 	manifest, errManifest := image.RawManifest()
 	config, errConfig := image.RawConfigFile()
 	id, errID := image.ConfigName()
-	errs = append(errs, errManifest, errConfig, errID, Write(layout, "a.example/app:1", manifest, func(digest v1.Hash) (io.ReadCloser, error) {
-		if digest == id {
-			return io.NopCloser(bytes.NewReader(config)), nil
-		}
-		layer, err := image.LayerByDigest(digest)
-		if err != nil {
-			return nil, err
-		}
-		return layer.Compressed()
-	}))
+	errs = append(errs, errManifest, errConfig, errID,
+		Write(layout, "a.example/app:1", manifest, func(digest v1.Hash) (io.ReadCloser, error) {
+			if digest == id {
+				return io.NopCloser(bytes.NewReader(config)), nil
+			}
+			layer, err := image.LayerByDigest(digest)
+			if err != nil {
+				return nil, err
+			}
+			return layer.Compressed()
+		}))
 	if err := errors.Join(append(errs, os.WriteFile(saved+".oci", layout.Bytes(), 0o600))...); err != nil {
 		t.Fatal(err)
 	}

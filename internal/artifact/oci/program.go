@@ -33,7 +33,9 @@ func FromProgram(program, arch string) (v1.Image, error) {
 	if err := errors.Join(err, archive.Close()); err != nil {
 		return nil, err
 	}
-	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files.Bytes())), nil }, tarball.WithCompressedCaching)
+	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) {
+		return io.NopCloser(bytes.NewReader(files.Bytes())), nil
+	}, tarball.WithCompressedCaching)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +44,8 @@ func FromProgram(program, arch string) (v1.Image, error) {
 
 // FromLayer returns an image of one layer.
 func FromLayer(layer v1.Layer, arch string, config v1.Config) (v1.Image, error) {
-	base, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"}, Config: config})
+	base, err := mutate.ConfigFile(empty.Image,
+		&v1.ConfigFile{OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"}, Config: config})
 	if err != nil {
 		return nil, err
 	}

@@ -16,14 +16,31 @@ import (
 
 // official gives each project's download folder, file and checksum file.
 var official = map[api.ComponentName]struct{ folder, file, checksums string }{
-	api.Containerd: {"https://github.com/containerd/containerd/releases/download/v{version}/", "containerd-static-{version}-linux-{arch}.tar.gz", "{file}.sha256sum"},
-	api.Runc:       {"https://github.com/opencontainers/runc/releases/download/v{version}/", "runc.{arch}", "runc.sha256sum"},
-	api.CNI:        {"https://github.com/containernetworking/plugins/releases/download/v{version}/", "cni-plugins-linux-{arch}-v{version}.tgz", "{file}.sha256"},
-	api.Kubelet:    {"https://dl.k8s.io/release/v{version}/bin/linux/{arch}/", "kubelet", "{file}.sha256"},
-	api.Agent:      {"https://github.com/nodekiln/nodekiln/releases/download/v{version}/", "nodekiln-agent_{version}_linux_{arch}", "SHA256SUMS"},
+	api.Containerd: {
+		"https://github.com/containerd/containerd/releases/download/v{version}/", "containerd-static-{version}-linux-{arch}.tar.gz",
+		"{file}.sha256sum",
+	},
 
-	api.ECRProvider: {"https://artifacts.k8s.io/binaries/cloud-provider-aws/v{version}/linux/{arch}/", "ecr-credential-provider-linux-{arch}", ""},
-	api.ACRProvider: {"https://github.com/kubernetes-sigs/cloud-provider-azure/releases/download/v{version}/", "azure-acr-credential-provider-linux-{arch}", ""},
+	api.Runc: {"https://github.com/opencontainers/runc/releases/download/v{version}/", "runc.{arch}", "runc.sha256sum"},
+
+	api.CNI: {
+		"https://github.com/containernetworking/plugins/releases/download/v{version}/", "cni-plugins-linux-{arch}-v{version}.tgz",
+		"{file}.sha256",
+	},
+
+	api.Kubelet: {"https://dl.k8s.io/release/v{version}/bin/linux/{arch}/", "kubelet", "{file}.sha256"},
+
+	api.Agent: {
+		"https://github.com/nodekiln/nodekiln/releases/download/v{version}/", "nodekiln-agent_{version}_linux_{arch}", "SHA256SUMS",
+	},
+
+	api.ECRProvider: {
+		"https://artifacts.k8s.io/binaries/cloud-provider-aws/v{version}/linux/{arch}/", "ecr-credential-provider-linux-{arch}", "",
+	},
+	api.ACRProvider: {
+		"https://github.com/kubernetes-sigs/cloud-provider-azure/releases/download/v{version}/",
+		"azure-acr-credential-provider-linux-{arch}", "",
+	},
 }
 
 // HasChecksums reports whether Digest knows where to look.

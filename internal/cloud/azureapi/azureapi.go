@@ -59,7 +59,9 @@ func Connect() (Connection, error) {
 
 // At describes a cloud by the URL of its Resource Manager.
 func At(endpoint string) cloud.Configuration {
-	return cloud.Configuration{Services: map[cloud.ServiceName]cloud.ServiceConfiguration{cloud.ResourceManager: {Endpoint: endpoint, Audience: endpoint}}}
+	return cloud.Configuration{
+		Services: map[cloud.ServiceName]cloud.ServiceConfiguration{cloud.ResourceManager: {Endpoint: endpoint, Audience: endpoint}},
+	}
 }
 
 // ARM returns the options of a Resource Manager client. It registers no provider, which takes rights that nothing else does.
@@ -73,7 +75,8 @@ func Get[T any](ctx context.Context, c Connection, id, apiVersion string) (value
 	if err != nil {
 		return value, err
 	}
-	request, err := runtime.NewRequest(ctx, http.MethodGet, runtime.JoinPaths(client.Endpoint(), (&url.URL{Path: id}).EscapedPath())+"?api-version="+apiVersion)
+	request, err := runtime.NewRequest(ctx, http.MethodGet,
+		runtime.JoinPaths(client.Endpoint(), (&url.URL{Path: id}).EscapedPath())+"?api-version="+apiVersion)
 	if err != nil {
 		return value, err
 	}
@@ -89,11 +92,14 @@ func Get[T any](ctx context.Context, c Connection, id, apiVersion string) (value
 	return value, err
 }
 
-// Missing reports whether a resource, or what held it, is not there. An unknown subscription is no such answer: a credential may only have lost sight of it.
+// Missing reports whether a resource, or what held it, is not there.
+// An unknown subscription is no such answer: a credential may only have lost sight of it.
 func Missing(err error) bool {
 	answer, ok := errors.AsType[*azcore.ResponseError](err)
 	return ok && answer.StatusCode == http.StatusNotFound &&
-		slices.Contains([]string{"NotFound", "ResourceNotFound", "ParentResourceNotFound", "ResourceGroupNotFound", "BlobNotFound", "ContainerNotFound"}, answer.ErrorCode)
+		slices.Contains([]string{
+			"NotFound", "ResourceNotFound", "ParentResourceNotFound", "ResourceGroupNotFound", "BlobNotFound", "ContainerNotFound",
+		}, answer.ErrorCode)
 }
 
 // Brief puts an error of the SDK, which prints whole responses, on one line.
@@ -102,7 +108,8 @@ func Brief(err error) string {
 	if answer, ok := errors.AsType[*azcore.ResponseError](err); ok && answer.RawResponse != nil {
 		var body struct{ Error struct{ Message string } }
 		_ = runtime.UnmarshalAsJSON(answer.RawResponse, &body) // storage answers in XML, and its code says enough
-		text = strings.Replace(text, answer.Error(), strings.TrimSuffix(fmt.Sprintf("%d %s: %s", answer.StatusCode, answer.ErrorCode, body.Error.Message), ": "), 1)
+		text = strings.Replace(text, answer.Error(),
+			strings.TrimSuffix(fmt.Sprintf("%d %s: %s", answer.StatusCode, answer.ErrorCode, body.Error.Message), ": "), 1)
 	}
 	return strings.Join(strings.Fields(text), " ")
 }

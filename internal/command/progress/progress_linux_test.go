@@ -22,7 +22,8 @@ func onTerminal(t *testing.T) string {
 	defer screen.Close()
 	fd := int(screen.Fd())
 	number, errNumber := unix.IoctlGetInt(fd, unix.TIOCGPTN)
-	errSet := errors.Join(unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0), unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: 24, Col: 80}))
+	errSet := errors.Join(unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0),
+		unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: 24, Col: 80}))
 	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_WRONLY|unix.O_NOCTTY, 0)
 	if err := errors.Join(errNumber, errSet, err); err != nil {
 		t.Fatal(err)

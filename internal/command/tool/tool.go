@@ -47,7 +47,8 @@ func Require(needs ...Need) error {
 		return nil
 	}
 	slices.Sort(packages)
-	return fmt.Errorf("this machine lacks %s; run `apt-get install %s`%s", strings.Join(names, ", "), strings.Join(slices.Compact(packages), " "), others)
+	return fmt.Errorf("this machine lacks %s; run `apt-get install %s`%s", strings.Join(names, ", "),
+		strings.Join(slices.Compact(packages), " "), others)
 }
 
 // RequireLinux sends the users of other systems to the builder image.
@@ -57,7 +58,8 @@ func onlyLinux(system string) error {
 	if system == "linux" {
 		return nil
 	}
-	return fmt.Errorf(`this command needs Linux tools; run it in the builder image: docker run --rm --privileged -v "$PWD:/work" %s COMMAND`, version.BuilderImage)
+	return fmt.Errorf(`this command needs Linux tools; run it in the builder image: `+
+		`docker run --rm --privileged -v "$PWD:/work" %s COMMAND`, version.BuilderImage)
 }
 
 func find(name string) (string, bool) {

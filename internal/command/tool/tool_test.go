@@ -8,7 +8,8 @@ import (
 
 func TestRequireNamesAllThatIsMissing(t *testing.T) {
 	err := Require(Need{"sh", "dash", ""}, Need{"no-such-a", "one", ""}, Need{"/no/such/b", "two", "make it"}, Need{"no-such-c", "one", ""})
-	if want := "this machine lacks no-such-a, /no/such/b, no-such-c; run `apt-get install one two`; where there is no two, make it"; err == nil || err.Error() != want {
+	want := "this machine lacks no-such-a, /no/such/b, no-such-c; run `apt-get install one two`; where there is no two, make it"
+	if err == nil || err.Error() != want {
 		t.Errorf("got %v, want %s", err, want)
 	}
 }

@@ -1,8 +1,10 @@
 // Package place puts files, links and folders on a running machine, each in one step, whatever the umask.
+// It syncs the folder too, so that changes reach the disk in the order they were made.
 package place
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -10,6 +12,8 @@ import (
 	"syscall"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
 // File replaces a file or link. The mode is as chmod takes it.
@@ -27,7 +31,10 @@ func File(path string, content io.Reader, mode uint32) error {
 	if err == nil {
 		err = file.CloseAtomicallyReplace()
 	}
-	return errors.Join(err, file.Cleanup())
+	if err := errors.Join(err, file.Cleanup()); err != nil {
+		return err
+	}
+	return Sync(filepath.Dir(path))
 }
 
 // Link replaces a file or link.
@@ -35,7 +42,10 @@ func Link(path, target string) error {
 	if err := Folder(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	return renameio.Symlink(target, path)
+	if err := renameio.Symlink(target, path); err != nil {
+		return err
+	}
+	return Sync(filepath.Dir(path))
 }
 
 // Folder makes a folder and its parents. One that exists stays as it is.
@@ -46,8 +56,36 @@ func Folder(path string, mode uint32) error {
 	if err := Folder(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	if err := os.Mkdir(path, 0o700); err != nil {
+	if err := os.Mkdir(path, 0o700); errors.Is(err, fs.ErrExist) {
+		return nil // another writer has just made it
+	} else if err != nil {
 		return err
 	}
 	return syscall.Chmod(path, mode)
+}
+
+// Entry puts a file, a link or a folder under root.
+func Entry(root string, entry filetree.Entry) error {
+	path := filepath.Join(root, entry.Path)
+	switch {
+	case entry.IsFolder:
+		return Folder(path, entry.Mode)
+	case entry.Target != "":
+		return Link(path, entry.Target)
+	}
+	content, err := entry.Open()
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	return File(path, content, entry.Mode)
+}
+
+// Sync makes a file durable, or the renames in a folder.
+func Sync(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return fmt.Errorf("syncing: %w", err)
+	}
+	return errors.Join(file.Sync(), file.Close())
 }

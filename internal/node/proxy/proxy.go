@@ -26,9 +26,12 @@ const (
 )
 
 // local holds the node itself, its cluster's names, and the clouds' metadata services.
-var local = []string{"localhost", "127.0.0.1", "::1", "kubernetes.default", ".svc", ".cluster.local", "169.254.169.254", "fd00:ec2::254", "168.63.129.16"}
+var local = []string{
+	"localhost", "127.0.0.1", "::1", "kubernetes.default", ".svc", ".cluster.local", "169.254.169.254", "fd00:ec2::254", "168.63.129.16",
+}
 
-// Direct lists what never goes through the proxy. The API server is among it, as no proxy can pass on a client's certificate once it opens TLS.
+// Direct lists what never goes through the proxy.
+// The API server is among it, as no proxy can pass on a client's certificate once it opens TLS.
 func Direct(config *api.NodeConfig) []string {
 	hosts := slices.Clone(local)
 	for _, address := range []string{config.Cluster.Server, config.MetadataURL} {

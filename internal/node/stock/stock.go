@@ -4,6 +4,7 @@ package stock
 import (
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/node/store"
+	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
 // Path is where user data puts the Plan.
@@ -17,7 +18,7 @@ type Plan struct {
 	Format     int                             `json:"format"`
 	Image      store.Image                     `json:"image"`
 	Components map[api.ComponentName]Component `json:"components"`
-	Files      []File                          `json:"files,omitempty"`
+	Files      []filetree.Entry                `json:"files,omitempty"`
 }
 
 // Component says where a pinned component is.
@@ -25,11 +26,4 @@ type Component struct {
 	api.Release
 
 	URL string `json:"url"`
-}
-
-// File is one of the Image's own.
-type File struct {
-	Path    string `json:"path"`
-	Content []byte `json:"content"`
-	Mode    uint32 `json:"mode"`
 }

@@ -12,12 +12,12 @@ import (
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 )
 
-// Import adds a component from programs that the machine has, by their names, and returns its digest.
+// Import adds a component from programs that the machine has, by their names and their paths on the node, and returns its digest.
 // One that is published as an archive has no file to take that from, so its digest covers the names and theirs.
 func (s Store) Import(name api.ComponentName, programs map[string]string) (digest string, err error) {
 	sums, listing := map[string]string{}, []byte(name)
 	for _, program := range slices.Sorted(maps.Keys(programs)) {
-		if digest, err = fetch.Digest(programs[program]); err != nil {
+		if digest, err = fetch.Digest(s.Path(programs[program])); err != nil {
 			return "", fmt.Errorf("reading %s: %w", program, err)
 		}
 		sums[program], listing = digest, fmt.Appendf(listing, "\n%s %s", digest, program)
@@ -27,11 +27,12 @@ func (s Store) Import(name api.ComponentName, programs map[string]string) (diges
 	}
 	err = s.publish(ComponentDir(name, digest), func(dir string) error {
 		for program, path := range programs {
-			file, err := os.Open(path)
+			file, err := os.Open(s.Path(path))
 			if err != nil {
 				return err
 			}
-			if err := errors.Join(writeFile(filepath.Join(dir, program), fetch.Verify(file, sums[program]), 0o755), file.Close()); err != nil {
+			if err := errors.Join(writeFile(filepath.Join(dir, program), fetch.Verify(file, sums[program]), 0o755),
+				file.Close()); err != nil {
 				return err
 			}
 		}

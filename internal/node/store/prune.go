@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/node/place"
 )
 
 // Versions maps the digests of one component to their versions, as far as the sets know them.
@@ -86,5 +87,5 @@ func discard(dir string) error {
 	if err := errors.Join(os.RemoveAll(doomed), os.Rename(dir, doomed)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return errors.Join(SyncDir(filepath.Dir(dir)), os.RemoveAll(doomed))
+	return errors.Join(place.Sync(filepath.Dir(dir)), os.RemoveAll(doomed))
 }

@@ -11,10 +11,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/node/place"
 )
 
 const setFile = "set.json"
@@ -88,10 +87,10 @@ func (s Store) Switch(id string) error { return s.Link(Current, id) }
 
 // Link points one of the store's links at a set.
 func (s Store) Link(link, id string) error {
-	if err := renameio.Symlink(path.Join("sets", id), s.Path(link)); err != nil {
+	if err := place.Link(s.Path(link), path.Join("sets", id)); err != nil {
 		return fmt.Errorf("pointing %s at set %s: %w", link, id, err)
 	}
-	return SyncDir(s.Path(Dir))
+	return nil
 }
 
 // Current returns the set in use, and its id.

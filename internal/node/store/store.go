@@ -4,7 +4,6 @@ package store
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -12,6 +11,7 @@ import (
 	"path/filepath"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/node/place"
 )
 
 // Paths as a node sees them.
@@ -57,13 +57,13 @@ func (s Store) publish(onNode string, fill func(dir string) error) error {
 	if err := fill(dir); err != nil {
 		return err
 	}
-	if err := errors.Join(os.Chmod(dir, 0o755), SyncDir(dir)); err != nil {
+	if err := errors.Join(os.Chmod(dir, 0o755), place.Sync(dir)); err != nil {
 		return err
 	}
 	if err := os.Rename(dir, final); err != nil {
 		return err
 	}
-	return SyncDir(parent)
+	return place.Sync(parent)
 }
 
 func writeFile(name string, r io.Reader, mode fs.FileMode) error {
@@ -75,13 +75,4 @@ func writeFile(name string, r io.Reader, mode fs.FileMode) error {
 		return errors.Join(err, file.Close())
 	}
 	return errors.Join(file.Chmod(mode), file.Sync(), file.Close())
-}
-
-// SyncDir makes the renames in a folder durable.
-func SyncDir(dir string) error {
-	file, err := os.Open(dir)
-	if err != nil {
-		return fmt.Errorf("syncing a folder: %w", err)
-	}
-	return errors.Join(file.Sync(), file.Close())
 }

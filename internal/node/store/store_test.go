@@ -65,7 +65,10 @@ func TestSwitchPicksAWholeSet(t *testing.T) {
 	s := Store{Root: t.TempDir()}
 	for _, version := range []string{"1.0.0", "2.0.0", "1.0.0"} {
 		digest := fetch.Sum([]byte(version))
-		set := Set{Components: map[api.ComponentName]api.Release{api.Runc: {Version: version, SHA256: digest}}, Config: map[string]string{"config": version}}
+		set := Set{
+			Components: map[api.ComponentName]api.Release{api.Runc: {Version: version, SHA256: digest}},
+			Config:     map[string]string{"config": version},
+		}
 		errUnpack := s.Unpack(api.Runc, digest, strings.NewReader(version))
 		id, errAdd := s.Add(set)
 		errSwitch := s.Switch(id)
@@ -107,7 +110,8 @@ func TestPruneKeepsWhatALinkOrAProcessNeeds(t *testing.T) {
 	}
 	versions := s.Versions(api.Containerd)
 	for name := range dirs {
-		if digest := fetch.Sum([]byte(name)); s.Has(api.Containerd, digest) != (name != "spare") || (versions[digest] == name) != (name != "spare") {
+		if digest := fetch.Sum([]byte(name)); s.Has(api.Containerd, digest) != (name != "spare") ||
+			(versions[digest] == name) != (name != "spare") {
 			t.Errorf("%s: the store has %v", name, versions)
 		}
 	}
@@ -117,13 +121,16 @@ func TestPruneKeepsWhatALinkOrAProcessNeeds(t *testing.T) {
 }
 
 func TestOnlyADamagedComponentIsDropped(t *testing.T) {
-	s, file := Store{Root: t.TempDir()}, archive(t, tar.Header{Name: "containerd", Mode: 0o755}, tar.Header{Name: "containerd-shim-runc-v2", Mode: 0o755})
+	s, file := Store{Root: t.TempDir()},
+		archive(t, tar.Header{Name: "containerd", Mode: 0o755}, tar.Header{Name: "containerd-shim-runc-v2", Mode: 0o755})
 	digest := fetch.Sum(file)
-	err := errors.Join(s.DropDamaged(api.Containerd, digest), s.Unpack(api.Containerd, digest, bytes.NewReader(file)), s.DropDamaged(api.Containerd, digest))
+	err := errors.Join(s.DropDamaged(api.Containerd, digest), s.Unpack(api.Containerd, digest, bytes.NewReader(file)),
+		s.DropDamaged(api.Containerd, digest))
 	if err != nil || !s.Has(api.Containerd, digest) {
 		t.Fatalf("a whole one is gone: %v", err)
 	}
-	err = errors.Join(os.Remove(s.Path(ComponentDir(api.Containerd, digest)+"/containerd-shim-runc-v2")), s.DropDamaged(api.Containerd, digest))
+	err = errors.Join(os.Remove(s.Path(ComponentDir(api.Containerd, digest)+"/containerd-shim-runc-v2")),
+		s.DropDamaged(api.Containerd, digest))
 	if err != nil || s.Has(api.Containerd, digest) {
 		t.Errorf("a damaged one is kept: %v", err)
 	}
@@ -138,7 +145,8 @@ func FuzzExtractStaysInItsFolder(f *testing.F) {
 		zipped, root := gzip.NewWriter(&file), t.TempDir()
 		w, dir := tar.NewWriter(zipped), filepath.Join(root, "in")
 		_ = w.WriteHeader(&tar.Header{Name: name, Linkname: target, Typeflag: kind, Mode: 0o4777}) // one that tar refuses is left out
-		if err := errors.Join(w.WriteHeader(&tar.Header{Name: "last", Mode: 0o755}), w.Close(), zipped.Close(), os.Mkdir(dir, 0o755)); err != nil {
+		if err := errors.Join(w.WriteHeader(&tar.Header{Name: "last", Mode: 0o755}), w.Close(), zipped.Close(),
+			os.Mkdir(dir, 0o755)); err != nil {
 			t.Fatal(err)
 		}
 		_ = extractPrograms(dir, &file) // what matters is what it leaves

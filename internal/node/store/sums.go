@@ -1,17 +1,16 @@
 package store
 
 import (
+	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"path"
 	"path/filepath"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/node/place"
 )
 
 // SumsFile returns where the digests of an archive's programs are, or "" for a component that is one program.
@@ -57,8 +56,8 @@ func (s Store) recordSums(file, dir string) error {
 		}
 	}
 	text, err := json.MarshalIndent(sums, "", "  ")
-	if err := errors.Join(err, os.MkdirAll(s.Path(path.Dir(file)), 0o755)); err != nil {
+	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(s.Path(file), text, 0o644, renameio.WithTempDir(s.Path(path.Dir(file))), renameio.WithStaticPermissions(0o644))
+	return place.File(s.Path(file), bytes.NewReader(text), 0o644)
 }

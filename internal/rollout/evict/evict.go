@@ -102,7 +102,8 @@ func (s *Surveyor) judge(ctx context.Context, pod *corev1.Pod, emptyDir api.Empt
 	}
 	budgets, err := s.budgetsOf(ctx, pod)
 	if len(budgets) > 1 {
-		p.Obstacle = fmt.Sprintf("%s is under budgets %s and %s, and eviction takes only one; narrow them", name, budgets[0].Name, budgets[1].Name)
+		p.Obstacle = fmt.Sprintf("%s is under budgets %s and %s, and eviction takes only one; narrow them", name, budgets[0].Name,
+			budgets[1].Name)
 	} else if len(budgets) == 1 && budgets[0].Status.DisruptionsAllowed < 1 {
 		p.Obstacle = fmt.Sprintf("%s is held by budget %s, which allows no disruption; add a replica, or loosen it", name, budgets[0].Name)
 	}
@@ -135,7 +136,8 @@ func Evict(ctx context.Context, kube client.Client, pods []Pod) (refusal string)
 		eviction := &policyv1.Eviction{DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}}
 		err := kube.SubResource("eviction").Create(ctx, pod.Pod, eviction)
 		if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
-			refusal = cmp.Or(refusal, pod.Obstacle, fmt.Sprintf("evicting pod %s/%s: %.300s", pod.Namespace, pod.Name, strings.TrimSpace(err.Error())))
+			refusal = cmp.Or(refusal, pod.Obstacle,
+				fmt.Sprintf("evicting pod %s/%s: %.300s", pod.Namespace, pod.Name, strings.TrimSpace(err.Error())))
 		}
 	}
 	return refusal

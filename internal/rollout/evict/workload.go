@@ -93,7 +93,8 @@ func (s *Surveyor) ownedIn(ctx context.Context, namespace string) (ownedPods, er
 			for i := range page.Items {
 				countOwned(owned, &page.Items[i])
 			}
-			if next = page.Continue; next == "" {
+			next = page.Continue
+			if next == "" {
 				return owned, nil
 			}
 		}

@@ -12,10 +12,10 @@ import (
 var needAppArmor3 = []string{"1.7.31", "2.1.7", "2.2.2", "2.2.3", "2.3.0-beta.0", "2.3.0-beta.1", "2.3.0-beta.2"}
 
 // OnDistro returns why a release of a component cannot work on a distro, or nil if nothing is known against it.
-func OnDistro(distro, release string, name api.ComponentName, version string) *Conflict {
+func OnDistro(distro api.Distro, release string, name api.ComponentName, version string) *Conflict {
 	exact, _, _ := strings.Cut(strings.TrimPrefix(version, "v"), "+")
 	broken := slices.Contains(needAppArmor3, exact) || slices.Contains(needAppArmor3, Number(exact))
-	if distro != "ubuntu" || release != "20.04" || name != api.Containerd || !broken {
+	if distro != api.Ubuntu || release != "20.04" || name != api.Containerd || !broken {
 		return nil
 	}
 	cause := fmt.Sprintf("containerd %s writes a profile that the AppArmor of Ubuntu 20.04 cannot read, so no container would start", exact)

@@ -11,15 +11,15 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 )
 
-// leaps are the upgrades that containerd supports beside those to the next minor release: to 2.0, and from one LTS to the next.
-var leaps = []string{"1.6 2.0", "1.7 2.0", "1.7 2.3", "2.0 2.3", "2.3 2.6"}
+// supportedJumps are the upgrades that containerd supports beside those to the next minor release: to 2.0, and from one LTS to the next.
+var supportedJumps = []string{"1.6 2.0", "1.7 2.0", "1.7 2.3", "2.0 2.3", "2.3 2.6"}
 
 func line(v *version.Version) string { return fmt.Sprintf("%d.%d", v.Major(), v.Minor()) }
 
-// Jump returns an error if a node that has run pods cannot make a change. Going back is judged as the way up is.
-func Jump(name api.ComponentName, from, to string, drained bool) error {
+// CheckJump returns an error if a node that has run pods cannot make a change. Going back is judged as the way up is.
+func CheckJump(name api.ComponentName, from, to string, drained bool) error {
 	low, high := parse(from), parse(to)
-	if Takes(name, from, to) != Drain {
+	if StepFor(name, from, to) != Drain {
 		return nil
 	} else if low == nil || high == nil {
 		return fmt.Errorf("%s goes from %q to %q, which is not a pair of versions; replace the node", name, from, to)
@@ -30,21 +30,23 @@ func Jump(name api.ComponentName, from, to string, drained bool) error {
 	switch next := low.Major() == high.Major() && low.Minor()+1 == high.Minor(); {
 	case !next && name == api.Kubelet:
 		return fmt.Errorf("kubelet %s to %s skips a minor release; go through each in turn", from, to)
-	case !next && !slices.Contains(leaps, line(low)+" "+line(high)):
-		return fmt.Errorf("containerd does not support going from %s to %s; go through each minor release, or from one LTS to the next", from, to)
-	case !drained && Downgrade(name, from, to):
-		return fmt.Errorf("%s %s to %s goes back a minor release, which running pods do not survive; set rollout.drain to Auto", name, from, to)
+	case !next && !slices.Contains(supportedJumps, line(low)+" "+line(high)):
+		return fmt.Errorf("containerd does not support going from %s to %s; go through each minor release, or from one LTS to the next",
+			from, to)
+	case !drained && IsDowngrade(name, from, to):
+		return fmt.Errorf("%s %s to %s goes back a minor release, which running pods do not survive; set rollout.drain to Auto", name, from,
+			to)
 	}
 	return nil
 }
 
-// Downgrade reports whether a change goes back by a minor release that needs a drain.
-func Downgrade(name api.ComponentName, from, to string) bool {
-	return Takes(name, from, to) == Drain && Below(to, from)
+// IsDowngrade reports whether a change goes back by a minor release that needs a drain.
+func IsDowngrade(name api.ComponentName, from, to string) bool {
+	return StepFor(name, from, to) == Drain && IsOlder(to, from)
 }
 
-// Skew returns an error if Kubernetes does not allow that kubelet with that API server.
-func Skew(kubelet, server string) error {
+// CheckSkew returns an error if Kubernetes does not allow that kubelet with that API server.
+func CheckSkew(kubelet, server string) error {
 	k, s := parse(kubelet), parse(server)
 	switch {
 	case k == nil || s == nil:
@@ -57,8 +59,8 @@ func Skew(kubelet, server string) error {
 	return nil
 }
 
-// Below counts a release candidate as below its release, and what is no version as below all.
-func Below(have, want string) bool {
+// IsOlder counts a release candidate as below its release, and what is no version as below all.
+func IsOlder(have, want string) bool {
 	h, errHave := version.Parse(have)
 	w, errWant := version.Parse(want)
 	return errHave != nil || errWant == nil && h.LessThan(w)

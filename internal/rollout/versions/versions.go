@@ -44,12 +44,19 @@ func Conflicts(versionOf func(api.ComponentName) string) (found []Conflict) {
 		return nil
 	}
 	if runc.Major() < 1 {
-		found = append(found, Conflict{api.Runc, fmt.Sprintf("runc %s cannot run containers on cgroup v2, which every image boots with", runc), "use 1.0.0 or later"})
+		found = append(found, Conflict{
+			api.Runc, fmt.Sprintf("runc %s cannot run containers on cgroup v2, which every image boots with", runc), "use 1.0.0 or later",
+		})
 	}
 	if kubelet.LessThan(version.MajorMinor(1, 27)) {
-		found = append(found, Conflict{api.Kubelet, fmt.Sprintf("kubelet %s cannot be pointed at containerd by its config file", kubelet), "use 1.27.0 or later"})
+		found = append(found, Conflict{
+			api.Kubelet, fmt.Sprintf("kubelet %s cannot be pointed at containerd by its config file", kubelet), "use 1.27.0 or later",
+		})
 	} else if kubelet.AtLeast(version.MajorMinor(1, 38)) && containerd.Major() < 2 {
-		found = append(found, Conflict{api.Containerd, fmt.Sprintf("kubelet %s asks the runtime for its cgroup driver, and containerd %s cannot answer", kubelet, containerd), "use containerd 2.2.0 or later"})
+		found = append(found, Conflict{
+			api.Containerd, fmt.Sprintf("kubelet %s asks the runtime for its cgroup driver, and containerd %s cannot answer", kubelet,
+				containerd), "use containerd 2.2.0 or later",
+		})
 	}
 	return found
 }
@@ -62,11 +69,11 @@ func Tested(kubelet, containerd string) (listed bool, firsts []string) {
 		return true, nil
 	}
 	firsts = tested[min(k.Minor(), newestTested)]
-	return among(c, firsts), firsts
+	return isListed(c, firsts), firsts
 }
 
-// among also takes a line that is newer than the table.
-func among(v *version.Version, firsts []string) bool {
+// isListed also takes a line that is newer than the table.
+func isListed(v *version.Version, firsts []string) bool {
 	for i, text := range firsts {
 		if first := parse(text); v.AtLeast(first) && (i == 0 || sameLine(v, first)) {
 			return true
@@ -101,8 +108,8 @@ const (
 	Replace Step = "replace"
 )
 
-// Takes returns the step for a change of one component.
-func Takes(name api.ComponentName, from, to string) Step {
+// StepFor returns the step for a change of one component.
+func StepFor(name api.ComponentName, from, to string) Step {
 	if name != api.Containerd && name != api.Kubelet {
 		return Switch
 	}

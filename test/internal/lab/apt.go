@@ -12,7 +12,9 @@ import (
 func Deb(t T, dir, name, version, control, postinst string) string {
 	t.Helper()
 	tree, deb := Dir(t, "deb"), filepath.Join(dir, name+"_"+version+"_amd64.deb")
-	WriteFile(t, tree+"/DEBIAN/control", fmt.Sprintf("Package: %s\nVersion: %s\nArchitecture: amd64\nMaintainer: nodekiln\nDescription: a stand-in\n%s", name, version, control))
+	WriteFile(t, tree+"/DEBIAN/control",
+		fmt.Sprintf("Package: %s\nVersion: %s\nArchitecture: amd64\nMaintainer: nodekiln\nDescription: a stand-in\n%s", name, version,
+			control))
 	Must(t, os.Chmod(WriteFile(t, tree+"/DEBIAN/postinst", "#!/bin/sh\n"+postinst+"\n"), 0o755))
 	Must(t, os.MkdirAll(dir, 0o755))
 	Run("dpkg-deb", "--root-owner-group", "--build", tree, deb).Out(t)
@@ -32,7 +34,8 @@ for suite in focal focal-updates focal-security; do
 		apt-ftparchive --no-md5 --no-sha1 --no-sha512 packages pool/$suite/$component >dists/$suite/$component/binary-amd64/Packages
 	done
 	set=APT::FTPArchive::Release
-	apt-ftparchive -o $set::Suite=$suite -o $set::Codename=focal -o $set::Architectures=amd64 -o "$set::Components=main universe" release dists/$suite >Release
+	apt-ftparchive -o $set::Suite=$suite -o $set::Codename=focal -o $set::Architectures=amd64 \
+			-o "$set::Components=main universe" release dists/$suite >Release
 	mv Release dists/$suite
 done
 `

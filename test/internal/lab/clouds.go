@@ -87,6 +87,6 @@ func serveMetadata(t T, cloud string, machine http.Handler) *Metadata {
 // Config returns the NodeConfig of a container node that takes itself for that machine.
 func (m *Metadata) Config(join api.Cluster, pool string) *api.NodeConfig {
 	config := ContainerConfig(join, pool)
-	config.Cloud, config.MetadataURL = m.cloud, m.url
+	config.Cloud, config.MetadataURL = api.Cloud(m.cloud), m.url
 	return config
 }

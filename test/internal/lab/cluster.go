@@ -73,8 +73,11 @@ type Plane struct {
 func (p Plane) Start(t T) *Cluster {
 	t.Helper()
 	port := 6440 + 3*clusters.Add(1)
-	c := &Cluster{dir: Dir(t, "cluster"), Join: api.Cluster{Server: fmt.Sprintf("https://%s:%d", Gateway, port), Token: "stock1.0123456789abcdef"}}
-	config := WriteFile(t, c.path("kubeadm.yaml"), fmt.Sprintf(kubeadmConfig, Gateway, port, c.Join.Token, Run("kubeadm", "version", "-o", "short").Out(t), c.path("pki")))
+	c := &Cluster{
+		dir: Dir(t, "cluster"), Join: api.Cluster{Server: fmt.Sprintf("https://%s:%d", Gateway, port), Token: "stock1.0123456789abcdef"},
+	}
+	config := WriteFile(t, c.path("kubeadm.yaml"),
+		fmt.Sprintf(kubeadmConfig, Gateway, port, c.Join.Token, Run("kubeadm", "version", "-o", "short").Out(t), c.path("pki")))
 	Run("kubeadm", "init", "phase", "certs", "all", "--config", config).Out(t)
 	for _, user := range []string{"super-admin", "controller-manager", "scheduler"} {
 		Run("kubeadm", "init", "phase", "kubeconfig", user, "--config", config, "--kubeconfig-dir", c.dir).Out(t)
@@ -90,16 +93,19 @@ func (p Plane) Start(t T) *Cluster {
 	if !p.Unrestricted {
 		p.APIServerFlags = append(p.APIServerFlags, "--enable-admission-plugins", "NodeRestriction")
 	}
-	serve(fmt.Sprintf(`kube-apiserver --advertise-address %[1]s --bind-address %[1]s --secure-port %[2]d --etcd-servers http://127.0.0.1:%[3]d
+	serve(fmt.Sprintf(`kube-apiserver --advertise-address %[1]s --bind-address %[1]s --secure-port %[2]d
+		--etcd-servers http://127.0.0.1:%[3]d
 		--authorization-mode Node,RBAC --enable-bootstrap-token-auth --allow-privileged
 		--client-ca-file pki/ca.crt --tls-cert-file pki/apiserver.crt --tls-private-key-file pki/apiserver.key
 		--kubelet-client-certificate pki/apiserver-kubelet-client.crt --kubelet-client-key pki/apiserver-kubelet-client.key
 		--kubelet-preferred-address-types InternalIP --service-cluster-ip-range 10.112.0.0/16
-		--service-account-issuer https://kubernetes.default.svc --service-account-key-file pki/sa.pub --service-account-signing-key-file pki/sa.key`,
+		--service-account-issuer https://kubernetes.default.svc --service-account-key-file pki/sa.pub
+		--service-account-signing-key-file pki/sa.key`,
 		Gateway, port, port+1), p.APIServerFlags...)
 	Eventually(t, "the API server", func() error { return c.Kubectl("get", "--raw", "/readyz").Err() })
 	if !p.Bare {
-		serve(`kube-controller-manager --kubeconfig controller-manager.conf --secure-port 0 --leader-elect=false --use-service-account-credentials
+		serve(`kube-controller-manager --kubeconfig controller-manager.conf --secure-port 0 --leader-elect=false
+		--use-service-account-credentials
 		--controllers *,bootstrapsigner,tokencleaner --cluster-signing-cert-file pki/ca.crt --cluster-signing-key-file pki/ca.key
 		--root-ca-file pki/ca.crt --service-account-private-key-file pki/sa.key --flex-volume-plugin-dir flex`, p.ControllerManagerFlags...)
 		serve(`kube-scheduler --kubeconfig scheduler.conf --secure-port 0 --leader-elect=false`)
@@ -108,7 +114,8 @@ func (p Plane) Start(t T) *Cluster {
 		Run("kubeadm", append(append([]string{"init", "phase"}, phase...), "--config", config, "--kubeconfig", c.Kubeconfig())...).Out(t)
 	}
 	// kubeadm makes this with admin.conf. The API server needs it to read a pod's log.
-	c.Kubectl("create", "clusterrolebinding", "kubeadm:cluster-admins", "--clusterrole", "cluster-admin", "--group", "kubeadm:cluster-admins").Out(t)
+	c.Kubectl("create", "clusterrolebinding", "kubeadm:cluster-admins", "--clusterrole", "cluster-admin", "--group",
+		"kubeadm:cluster-admins").Out(t)
 	c.connect(t)
 	return c
 }

@@ -64,7 +64,8 @@ func newContainer(t T, lower, hostname string, prepare []func(*Container)) *Cont
 	for _, dir := range []string{"upper", "overlay", "rootfs", "containerd", "kubelet"} {
 		Must(t, os.Mkdir(filepath.Join(n.dir, dir), 0o755))
 	}
-	Run("mount", "-t", "overlay", "overlay", "-o", fmt.Sprintf("lowerdir=%s,upperdir=%s/upper,workdir=%[2]s/overlay", lower, n.dir), n.Path("/")).Out(t)
+	Run("mount", "-t", "overlay", "overlay", "-o", fmt.Sprintf("lowerdir=%s,upperdir=%s/upper,workdir=%[2]s/overlay", lower, n.dir),
+		n.Path("/")).Out(t)
 	t.Cleanup(func() { Run("umount", "--lazy", n.Path("/")).Out(t) })
 	for _, unit := range masked {
 		Must(t, os.Symlink("/dev/null", n.Path("/etc/systemd/system/"+unit)))
@@ -87,7 +88,8 @@ func newContainer(t T, lower, hostname string, prepare []func(*Container)) *Cont
 func WithUserData(t T, text string) func(*Container) {
 	return func(n *Container) {
 		Must(t, os.Remove(n.Path("/etc/cloud/cloud-init.disabled")))
-		WriteFile(t, n.Path("/etc/cloud/cloud.cfg.d/99-lab.cfg"), "network: {config: disabled}\nresize_rootfs: false\ngrowpart: {mode: 'off'}\n")
+		WriteFile(t, n.Path("/etc/cloud/cloud.cfg.d/99-lab.cfg"),
+			"network: {config: disabled}\nresize_rootfs: false\ngrowpart: {mode: 'off'}\n")
 		WriteFile(t, n.Path("/var/lib/cloud/seed/nocloud/meta-data"), fmt.Sprintf("instance-id: %s\nlocal-hostname: %[1]s\n", n.Name))
 		WriteFile(t, n.Path("/var/lib/cloud/seed/nocloud/user-data"), text)
 	}
@@ -126,7 +128,8 @@ func (n *Container) WriteConfig(t T, path string, config *api.NodeConfig) {
 // Upload copies the programs, and a project with the parts that the example names, to /srv.
 func (n *Container) Upload(t T, p Project) {
 	t.Helper()
-	Run("sh", "-ec", `cd "$0"; cp --parents image.yaml $(grep -o 'parts/[a-z/.]*[a-z]' image.yaml) "$2"; cp "$1/nodekiln" "$1/nodekiln-agent" "$2"`, string(p), work("bin"), n.Path("/srv")).Out(t)
+	Run("sh", "-ec", `cd "$0"; cp --parents image.yaml $(grep -o 'parts/[a-z/.]*[a-z]' image.yaml) "$2"
+		cp "$1/nodekiln" "$1/nodekiln-agent" "$2"`, string(p), work("bin"), n.Path("/srv")).Out(t)
 }
 
 // PowerOff kills every process of the node.
@@ -175,7 +178,8 @@ func (n *Container) boot(t T, port string) {
 	pid := JSON[specs.State](t, Run("runc", n.runc("state", n.id())...)).Pid
 	n.init = pid
 	Run("sh", "-ec", fmt.Sprintf("ip link add %s master %s up type veth peer name eth0 netns %d", port, Bridge, pid)).Out(t)
-	Netns(fmt.Sprintf("/proc/%d/ns/net", pid)).Sh("ip address add " + n.Address + "/24 dev eth0; ip link set eth0 up; ip route add default via " + Gateway).Out(t)
+	Netns(fmt.Sprintf("/proc/%d/ns/net", pid)).Sh("ip address add " + n.Address +
+		"/24 dev eth0; ip link set eth0 up; ip route add default via " + Gateway).Out(t)
 	Eventually(t, "systemd", func() error { return n.Sh("systemctl is-active multi-user.target").Err() })
 }
 
@@ -188,7 +192,9 @@ func (n *Container) spec(t T) specs.Spec {
 		return specs.Mount{Type: kind, Source: source, Destination: destination, Options: options}
 	}
 	var namespaces []specs.LinuxNamespace
-	for _, kind := range []specs.LinuxNamespaceType{specs.PIDNamespace, specs.IPCNamespace, specs.UTSNamespace, specs.MountNamespace, specs.CgroupNamespace, specs.NetworkNamespace} {
+	for _, kind := range []specs.LinuxNamespaceType{
+		specs.PIDNamespace, specs.IPCNamespace, specs.UTSNamespace, specs.MountNamespace, specs.CgroupNamespace, specs.NetworkNamespace,
+	} {
 		namespaces = append(namespaces, specs.LinuxNamespace{Type: kind})
 	}
 	return specs.Spec{

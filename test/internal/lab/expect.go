@@ -26,4 +26,5 @@ func Refused(t *testing.T, r Result, code int, wants ...string) {
 	Contains(t, message, wants...)
 }
 
-var progressLine = regexp.MustCompile(`(?m)^((locking|fetching|writing|verifying|booting|baking|reading|comparing|uploading|waiting|registering|copying|making|replicating)\b.*: (done in )?[0-9.m]+s\b|warning: |wrote ).*\n`)
+var progressLine = regexp.MustCompile(`(?m)^((locking|fetching|writing|verifying|booting|baking|reading|comparing|uploading|` +
+	`waiting|registering|copying|making|replicating)\b.*: (done in )?[0-9.m]+s\b|warning: |wrote ).*\n`)

@@ -11,7 +11,8 @@ import (
 )
 
 // cutOff runs as the fault shows, so the rollback has no API server.
-const cutOff = `nft "add table ip cut; add chain ip cut out { type filter hook output priority 0; }; add rule ip cut out ip daddr ` + Gateway + ` drop"`
+const cutOff = `nft "add table ip cut; add chain ip cut out { type filter hook output priority 0; }; add rule ip cut out ip daddr ` +
+	Gateway + ` drop"`
 
 // BadContainerd returns a stand-in that says it is 2.3.8. It passes a rehearsal, and as the node's daemon runs the command.
 func BadContainerd(t T, command string) Part {
@@ -23,7 +24,8 @@ func BadContainerd(t T, command string) Part {
 func UnrehearsedContainerd(t T, command string) Part {
 	t.Helper()
 	program := WriteFile(t, Dir(t, "bad")+"/program", "#!/bin/sh\n[ $1 = --config ] || exec echo 2.3.8\n"+command+"\n")
-	part := Patched.Altered(t, `mkdir bin; for name in containerd containerd-shim-runc-v2; do install `+program+` bin/$name; done; tar -czf "$0" bin`)
+	part := Patched.Altered(t,
+		`mkdir bin; for name in containerd containerd-shim-runc-v2; do install `+program+` bin/$name; done; tar -czf "$0" bin`)
 	part.Version = "2.3.8"
 	return part
 }

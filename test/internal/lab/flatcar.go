@@ -36,9 +36,15 @@ var flatcarTable = []struct {
 	{2, "BIOS-BOOT", 2, gpt.BIOSBoot, ""},
 	{3, "USR-A", 8, "5DFBF5F4-2848-4BAC-AA5E-0D9A20B745A6", "dd if=/dev/urandom of=$part bs=1M count=8"},
 	{4, "USR-B", 8, "5DFBF5F4-2848-4BAC-AA5E-0D9A20B745A6", ""},
-	{6, "OEM", 32, gpt.LinuxFilesystem, `mkdir oem; echo 'set oem_id="ec2"' >oem/grub.cfg; mkfs.btrfs --mixed --label OEM --rootdir oem $part`},
+	{
+		6, "OEM", 32, gpt.LinuxFilesystem,
+		`mkdir oem; echo 'set oem_id="ec2"' >oem/grub.cfg; mkfs.btrfs --mixed --label OEM --rootdir oem $part`,
+	},
 	{7, "OEM-CONFIG", 2, "C95DC21A-DF0E-4340-8D7B-26CBFA9A03E0", ""},
-	{9, "ROOT", 900, "3884DD41-8582-4404-B9A8-E9B84F2DF50E", "mkdir -p root/boot root/oem root/usr; mke2fs -t ext4 -b 4096 -i 4096 -I 256 -L ROOT -d root $part"},
+	{
+		9, "ROOT", 900, "3884DD41-8582-4404-B9A8-E9B84F2DF50E",
+		"mkdir -p root/boot root/oem root/usr; mke2fs -t ext4 -b 4096 -i 4096 -I 256 -L ROOT -d root $part",
+	},
 }
 
 var flatcar Flatcar
@@ -58,8 +64,10 @@ func FlatcarSite(t T) Flatcar {
 	}
 	table, at := gpt.Table{LogicalSectorSize: 512, PhysicalSectorSize: 512, ProtectiveMBR: true}, uint64(2)
 	for _, p := range flatcarTable {
-		sh(fmt.Sprintf("part=part%d; truncate -s %dM $part\n%s\ndd if=$part of=disk bs=1M seek=%d conv=sparse,notrunc", p.index, p.mib, p.fill, at))
-		table.Partitions = append(table.Partitions, &gpt.Partition{Index: p.index, Name: p.name, Type: p.kind, Start: at << 11, Size: p.mib << 20})
+		sh(fmt.Sprintf("part=part%d; truncate -s %dM $part\n%s\ndd if=$part of=disk bs=1M seek=%d conv=sparse,notrunc", p.index, p.mib,
+			p.fill, at))
+		table.Partitions = append(table.Partitions,
+			&gpt.Partition{Index: p.index, Name: p.name, Type: p.kind, Start: at << 11, Size: p.mib << 20})
 		at += p.mib
 	}
 	file, err := os.OpenFile(f.Disk, os.O_RDWR, 0)
@@ -68,7 +76,8 @@ func FlatcarSite(t T) Flatcar {
 	Must(t, errors.Join(file.Truncate(size), table.Write(file, size), file.Close()))
 
 	release := filepath.Join(f.Site, "amd64-usr", FlatcarVersion)
-	WriteFile(t, release+"/flatcar_production_image_packages.txt", "sys-libs/glibc-2.41-r6::portage-stable\nsys-apps/util-linux-2.41.1::portage-stable\n")
+	WriteFile(t, release+"/flatcar_production_image_packages.txt",
+		"sys-libs/glibc-2.41-r6::portage-stable\nsys-apps/util-linux-2.41.1::portage-stable\n")
 	WriteFile(t, release+"/version.txt", "FLATCAR_BUILD=4593\nFLATCAR_VERSION="+FlatcarVersion+"\nFLATCAR_SDK_VERSION=4593.0.0\n")
 	// bzip2 streams may be joined, so the footer is compressed alone.
 	sh(strings.ReplaceAll(`lbzip2 <disk >NAME_image.bin.bz2; ln NAME_image.bin.bz2 NAME_ami_image.bin.bz2

@@ -3,6 +3,7 @@ package lab
 import (
 	"fmt"
 	"strings"
+	"testing"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 
@@ -24,7 +25,8 @@ type Fleet struct {
 // Workload returns the manifest of a Deployment or DaemonSet whose pods have the label app=NAME.
 func Workload(kind, name, more string) string {
 	return fmt.Sprintf(`{apiVersion: apps/v1, kind: %s, metadata: {name: %s}, spec: {%s selector: {matchLabels: {app: %[2]s}}, template: {
-		metadata: {labels: {app: %[2]s}}, spec: {nodeSelector: {%[4]s: web}, containers: [{name: workload, image: %[5]q, args: [echo]}]}}}}`,
+		metadata: {labels: {app: %[2]s}}, spec: {nodeSelector: {%[4]s: web}, containers: [{name: workload, image: %[5]q,
+		args: [echo]}]}}}}`,
 		kind, name, more, api.PoolLabel, WorkloadImage)
 }
 
@@ -124,3 +126,22 @@ const (
 	// Daemon prints the version of the containerd that answers.
 	Daemon = `ctr version | awk '$1 == "Version:" { v = $2 } END { sub(/^v/, "", v); sub(/[+~].*/, "", v); print v }'`
 )
+
+// Untouched returns a check that no node has begun an update, changed its set, or restarted anything.
+func (f *Fleet) Untouched(t *testing.T) func() {
+	const state = "readlink /opt/nodekiln/current; systemctl show -p MainPID containerd kubelet; " + Tasks
+	before := f.Each(t, state)
+	f.Began()
+	return func() {
+		t.Helper()
+		if after, began := f.Each(t, state), f.Began(); after != before || began != nil {
+			t.Errorf("%v began, and the nodes went from\n%s\nto\n%s", began, before, after)
+		}
+	}
+}
+
+// Halts waits for the rollout to halt, with each of wants in what it prints.
+func (f *Fleet) Halts(t *testing.T, wants ...string) {
+	t.Helper()
+	Contains(t, f.Wait().Stdout, append(wants, "web: Halted")...)
+}

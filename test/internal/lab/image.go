@@ -45,11 +45,14 @@ func prepareBuilder(t T) {
 		Must(t, os.Chmod(dir, 0o755))
 	}
 	Must(t, os.Chown(Cache(), nobody, nobody))
-	Run("install", Repository(t, "out/nodekiln"), Repository(t, "out/nodekiln-agent"), Repository(t, "out/nodekiln-controller"), Repository(t, "out/lab/workload"), work("bin")).Out(t)
+	Run("install", Repository(t, "out/nodekiln"), Repository(t, "out/nodekiln-agent"), Repository(t, "out/nodekiln-controller"),
+		Repository(t, "out/lab/workload"), work("bin")).Out(t)
 	Run("install", "-m", "644", Repository(t, "out/nodekiln-controller.tar"), work("parts/controller.tar")).Out(t)
 	Must(t, oci.Pack(work("parts/pause.tar"), PauseImage, work("bin/workload"), "amd64"))
 	Must(t, oci.Pack(work("parts/workload.tar"), WorkloadImage, work("bin/workload"), "amd64"))
-	for _, name := range []string{"containerd", "unpatched", "bookworm", "trixie", "kubernetes", "bullseye", "arm64", "ubuntu", "providers"} {
+	for _, name := range []string{
+		"containerd", "unpatched", "bookworm", "trixie", "kubernetes", "bullseye", "arm64", "ubuntu", "providers",
+	} {
 		Must(t, os.Symlink(filepath.Join(home, "tools", name), work("parts", name)))
 	}
 	// Only the lab's mount namespace sees this.
@@ -100,7 +103,8 @@ func (p Project) Offline(args ...string) *exec.Cmd {
 	if _, err := os.Stat(program); err != nil {
 		program = "nodekiln"
 	}
-	cmd := Command("setpriv", append([]string{fmt.Sprint("--reuid=", nobody), fmt.Sprint("--regid=", nobody), "--clear-groups", program}, args...)...)
+	cmd := Command("setpriv",
+		append([]string{fmt.Sprint("--reuid=", nobody), fmt.Sprint("--regid=", nobody), "--clear-groups", program}, args...)...)
 	cache := p.Path("cache")
 	if _, err := os.Stat(cache); err != nil {
 		cache = Cache()

@@ -44,22 +44,27 @@ func (c *Cluster) JoinByKubeadm(t T, name, mirror string) *Container {
 	example, _, err := spec.Load[*api.Image](Repository(t, "examples/lab/image.yaml"))
 	Must(t, err)
 	node := NewContainer(t, VendorImage(t), name, func(n *Container) {
-		Run("sh", "-ec", `cd "$0"; cp "$1"/*.deb "$2/pause.tar" "$2/workload.tar" "$3" root; cp "$2/kubernetes/kubeadm" "$2/kubernetes/kubelet" usr/bin
-			mkdir -p opt/cni/bin; tar -C opt/cni/bin -xf "$2/bookworm/cni.tgz"`, n.Path("/"), Tool("packaged"), work("parts"), work("bin/nodekiln-agent")).Out(t)
+		Run("sh", "-ec", `cd "$0"; cp "$1"/*.deb "$2/pause.tar" "$2/workload.tar" "$3" root
+			cp "$2/kubernetes/kubeadm" "$2/kubernetes/kubelet" usr/bin
+			mkdir -p opt/cni/bin; tar -C opt/cni/bin -xf "$2/bookworm/cni.tgz"`, n.Path("/"), Tool("packaged"), work("parts"),
+			work("bin/nodekiln-agent")).Out(t)
 		for file, content := range map[string]string{
-			example.Files[0].Path:                                 example.Files[0].Content,
-			"/etc/systemd/system/kubelet.service":                 kubeletUnit,
-			"/etc/default/kubelet":                                "KUBELET_EXTRA_ARGS=--image-gc-high-threshold=100 --max-pods=42 --resolv-conf=\n",
-			"/root/config.toml":                                   ownRuntime,
+			example.Files[0].Path:                 example.Files[0].Content,
+			"/etc/systemd/system/kubelet.service": kubeletUnit,
+			"/etc/default/kubelet":                "KUBELET_EXTRA_ARGS=--image-gc-high-threshold=100 --max-pods=42 --resolv-conf=\n",
+			"/root/config.toml":                   ownRuntime,
+
 			"/etc/containerd/certs.d/mirrored.example/hosts.toml": `[host."` + mirror + `"]`,
 			"/usr/local/bin/gpu-runtime":                          "#!/bin/sh\ncommand -v runc >/run/gpu-runc\nexec runc \"$@\"\n",
 		} {
 			WriteFile(t, n.Path(file), content)
 		}
 	})
-	node.Sh(`chmod 755 /usr/local/bin/gpu-runtime; dpkg -i /root/*.deb; cp /root/config.toml /etc/containerd; systemctl restart containerd; systemctl enable kubelet
+	node.Sh(`chmod 755 /usr/local/bin/gpu-runtime; dpkg -i /root/*.deb; cp /root/config.toml /etc/containerd; systemctl restart containerd
+		systemctl enable kubelet
 		for image in pause workload; do ctr -n k8s.io image import /root/$image.tar; done; echo 127.0.1.1 ` + name + ` >>/etc/hosts
-		kubeadm join ` + strings.TrimPrefix(c.Join.Server, "https://") + ` --token ` + c.Join.Token + ` --discovery-token-ca-cert-hash ` + c.Join.CAHash + ` --ignore-preflight-errors all`).Out(t)
+		kubeadm join ` + strings.TrimPrefix(c.Join.Server, "https://") + ` --token ` + c.Join.Token + ` --discovery-token-ca-cert-hash ` +
+		c.Join.CAHash + ` --ignore-preflight-errors all`).Out(t)
 	c.AwaitReady(t, name)
 	return node
 }

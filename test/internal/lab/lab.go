@@ -73,9 +73,12 @@ func enter() (code int, err error) {
 	defer stop()
 	cmd := exec.CommandContext(ctx, self, os.Args[1:]...)
 	cmd.Env = append(os.Environ(), workVariable+"="+dir)
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = os.Stdout, os.Stderr, []*os.File{network}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	cmd.ExtraFiles = []*os.File{network}
 	// When the first process of a PID namespace ends, the kernel ends all others, and their mounts and links go.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNET, Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNET, Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL,
+	}
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		return 0, err
 	}
@@ -102,8 +105,10 @@ func removeCgroups(run string) error {
 func prepare(t T) {
 	Must(t, syscall.Mount("proc", "/proc", "proc", 0, ""))
 	Must(t, os.Chmod(work(), 0o755))
-	Must(t, os.Setenv("PATH", strings.Join([]string{work("bin"), filepath.Join(home, "tools/kubernetes"), filepath.Join(home, "tools/bookworm"),
-		filepath.Join(home, "tools/packer"), filepath.Join(home, "tools/ignition"), filepath.Join(home, "tools/emulator"), os.Getenv("PATH"), "/usr/sbin"}, ":")))
+	Must(t, os.Setenv("PATH",
+		strings.Join([]string{work("bin"), filepath.Join(home, "tools/kubernetes"), filepath.Join(home, "tools/bookworm"),
+			filepath.Join(home, "tools/packer"), filepath.Join(home, "tools/ignition"), filepath.Join(home, "tools/emulator"),
+			os.Getenv("PATH"), "/usr/sbin"}, ":")))
 	prepareNetwork(t)
 	prepareBuilder(t)
 }

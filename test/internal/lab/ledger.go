@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/order"
 )
 
 // Ledger sees every version of every KilnNode. The test fails if two nodes are ever in an update at once.
@@ -31,7 +30,8 @@ func (c *Cluster) watchSlots(t T) *Ledger {
 	Must(t, err)
 	var list api.KilnNodeList
 	Must(t, kube.List(context.Background(), &list))
-	events, err := kube.Watch(context.Background(), &list, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: list.ResourceVersion}})
+	events, err := kube.Watch(context.Background(), &list,
+		&client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: list.ResourceVersion}})
 	Must(t, err)
 	l, ended := &Ledger{}, make(chan struct{})
 	go func() {
@@ -50,7 +50,8 @@ func (c *Cluster) watchSlots(t T) *Ledger {
 		default:
 		}
 		events.Stop()
-		if <-ended; l.excess != nil {
+		<-ended
+		if l.excess != nil {
 			t.Fatalf("%v were in an update at once", l.excess)
 		}
 	})
@@ -62,7 +63,7 @@ func (l *Ledger) note(busy map[string]bool, record *api.KilnNode) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	progress := record.Status.Progress
-	if record.Spec.Update == nil && !record.Spec.Owned.Cordon && (progress == nil || !order.InSwitch(progress.Phase)) {
+	if record.Spec.Update == nil && !record.Spec.Owned.Cordon && (progress == nil || !progress.Phase.InSwitch()) {
 		delete(busy, record.Name)
 	} else if !busy[record.Name] {
 		busy[record.Name], l.began = true, append(l.began, record.Name)

@@ -121,7 +121,9 @@ func (m *Controller) live(relay http.Handler, dir string, log *os.File, end <-ch
 	config := filepath.Join(dir, "kubeconfig")
 	cmd := Command(m.program, "--metrics-address", "0", "--health-address", "0")
 	cmd.Env, cmd.Stderr = append(os.Environ(), "KUBECONFIG="+config), log
-	err := os.WriteFile(config, fmt.Appendf(nil, "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}", front.URL), 0o600)
+	err := os.WriteFile(config,
+		fmt.Appendf(nil, "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}",
+			front.URL), 0o600)
 	if err == nil {
 		err = cmd.Start()
 	}

@@ -20,7 +20,8 @@ var hosts atomic.Int32
 
 func prepareNetwork(t T) {
 	Run("sh", "-ec", "ip link set lo up; ip link add "+Bridge+" address 02:00:00:00:00:01 type bridge mcast_snooping 0;"+
-		"ip address add "+Gateway+"/24 dev "+Bridge+"; ip address add "+Gateway6+"/64 nodad dev "+Bridge+"; ip link set "+Bridge+" up").Out(t)
+		"ip address add "+Gateway+"/24 dev "+Bridge+"; ip address add "+Gateway6+"/64 nodad dev "+Bridge+"; ip link set "+Bridge+
+		" up").Out(t)
 }
 
 // nextHost returns a free address, and a name for the bridge's port to it.

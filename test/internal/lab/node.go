@@ -23,7 +23,9 @@ type Node interface {
 
 // Config returns a NodeConfig that is fit for a virtual machine.
 func Config(join api.Cluster, pool string) *api.NodeConfig {
-	return &api.NodeConfig{TypeMeta: metav1.TypeMeta{APIVersion: api.Version, Kind: "NodeConfig"}, Cloud: "none", Cluster: join, Pool: pool}
+	return &api.NodeConfig{
+		TypeMeta: metav1.TypeMeta{APIVersion: api.Version, Kind: "NodeConfig"}, Cloud: api.CloudNone, Cluster: join, Pool: pool,
+	}
 }
 
 // ContainerConfig adds what a node needs that shares the machine's kernel, swap and disk.
@@ -143,7 +145,8 @@ func AwaitOutput(t T, n Node, script string, wants ...string) (output string) {
 	t.Helper()
 	Eventually(t, fmt.Sprintf("%q from `%s`", wants, script), func() error {
 		r := n.Sh(script)
-		if output = r.Stdout + r.Stderr; slices.ContainsFunc(wants, func(want string) bool { return !strings.Contains(output, want) }) {
+		output = r.Stdout + r.Stderr
+		if slices.ContainsFunc(wants, func(want string) bool { return !strings.Contains(output, want) }) {
 			return errors.New(output)
 		}
 		return nil
@@ -154,7 +157,8 @@ func AwaitOutput(t T, n Node, script string, wants ...string) (output string) {
 // Fingerprint changes when one of the agent's files is written, or one of its services restarts.
 func Fingerprint(t T, n Node) string {
 	t.Helper()
-	return n.Sh(`find /etc /opt /var/lib/nodekiln /var/lib/kubelet/*.yaml /var/lib/kubelet/*.env -printf '%p %i %C@\n' | sort | sha256sum`).Out(t) + Services(t, n)
+	return n.Sh(`find /etc /opt /var/lib/nodekiln /var/lib/kubelet/*.yaml /var/lib/kubelet/*.env \
+			-printf '%p %i %C@\n' | sort | sha256sum`).Out(t) + Services(t, n)
 }
 
 // Services changes when one of the agent's services restarts.

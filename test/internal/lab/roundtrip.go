@@ -22,7 +22,8 @@ type Published struct {
 func RoundTrip(t *testing.T, p Project, platform api.Platform, run func(args ...string) Result, place []string, check func(Published)) {
 	t.Helper()
 	name := "round-trip-" + strings.ToLower(rand.Text()[:8])
-	prune := slices.Concat([]string{"prune", string(platform), "--image", name, "--keep", "0", "--older-than", "0", "--yes", "-o", "json"}, place)
+	prune := slices.Concat([]string{"prune", string(platform), "--image", name, "--keep", "0", "--older-than", "0", "--yes", "-o", "json"},
+		place)
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("cleaning up: %+v", run(prune...))
@@ -35,7 +36,8 @@ func RoundTrip(t *testing.T, p Project, platform api.Platform, run func(args ...
 	var results []Published
 	for _, runc := range []Part{{api.Runc, "1.1.5", "bookworm/runc"}, NewerRunc} {
 		p.Edit(t, func(image *api.Image) {
-			image.Name, image.Platforms, image.Components[api.Runc] = name, []api.Platform{platform}, api.Component{Version: runc.Version, URL: runc.Path()}
+			image.Name, image.Platforms, image.Components[api.Runc] = name, []api.Platform{platform},
+				api.Component{Version: runc.Version, URL: runc.Path()}
 		})
 		Finish(p.Online("lock", "image.yaml")).Out(t)
 		p.Build(t)
@@ -44,14 +46,16 @@ func RoundTrip(t *testing.T, p Project, platform api.Platform, run func(args ...
 	}
 	first, second, again := results[0], results[1], JSON[Published](t, run(publish...))
 	t.Logf("the first build sent %d MiB, and the one with another runc %d MiB", first.UploadedBytes>>20, second.UploadedBytes>>20)
-	if again.UploadedBytes > 0 || again.ID != second.ID || second.UploadedBytes == 0 || platform == api.AWS && second.UploadedBytes > first.UploadedBytes/10 {
+	if again.UploadedBytes > 0 || again.ID != second.ID || second.UploadedBytes == 0 ||
+		platform == api.AWS && second.UploadedBytes > first.UploadedBytes/10 {
 		t.Errorf("got %+v, %+v and %+v", first, second, again)
 	}
 	var removed int
 	// A list may lag.
 	Eventually(t, "both images to be pruned", func() error {
 		r := run(prune...)
-		if removed += len(JSON[struct{ Removed []struct{ ID string } }](t, r).Removed); removed != 2 {
+		removed += len(JSON[struct{ Removed []struct{ ID string } }](t, r).Removed)
+		if removed != 2 {
 			return fmt.Errorf("%d were: %s", removed, r.Stdout)
 		}
 		return nil

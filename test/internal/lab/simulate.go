@@ -14,7 +14,6 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
-	"github.com/nodekiln/nodekiln/internal/order"
 )
 
 // Simulation is a real API server and the real controller, with stand-ins for the agents and the kubelets. No machine is behind them.
@@ -40,7 +39,8 @@ func Release(version string) api.Release {
 // Baked returns the set of a simulated node's image.
 func Baked() map[api.ComponentName]api.Release {
 	return map[api.ComponentName]api.Release{
-		api.Containerd: Release("2.3.6"), api.Runc: Release("1.4.0"), api.CNI: Release("1.9.1"), api.Kubelet: Release("1.34.3"), api.Agent: Release("0.1.0"),
+		api.Containerd: Release("2.3.6"), api.Runc: Release("1.4.0"), api.CNI: Release("1.9.1"), api.Kubelet: Release("1.34.3"),
+		api.Agent: Release("0.1.0"),
 	}
 }
 
@@ -79,7 +79,7 @@ func (s *Simulation) Add(t T, pool, name string, edits ...func(*api.KilnNode, *c
 		Spec:       api.KilnNodeSpec{Pool: pool, Identity: api.Identity{Key: fetch.Sum([]byte(name)), Admitted: metav1.Now()}},
 		Status: api.KilnNodeStatus{
 			Image: api.BootImage{Name: pool, Distro: "debian", Release: "13", Arch: api.AMD64}, Set: "set", BootID: "0",
-			Running: Baked(), Installed: Baked(), Baked: Baked(), Capabilities: order.Capabilities,
+			Running: Baked(), Installed: Baked(), Baked: Baked(), Capabilities: api.Capabilities,
 		},
 	}
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{}}, Status: corev1.NodeStatus{
@@ -100,8 +100,9 @@ func (s *Simulation) Add(t T, pool, name string, edits ...func(*api.KilnNode, *c
 
 func infoOf(report api.KilnNodeStatus) corev1.NodeSystemInfo {
 	return corev1.NodeSystemInfo{
-		KubeletVersion: "v" + report.Running[api.Kubelet].Version, ContainerRuntimeVersion: "containerd://" + report.Running[api.Containerd].Version,
-		BootID: report.BootID,
+		KubeletVersion:          "v" + report.Running[api.Kubelet].Version,
+		ContainerRuntimeVersion: "containerd://" + report.Running[api.Containerd].Version,
+		BootID:                  report.BootID,
 	}
 }
 
@@ -128,9 +129,11 @@ func (s *Simulation) Report(t T, name string, edit func(*api.KilnNodeStatus)) {
 // SetReady writes the Ready condition of Nodes.
 func (s *Simulation) SetReady(t T, status corev1.ConditionStatus, names ...string) {
 	t.Helper()
-	text := fmt.Appendf(nil, `{"status": {"conditions": [{"type": "Ready", "status": %q, "lastTransitionTime": %q}]}}`, status, time.Now().Format(time.RFC3339))
+	text := fmt.Appendf(nil, `{"status": {"conditions": [{"type": "Ready", "status": %q, "lastTransitionTime": %q}]}}`, status,
+		time.Now().Format(time.RFC3339))
 	for _, name := range names {
-		Must(t, s.Status().Patch(context.Background(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, client.RawPatch(types.MergePatchType, text)))
+		Must(t, s.Status().Patch(context.Background(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}},
+			client.RawPatch(types.MergePatchType, text)))
 	}
 }
 
@@ -144,20 +147,20 @@ func (s *Simulation) answer(ctx context.Context, record *api.KilnNode) {
 		was = *report.Progress
 	}
 	switch {
-	case m == nil || m.Deaf, m.Stuck && (was.Phase == order.Switching || was.Phase == order.Rebooting):
+	case m == nil || m.Deaf, m.Stuck && (was.Phase == api.OrderSwitching || was.Phase == api.OrderRebooting):
 		return
-	case was.Phase == order.Switching:
-		report.Running, report.Progress.Phase = maps.Clone(report.Installed), order.Done
-	case was.Phase == order.Rebooting:
-		report.BootID, report.RebootPending, report.Progress.Phase = report.BootID+"+", false, order.Done
+	case was.Phase == api.OrderSwitching:
+		report.Running, report.Progress.Phase = maps.Clone(report.Installed), api.OrderDone
+	case was.Phase == api.OrderRebooting:
+		report.BootID, report.RebootPending, report.Progress.Phase = report.BootID+"+", false, api.OrderDone
 	case o == nil && was.Order != "":
 		report.Progress = nil
-	case o != nil && o.ID != was.Order && o.Action == order.Reboot:
-		report.Progress = &api.Progress{Order: o.ID, Phase: order.Rebooting}
+	case o != nil && o.ID != was.Order && o.Action == api.ActionReboot:
+		report.Progress = &api.Progress{Order: o.ID, Phase: api.OrderRebooting}
 	case o != nil && o.ID != was.Order:
-		report.Progress = &api.Progress{Order: o.ID, Phase: order.Staged}
-	case o != nil && o.Action == order.Switch && was.Phase == order.Staged:
-		report.Installed, report.Progress.Phase = order.Wanted(report.Baked, o.Components, api.AMD64), order.Switching
+		report.Progress = &api.Progress{Order: o.ID, Phase: api.OrderStaged}
+	case o != nil && o.Action == api.ActionSwitch && was.Phase == api.OrderStaged:
+		report.Installed, report.Progress.Phase = api.WithPins(report.Baked, o.Components, api.AMD64), api.OrderSwitching
 	default:
 		return
 	}
@@ -165,9 +168,9 @@ func (s *Simulation) answer(ctx context.Context, record *api.KilnNode) {
 		return
 	}
 	switch report.Progress.Phase {
-	case order.Rebooting:
+	case api.OrderRebooting:
 		m.Reboots++
-	case order.Done:
+	case api.OrderDone:
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: record.Name}}
 		told := node.DeepCopy()
 		told.Status.NodeInfo = infoOf(*report)
@@ -191,7 +194,10 @@ func (s *Simulation) AddPod(t T, node, name string, edits ...func(*corev1.Pod)) 
 	t.Helper()
 	owner := metav1.OwnerReference{APIVersion: "batch/v1", Kind: "Job", Name: name, UID: types.UID(name), Controller: new(true)}
 	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: name, Labels: map[string]string{"app": name}, OwnerReferences: []metav1.OwnerReference{owner}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: metav1.NamespaceDefault, Name: name, Labels: map[string]string{"app": name},
+			OwnerReferences: []metav1.OwnerReference{owner},
+		},
 		Spec: corev1.PodSpec{
 			NodeName: node, RestartPolicy: corev1.RestartPolicyNever, TerminationGracePeriodSeconds: new(int64(1)),
 			Containers: []corev1.Container{{Name: "workload", Image: WorkloadImage}},
@@ -207,7 +213,9 @@ func (s *Simulation) AddPod(t T, node, name string, edits ...func(*corev1.Pod)) 
 // SetPodReady writes the status of a running pod.
 func (s *Simulation) SetPodReady(t T, name string, status corev1.ConditionStatus) {
 	t.Helper()
-	text := fmt.Appendf(nil, `{"status": {"phase": "Running", "startTime": %[2]q, "conditions": [{"type": "Ready", "status": %[1]q, "lastTransitionTime": %[2]q}]}}`,
+	text := fmt.Appendf(nil,
+		`{"status": {"phase": "Running", "startTime": %[2]q, "conditions": [{"type": "Ready", "status": %[1]q,
+			"lastTransitionTime": %[2]q}]}}`,
 		status, time.Now().Format(time.RFC3339))
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: name}}
 	Must(t, s.Status().Patch(context.Background(), pod, client.RawPatch(types.MergePatchType, text)))

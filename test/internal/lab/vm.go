@@ -55,7 +55,10 @@ func NewVM(t T, disk Disk, hostname string, config *api.NodeConfig, edits ...fun
 	address, port := nextHost()
 	_, private, err := ed25519.GenerateKey(nil)
 	Must(t, err)
-	vm := &VM{Name: hostname, Address: address, MAC: fmt.Sprintf("02:00:00:00:01:%02x", netip.MustParseAddr(address).As4()[3]), Port: port, dir: Dir(t, "vm")}
+	vm := &VM{
+		Name: hostname, Address: address, MAC: fmt.Sprintf("02:00:00:00:01:%02x", netip.MustParseAddr(address).As4()[3]), Port: port,
+		dir: Dir(t, "vm"),
+	}
 	vm.key, err = ssh.NewSignerFromKey(private)
 	Must(t, err)
 	Run("sh", "-ec", "ip tuntap add "+port+" mode tap; ip link set "+port+" master "+Bridge+" up").Out(t)
@@ -64,10 +67,14 @@ func NewVM(t T, disk Disk, hostname string, config *api.NodeConfig, edits ...fun
 	key := WriteFile(t, p.Path("key.pub"), string(ssh.MarshalAuthorizedKey(vm.key.PublicKey())))
 	machine := qemu.Machine{
 		Dir: vm.dir, Disk: disk.File(), Platform: manifest.Platform, Arch: manifest.Image.Arch,
-		Args: []string{"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + port, "-device", "virtio-net-pci,netdev=net,romfile=,mac=" + vm.MAC, "-monitor", "unix:monitor,server=on,wait=off"},
+		Args: []string{
+			"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + port, "-device", "virtio-net-pci,netdev=net,romfile=,mac=" + vm.MAC,
+			"-monitor", "unix:monitor,server=on,wait=off",
+		},
 	}
 	if manifest.Image.Distro == "flatcar" {
-		own := WriteFile(t, p.Path("own.ign"), fmt.Sprintf(ignitionConfig, hostname, url.PathEscape(fmt.Sprintf(networkFile, address, Gateway))))
+		own := WriteFile(t, p.Path("own.ign"),
+			fmt.Sprintf(ignitionConfig, hostname, url.PathEscape(fmt.Sprintf(networkFile, address, Gateway))))
 		machine.Ignition = []byte(UserData(t, p, config, "--format", "ignition", "--ssh-key", key, "--merge", own))
 	} else {
 		machine.Seed = map[string]string{

@@ -13,6 +13,7 @@ import (
 	"os"
 	"path"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -33,42 +34,57 @@ import (
 )
 
 // Run installs what the user data's plan names, and queues the boot steps. Cut short, it can run again.
-func Run(ctx context.Context, configPath string) error {
-	plan, recipe, err := load()
+func Run(ctx context.Context, m *machine.Machine, configPath string) error {
+	plan, recipe, err := load(m)
 	if err != nil {
 		return err
 	}
-	unlock, err := (&machine.Machine{Root: "/"}).Lock()
+	unlock, err := m.Lock()
 	if err != nil {
 		return err
 	}
 	defer unlock()
 	// A node's set may have moved on from the one in its user data.
-	if _, err := os.Stat(store.ImageFile); err != nil {
+	if _, err := os.Stat(m.Path(store.ImageFile)); err != nil {
 		// Only its proxy and mirror matter here, and the boot steps report its faults.
 		config, _, _ := spec.LoadNodeConfig(configPath)
-		if err := installLayer(ctx, cmp.Or(config, &api.NodeConfig{}), plan, recipe); err != nil {
+		if err := installLayer(ctx, m, cmp.Or(config, &api.NodeConfig{}), plan, recipe); err != nil {
 			return fmt.Errorf("install: %w", err)
 		}
-		if err := host.StartDefaults(ctx, &machine.Machine{Root: "/"}); err != nil {
+		if err := host.StartDefaults(ctx, m.Quiet()); err != nil {
 			slog.Warn(err.Error() + "; its new settings take effect at the next boot")
 		}
 	}
-	var masked, enabled []string
+	return queueUnits(ctx, m, recipe)
+}
+
+// queueUnits stops the units that the recipe masks, and then starts those that it enables. It waits for none of them.
+func queueUnits(ctx context.Context, m *machine.Machine, recipe distros.Recipe) error {
+	units := map[systemd.Job][]string{}
 	for _, file := range recipe.Files {
 		switch dir, unit := path.Split(file.Path); {
 		case dir == "/etc/systemd/system/" && file.Target == "/dev/null":
-			masked = append(masked, unit)
+			units[systemd.Stop] = append(units[systemd.Stop], unit)
 		case strings.HasSuffix(dir, ".wants/"):
-			enabled = append(enabled, unit)
+			units[systemd.Start] = append(units[systemd.Start], unit)
 		}
 	}
-	return systemd.Queue(ctx, masked, enabled)
+	if err := m.Systemd.Reload(ctx); err != nil {
+		return err
+	}
+	for _, job := range []systemd.Job{systemd.Stop, systemd.Start} {
+		for _, unit := range units[job] {
+			if err := m.Systemd.Queue(ctx, job, unit); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
-func load() (plan stock.Plan, recipe distros.Recipe, err error) {
+func load(m *machine.Machine) (plan stock.Plan, recipe distros.Recipe, err error) {
 	const remedy = "boot with the output of `nodekiln userdata --stock`"
-	text, err := os.ReadFile(stock.Path)
+	text, err := os.ReadFile(m.Path(stock.Path))
 	if err == nil {
 		err = json.Unmarshal(text, &plan)
 	}
@@ -81,7 +97,7 @@ func load() (plan stock.Plan, recipe distros.Recipe, err error) {
 	if err != nil {
 		return plan, recipe, exit.Refuse("install: %w; %s", err, remedy)
 	}
-	osRelease, err := os.ReadFile("/etc/os-release")
+	osRelease, err := os.ReadFile(m.Path("/etc/os-release"))
 	if err == nil {
 		err = recipe.Fits(string(osRelease))
 	}
@@ -91,9 +107,9 @@ func load() (plan stock.Plan, recipe distros.Recipe, err error) {
 	return plan, recipe, nil
 }
 
-func installLayer(ctx context.Context, config *api.NodeConfig, plan stock.Plan, recipe distros.Recipe) error {
-	s := store.Store{Root: "/"}
-	set, err := fetchSet(ctx, config, s, plan)
+func installLayer(ctx context.Context, m *machine.Machine, config *api.NodeConfig, plan stock.Plan, recipe distros.Recipe) error {
+	s := m.Store()
+	set, err := fetchSet(ctx, m, config, plan)
 	if err != nil {
 		return err
 	}
@@ -101,15 +117,8 @@ func installLayer(ctx context.Context, config *api.NodeConfig, plan stock.Plan, 
 	if err == nil {
 		err = s.Switch(id)
 	}
-	for _, file := range recipe.Files {
-		if file.Target != "" {
-			err = errors.Join(err, place.Link(file.Path, file.Target))
-		} else {
-			err = errors.Join(err, place.File(file.Path, strings.NewReader(file.Content), 0o644))
-		}
-	}
-	for _, file := range plan.Files {
-		err = errors.Join(err, place.File(file.Path, bytes.NewReader(file.Content), file.Mode))
+	for _, file := range slices.Concat(recipe.Files, plan.Files) {
+		err = errors.Join(err, place.Entry(m.Root, file))
 	}
 	description, errDescription := json.MarshalIndent(plan.Image, "", "  ")
 	if err := errors.Join(err, errDescription); err != nil {
@@ -117,11 +126,12 @@ func installLayer(ctx context.Context, config *api.NodeConfig, plan stock.Plan, 
 	}
 	// This file says that all else is in place.
 	syscall.Sync()
-	return place.File(store.ImageFile, bytes.NewReader(description), 0o644)
+	return place.File(m.Path(store.ImageFile), bytes.NewReader(description), 0o644)
 }
 
-func fetchSet(ctx context.Context, config *api.NodeConfig, s store.Store, plan stock.Plan) (store.Set, error) {
-	self, err := os.ReadFile("/proc/self/exe")
+func fetchSet(ctx context.Context, m *machine.Machine, config *api.NodeConfig, plan stock.Plan) (store.Set, error) {
+	s := m.Store()
+	self, err := os.ReadFile(m.Path("/proc/self/exe"))
 	if err != nil {
 		return store.Set{}, fmt.Errorf("reading the agent: %w", err)
 	}
@@ -133,7 +143,7 @@ func fetchSet(ctx context.Context, config *api.NodeConfig, s store.Store, plan s
 		keep := func(body io.Reader) error { return s.Unpack(name, pin.SHA256, body) }
 		if name.IsProvider() {
 			keep = func(body io.Reader) error {
-				return place.File(path.Join(store.ProviderDir, string(name)), fetch.Verify(body, pin.SHA256), 0o755)
+				return place.File(m.Path(path.Join(store.ProviderDir, string(name))), fetch.Verify(body, pin.SHA256), 0o755)
 			}
 		} else if set.Components[name] = pin.Release; s.Has(name, pin.SHA256) {
 			continue

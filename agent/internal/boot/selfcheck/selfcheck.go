@@ -15,7 +15,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/checks"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
@@ -23,7 +23,7 @@ import (
 
 // Run sends its result to the port that `nodekiln boot` attaches. Without that port it changes nothing.
 func Run(ctx context.Context, m *machine.Machine) error {
-	port, err := os.OpenFile("/dev/virtio-ports/"+checks.Port, os.O_WRONLY, 0)
+	port, err := os.OpenFile(m.Path("/dev/virtio-ports/"+checks.SelfCheckPort), os.O_WRONLY, 0)
 	if err != nil {
 		return exit.Refuse("%w; only `nodekiln boot` runs the self-check", err)
 	}
@@ -31,19 +31,21 @@ func Run(ctx context.Context, m *machine.Machine) error {
 	try := func(name string, check func() (string, error)) {
 		if result.OK {
 			detail, err := check()
-			result.Add(name, detail, err)
+			result.AddOutcome(name, detail, err)
 		}
 	}
 	var plan *boot.Plan
-	try("root", host.RootFillsDisk)
+	try("root", func() (string, error) { return host.RootFillsDisk(m) })
 	try("image", func() (string, error) {
 		j, err := journal.Open(m)
 		if err != nil {
 			return "", err
 		}
 		// With no cloud to name it, Flatcar calls itself localhost.
-		config := &api.NodeConfig{Name: "selfcheck", Cloud: "none", RouterAdvertisements: api.RouterAdvertisements{Policy: api.GuardUplink}}
-		if plan, err = boot.NewPlan(systemd.Services{Machine: m, Journal: j}, config); err != nil {
+		config := &api.NodeConfig{
+			Name: "selfcheck", Cloud: api.CloudNone, RouterAdvertisements: api.RouterAdvertisements{Policy: api.GuardUplink},
+		}
+		if plan, err = boot.NewPlan(service.Runner{Machine: m, Journal: j}, config); err != nil {
 			return "", err
 		}
 		return fmt.Sprintf("%s, %s %s", plan.Image.Name, plan.Image.Distro, plan.Image.Release), nil
@@ -55,22 +57,23 @@ func Run(ctx context.Context, m *machine.Machine) error {
 			return fmt.Sprintf("the step made %d changes", len(m.Changes)), err
 		})
 	}
-	try("filter", filterIsActive)
-	try("sandbox", func() (string, error) { return startSandbox(ctx, plan.Image.Sandbox()) })
-	return errors.Join(json.NewEncoder(port).Encode(result), port.Close())
+	try("filter", func() (string, error) { return filterIsActive(m) })
+	try("sandbox", func() (string, error) { return startSandbox(ctx, m, plan.Image.Sandbox()) })
+	return errors.Join(json.NewEncoder(port).Encode(checks.DiskResult{Result: result}), port.Close())
 }
 
-func filterIsActive() (string, error) {
-	status, err := guard.Observe(api.GuardUplink)
+func filterIsActive(m *machine.Machine) (string, error) {
+	status, err := guard.Observe(m, api.GuardUplink)
 	if err == nil && (status.State != api.GuardActive || len(status.Uplinks) == 0) {
-		err = fmt.Errorf("the guard is %s, with uplinks %v; check that the image has a driver for its NIC, and that nothing flushes nftables", status.State, status.Uplinks)
+		err = fmt.Errorf("the guard is %s, with uplinks %v; "+
+			"check that the image has a driver for its NIC, and that nothing flushes nftables", status.State, status.Uplinks)
 	}
 	return "advertisements are heard on " + strings.Join(status.Uplinks, ", ") + " alone", err
 }
 
 // startSandbox goes through CRI, the shim and runc, with the sandbox image.
-func startSandbox(ctx context.Context, image string) (string, error) {
-	daemon, err := containerd.Connect()
+func startSandbox(ctx context.Context, m *machine.Machine, image string) (string, error) {
+	daemon, err := containerd.Connect(m)
 	if err != nil {
 		return "", err
 	}

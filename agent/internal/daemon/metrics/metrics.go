@@ -18,13 +18,12 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/version"
 )
 
 // Server listens only while the config asks for it.
 type Server struct {
-	Root string
+	Machine *machine.Machine
 
 	address string
 	server  *http.Server
@@ -36,7 +35,8 @@ func (s *Server) Follow(ctx context.Context, settings *api.Metrics) error {
 	if address == s.address {
 		return nil
 	}
-	if s.Close(); address == "" {
+	s.Close()
+	if address == "" {
 		return nil
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
@@ -46,7 +46,10 @@ func (s *Server) Follow(ctx context.Context, settings *api.Metrics) error {
 	registry, routes := prometheus.NewRegistry(), http.NewServeMux()
 	registry.MustRegister(prometheus.CollectorFunc(s.collect))
 	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 2, DisableCompression: true}))
-	server := &http.Server{Handler: routes, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 8 << 10}
+	server := &http.Server{
+		Handler: routes, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
+		MaxHeaderBytes: 8 << 10,
+	}
 	s.address, s.server = address, server
 	go func() { _ = server.Serve(netutil.LimitListener(listener, 16)) }() // it ends with Close
 	return nil
@@ -75,13 +78,13 @@ var (
 
 // collect leaves out what it cannot read, which a rule can then find absent.
 func (s *Server) collect(samples chan<- prometheus.Metric) {
-	m, truth := &machine.Machine{Root: s.Root}, map[bool]float64{true: 1}
+	m := s.Machine.Copy()
 	gauge := func(d *prometheus.Desc, value float64, labels ...string) {
 		samples <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, value, labels...)
 	}
-	gauge(mtu, float64(host.MTU()))
-	if filter, err := guard.Observe(api.GuardUplink); err == nil {
-		gauge(guardActive, truth[filter.State == api.GuardActive])
+	gauge(mtu, float64(host.MTU(m)))
+	if filter, err := guard.Observe(m, api.GuardUplink); err == nil {
+		gauge(guardActive, oneIf(filter.State == api.GuardActive))
 		samples <- prometheus.MustNewConstMetric(dropped, prometheus.CounterValue, float64(filter.Dropped))
 	}
 	if done, err := journal.ReadRepairs(m); err == nil {
@@ -89,11 +92,18 @@ func (s *Server) collect(samples chan<- prometheus.Metric) {
 	}
 	if j, err := journal.Open(m); err == nil {
 		for name, step := range j.Steps {
-			gauge(stepDone, truth[step.State == journal.Done], name)
+			gauge(stepDone, oneIf(step.State == journal.Done), name)
 		}
 	}
-	set, _, _ := store.Store{Root: s.Root}.Current()
+	set, _, _ := m.Store().Current()
 	for name, release := range set.Components {
 		gauge(component, 1, string(name), cmp.Or(release.Version, version.Version))
 	}
+}
+
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
 }

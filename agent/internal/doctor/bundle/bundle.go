@@ -16,7 +16,6 @@ import (
 
 	"github.com/nodekiln/nodekiln/agent/internal/doctor/redact"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
-	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
 // maxFile bounds each file. A longer one keeps its end.
@@ -46,7 +45,7 @@ var files = []string{"/etc/os-release", "/proc/version", "/etc/resolv.conf", "/e
 func Write(ctx context.Context, to io.Writer, m *machine.Machine, configPath string, reports map[string][]byte) error {
 	content := maps.Clone(reports)
 	for name, line := range commands {
-		content[name] = run(ctx, strings.Fields(line))
+		content[name] = run(ctx, m, strings.Fields(line))
 	}
 	for _, file := range files {
 		content[path.Base(file)], _ = m.ReadFile(file) // one that cannot be read stays empty
@@ -64,7 +63,9 @@ func Write(ctx context.Context, to io.Writer, m *machine.Machine, configPath str
 	for _, name := range slices.Sorted(maps.Keys(content)) {
 		text := secrets.Hide(string(content[name]))
 		text = text[max(0, len(text)-maxFile):]
-		if err := archive.WriteHeader(&tar.Header{Name: "nodekiln-bundle/" + name, Mode: 0o600, Size: int64(len(text)), ModTime: time.Now()}); err != nil {
+		if err := archive.WriteHeader(&tar.Header{
+			Name: "nodekiln-bundle/" + name, Mode: 0o600, Size: int64(len(text)), ModTime: m.Clock.Now(),
+		}); err != nil {
 			return err
 		}
 		if _, err := io.WriteString(archive, text); err != nil {
@@ -74,12 +75,12 @@ func Write(ctx context.Context, to io.Writer, m *machine.Machine, configPath str
 	return errors.Join(archive.Close(), zipped.Close())
 }
 
-func run(ctx context.Context, words []string) []byte {
+func run(ctx context.Context, m *machine.Machine, words []string) []byte {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	out, err := tool.Command(ctx, words[0], words[1:]...).CombinedOutput()
+	out, err := m.Programs.CombinedOutput(ctx, words[0], words[1:]...)
 	if err != nil {
-		out = fmt.Appendf(out, "\n%s: %v\n", words[0], err)
+		out += fmt.Sprintf("\n%s: %v\n", words[0], err)
 	}
-	return out
+	return []byte(out)
 }

@@ -27,7 +27,8 @@ var shapes = []*regexp.Regexp{
 	regexp.MustCompile(`(-----BEGIN [A-Z ]*PRIVATE KEY-----)(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|$)`),
 	regexp.MustCompile(`(://)[^/\s"]*@`),
 	regexp.MustCompile(`()\beyJ[\w-]+\.[\w-]+\.[\w-]+`),
-	regexp.MustCompile(`(?i)((?:password|passwd|secret|token|signature|credential|authorization|\bauth|[?&]sig)\\*"?(?:=|:\s?)\\*"?(?:bearer |basic )?)[^\s"\\&,]+`),
+	regexp.MustCompile(`(?i)((?:password|passwd|secret|token|signature|credential|authorization|\bauth|[?&]sig)` +
+		`\\*"?(?:=|:\s?)\\*"?(?:bearer |basic )?)[^\s"\\&,]+`),
 }
 
 // Secrets holds the texts of a config that no file may repeat. containerd logs its whole config as it starts.
@@ -64,7 +65,8 @@ func (s Secrets) takeFrom(config api.NodeConfig) *api.NodeConfig {
 		}
 	}
 	if config.Mirror != nil {
-		s[config.Mirror.Password], s[base64.StdEncoding.EncodeToString([]byte(config.Mirror.Username+":"+config.Mirror.Password))] = true, true
+		s[config.Mirror.Password], s[base64.StdEncoding.EncodeToString([]byte(config.Mirror.Username+":"+config.Mirror.Password))] = true,
+			true
 	}
 	var headers map[string][]string
 	if json.Unmarshal(config.Kubelet["staticPodURLHeader"], &headers) == nil {

@@ -42,14 +42,14 @@ func Check(ctx context.Context, m *machine.Machine, set store.Set, name api.Comp
 	}
 	for _, words := range commands {
 		program := m.Path(path.Join(set.Dir(name), words[0]))
-		out, err := ask(ctx, program, words[1:])
+		out, err := runForVersion(ctx, m, program, words[1:])
 		switch said := versions.Number(out); {
 		case errors.Is(err, context.DeadlineExceeded), ctx.Err() != nil:
 			return fmt.Errorf("asking %s for its version: %w", words[0], err)
 		case name == api.CNI && words[0] != "loopback" && errors.Is(err, syscall.ENOEXEC):
 			// Releases mark a licence as executable now and then.
 		case err != nil:
-			return blame(program, err)
+			return explainStartError(program, err)
 		case name == api.CNI && (words[0] != "loopback" || pluginVersion(out) == ""):
 			// Distros build the plugins with no version, and an archive may bring others along.
 		case said != versions.Number(pinned):
@@ -65,15 +65,15 @@ func pluginVersion(out string) string {
 	return versions.Number(first)
 }
 
-func ask(ctx context.Context, program string, args []string) (string, error) {
+func runForVersion(ctx context.Context, m *machine.Machine, program string, args []string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
-	out, err := tool.Command(ctx, program, args...).CombinedOutput()
+	out, err := m.Programs.CombinedOutput(ctx, program, args...)
 	if err != nil {
 		err = cmp.Or(ctx.Err(), err)
 		if len(out) > 0 {
-			err = fmt.Errorf("%w: %s", err, tool.Tail(string(out), 3))
+			err = fmt.Errorf("%w: %s", err, tool.Tail(out, 3))
 		}
 	}
-	return string(out), err
+	return out, err
 }

@@ -8,13 +8,12 @@ import (
 	"os"
 	"path"
 
+	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 )
-
-const cniDir = "/opt/cni/bin"
 
 // installPlugins makes copies. CNI installers write into this folder, and through a link they would damage the store.
 func installPlugins(m *machine.Machine, j *journal.Journal, digest string) error {
@@ -34,7 +33,7 @@ func installPlugins(m *machine.Machine, j *journal.Journal, digest string) error
 		if err != nil {
 			return fmt.Errorf("reading a CNI plugin: %w", err)
 		}
-		if err := m.WriteFile(path.Join(cniDir, plugin.Name()), content, 0o755); err != nil {
+		if err := m.WriteFile(path.Join(render.PluginDir, plugin.Name()), content, 0o755); err != nil {
 			return err
 		}
 	}
@@ -44,26 +43,23 @@ func installPlugins(m *machine.Machine, j *journal.Journal, digest string) error
 
 // needsCopy is true for a missing plugin, and for our own copy from an earlier component. Another's file stays.
 func needsCopy(m *machine.Machine, plugin, installed, wanted string) (bool, error) {
-	if _, err := os.Lstat(m.Path(path.Join(cniDir, plugin))); errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Lstat(m.Path(path.Join(render.PluginDir, plugin))); errors.Is(err, fs.ErrNotExist) {
 		return true, nil
 	} else if err != nil || installed == "" || installed == wanted {
 		return false, err
 	}
-	present, errPresent := m.ReadFile(path.Join(cniDir, plugin))
+	present, errPresent := m.ReadFile(path.Join(render.PluginDir, plugin))
 	ours, errOurs := m.ReadFile(path.Join(store.ComponentDir(api.CNI, installed), plugin))
 	return ours != nil && bytes.Equal(present, ours), errors.Join(errPresent, errOurs)
 }
 
 // ForeignPlugins names the plugins of a set for which containerd would run someone else's file.
-func ForeignPlugins(m *machine.Machine, set store.Set, image store.Image) (foreign []string) {
-	dir := cniDir
-	if image.Adopted != nil {
-		dir = image.Adopted.PluginDir
-	}
+func ForeignPlugins(m *machine.Machine, set store.Set, layout Layout) (foreign []string) {
 	plugins, _ := os.ReadDir(m.Path(set.Dir(api.CNI))) // an adopted node may have none
 	for _, plugin := range plugins {
 		// One that is missing does no harm, and is about to be put back.
-		if used := m.Digest(path.Join(dir, plugin.Name())); used != "" && used != m.Digest(path.Join(set.Dir(api.CNI), plugin.Name())) {
+		if used := m.Digest(path.Join(layout.PluginDir, plugin.Name())); used != "" &&
+			used != m.Digest(path.Join(set.Dir(api.CNI), plugin.Name())) {
 			foreign = append(foreign, fmt.Sprintf("%.63s", plugin.Name()))
 		}
 	}
@@ -75,8 +71,9 @@ func removePlugins(m *machine.Machine, digest string) (err error) {
 	plugins, _ := os.ReadDir(m.Path(store.ComponentDir(api.CNI, digest))) // none, if none were installed
 	for _, plugin := range plugins {
 		ours, errOurs := needsCopy(m, plugin.Name(), digest, "")
-		if err = errors.Join(err, errOurs); ours {
-			err = errors.Join(err, m.Remove(path.Join(cniDir, plugin.Name())))
+		err = errors.Join(err, errOurs)
+		if ours {
+			err = errors.Join(err, m.Remove(path.Join(render.PluginDir, plugin.Name())))
 		}
 	}
 	return err

@@ -12,9 +12,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 )
@@ -22,34 +23,28 @@ import (
 // Unit is containerd's service.
 const Unit = "containerd.service"
 
-// The files of a set that containerd.service reads.
-const (
-	configFile      = "containerd.toml"
-	environmentFile = "containerd.env"
-)
+// Layout is where a node's containerd finds things, and what the agent looks after beside it.
+type Layout struct {
+	// PluginDir is where containerd looks for CNI plugins. The agent fills only the usual folder.
+	PluginDir string
+	// ConfigFile returns the config for the set in a folder. It is empty for containerd's default one.
+	ConfigFile func(setDir string) string
+	// Archives are the images that the agent keeps in containerd.
+	Archives []store.Archive
+	// WritesCrictl has the agent point crictl at containerd.
+	WritesCrictl bool
+	// HasEarlierPods is true if pods may run on the machine's own shim, from before the agent came.
+	HasEarlierPods bool
+}
 
 // crictl's config is written only where there is none.
 const (
 	crictlFile   = "/etc/crictl.yaml"
-	crictlConfig = "runtime-endpoint: " + Endpoint + "\nimage-endpoint: " + Endpoint + "\n"
+	crictlConfig = "runtime-endpoint: " + render.Endpoint + "\nimage-endpoint: " + render.Endpoint + "\n"
 )
 
-// Configure returns the set with the config for its containerd. It changes nothing.
-func Configure(set store.Set, image store.Image, settings api.ContainerdSettings) (store.Set, error) {
-	if image.Adopted != nil {
-		return configureAdopted(set, image.Adopted)
-	}
-	config, err := render(set.Components[api.Containerd].Version, image.Sandbox(), settings)
-	// The current set is on the PATH for wrappers of runc, such as NVIDIA's.
-	set.Config = map[string]string{
-		configFile:      config,
-		environmentFile: "PATH=" + set.Dir(api.Containerd) + ":" + store.Current + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n",
-	}
-	return set, err
-}
-
 // Start switches to a configured set, and leaves its containerd running.
-func Start(ctx context.Context, services systemd.Services, set store.Set, image store.Image, mirrors map[string][]string) error {
+func Start(ctx context.Context, services service.Runner, set store.Set, layout Layout, mirrors map[string][]string) error {
 	m := services.Machine
 	if err := writeMirrors(m, mirrors); err != nil {
 		return err
@@ -57,39 +52,39 @@ func Start(ctx context.Context, services systemd.Services, set store.Set, image 
 	if err := switchTo(ctx, m, set); err != nil {
 		return err
 	}
-	if _, err := os.Lstat(m.Path(crictlFile)); err != nil && image.Adopted == nil {
+	if _, err := os.Lstat(m.Path(crictlFile)); err != nil && layout.WritesCrictl {
 		_ = m.WriteFile(crictlFile, []byte(crictlConfig), 0o644) // a node runs without it, as it must with a full disk
 	}
-	services.Around = func(ctx context.Context, restart func() error) error {
-		if err := CheckRestart(ctx); err != nil {
+	services.WrapRestart = func(ctx context.Context, restart func() error) error {
+		if err := CheckRestart(ctx, m); err != nil {
 			return err
 		}
-		return holdPods(ctx, restart)
+		return withPodsFrozen(ctx, m, restart)
 	}
-	return launch(ctx, services, set, image)
+	return launch(ctx, services, set, layout)
 }
 
 // Run starts a set that is current already, and preloads. It is for a switch, which has called CheckRestart while it could still refuse.
-func Run(ctx context.Context, services systemd.Services, set store.Set, image store.Image, config *api.NodeConfig) error {
-	services.Around = holdPods
-	if err := launch(ctx, services, set, image); err != nil {
+func Run(ctx context.Context, services service.Runner, set store.Set, layout Layout, config *api.NodeConfig) error {
+	services = freezingPods(services)
+	if err := launch(ctx, services, set, layout); err != nil {
 		return err
 	}
-	return Preload(ctx, services.Machine, image, config)
+	return Preload(ctx, services.Machine, layout, config)
 }
 
-func launch(ctx context.Context, services systemd.Services, set store.Set, image store.Image) error {
-	if image.Adopted == nil || image.Adopted.PluginDir == cniDir {
+func launch(ctx context.Context, services service.Runner, set store.Set, layout Layout) error {
+	if layout.PluginDir == render.PluginDir {
 		if err := installPlugins(services.Machine, services.Journal, set.Components[api.CNI].SHA256); err != nil {
 			return err
 		}
 	}
-	return services.Ensure(ctx, Unit, set.Config[configFile], set.Config[environmentFile])
+	return services.Ensure(ctx, Unit, set.Config[render.ConfigFile], set.Config[render.EnvironmentFile])
 }
 
 // Preload returns once CRI answers and has the image's archives.
-func Preload(ctx context.Context, m *machine.Machine, image store.Image, config *api.NodeConfig) error {
-	daemon, err := Connect()
+func Preload(ctx context.Context, m *machine.Machine, layout Layout, config *api.NodeConfig) error {
+	daemon, err := Connect(m)
 	if err != nil {
 		return err
 	}
@@ -99,13 +94,10 @@ func Preload(ctx context.Context, m *machine.Machine, image store.Image, config 
 			return err
 		}
 	}
-	if image.Adopted != nil {
-		return nil
-	}
 	var imports errgroup.Group
 	imports.SetLimit(4)
-	each := make([]*machine.Machine, len(image.Archives))
-	for i, archive := range image.Archives {
+	each := make([]*machine.Machine, len(layout.Archives))
+	for i, archive := range layout.Archives {
 		each[i] = m.Quiet()
 		imports.Go(func() error {
 			if err := daemon.preload(ctx, each[i], archive, config); err != nil {
@@ -127,7 +119,7 @@ func Undo(m *machine.Machine, j *journal.Journal) error {
 	if text, _ := m.ReadFile(crictlFile); string(text) == crictlConfig {
 		errs = append(errs, m.Remove(crictlFile))
 	}
-	s := store.Store{Root: m.Root}
+	s := m.Store()
 	set, _, err := s.Baked()
 	if err != nil {
 		return errors.Join(append(errs, err)...)
@@ -138,16 +130,16 @@ func Undo(m *machine.Machine, j *journal.Journal) error {
 		return errors.Join(append(errs, err)...)
 	}
 	errs = append(errs, m.Remove(store.Baked), m.Remove(store.Previous), m.Remove(store.Staged))
-	configured, _ := filepath.Glob(m.Path(path.Join(store.Dir, "sets/*", configFile))) // the pattern is constant
+	configured, _ := filepath.Glob(m.Path(path.Join(store.Dir, "sets/*", render.ConfigFile))) // the pattern is constant
 	for _, file := range configured {
 		errs = append(errs, m.RemoveAll(path.Join(store.Dir, "sets", filepath.Base(filepath.Dir(file)))))
 	}
-	_, err = s.Prune(InUse)
+	_, err = s.Prune(func() ([]string, error) { return InUse(m) })
 	return errors.Join(append(errs, err)...)
 }
 
 func switchTo(ctx context.Context, m *machine.Machine, set store.Set) error {
-	s := store.Store{Root: m.Root}
+	s := m.Store()
 	current, _, err := s.Current()
 	if err != nil {
 		return err
@@ -168,7 +160,7 @@ func switchTo(ctx context.Context, m *machine.Machine, set store.Set) error {
 }
 
 func addAndSwitch(m *machine.Machine, set store.Set) error {
-	s := store.Store{Root: m.Root}
+	s := m.Store()
 	if _, current, _ := s.Current(); current == set.ID() {
 		return nil
 	}

@@ -7,13 +7,12 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-	"k8s.io/apimachinery/pkg/util/wait"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
-)
 
-// Endpoint is containerd's socket.
-const Endpoint = "unix:///run/containerd/containerd.sock"
+	"github.com/nodekiln/nodekiln/agent/internal/render"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/internal/retry"
+)
 
 const criTimeout = time.Minute
 
@@ -22,17 +21,20 @@ type Daemon struct {
 	*grpc.ClientConn
 
 	CRI cri.RuntimeServiceClient
+
+	// machine is only read, so goroutines may share a Daemon.
+	machine *machine.Machine
 }
 
 // Connect dials at the first call, so it succeeds while containerd is down.
-func Connect() (*Daemon, error) { return connect(Endpoint) }
+func Connect(m *machine.Machine) (*Daemon, error) { return connect(m, render.Socket) }
 
-func connect(endpoint string) (*Daemon, error) {
-	conn, err := grpc.NewClient(endpoint, grpc.WithTransportCredentials(insecure.NewCredentials()))
+func connect(m *machine.Machine, socket string) (*Daemon, error) {
+	conn, err := m.Runtime.Dial(m.Path(socket))
 	if err != nil {
 		return nil, fmt.Errorf("connecting to containerd: %w", err)
 	}
-	return &Daemon{conn, cri.NewRuntimeServiceClient(conn)}, nil
+	return &Daemon{ClientConn: conn, CRI: cri.NewRuntimeServiceClient(conn), machine: m}, nil
 }
 
 // Version asks CRI, so an answer also shows that its plugin has loaded.
@@ -47,20 +49,15 @@ func (d *Daemon) Version(ctx context.Context) (string, error) {
 }
 
 func (d *Daemon) awaitCRI(ctx context.Context) error {
-	return poll(ctx, func(ctx context.Context) error {
+	return d.await(ctx, func() error {
 		_, err := d.Version(ctx)
 		return err
 	})
 }
 
-// poll returns the last error of try, if it has not succeeded in time.
-func poll(ctx context.Context, try func(context.Context) error) error {
-	var last error
-	_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, criTimeout, true, func(context.Context) (bool, error) {
-		last = try(ctx)
-		return last == nil, nil
-	})
-	return last
+// await returns the last error of try, if it has not succeeded in time.
+func (d *Daemon) await(ctx context.Context, try func() error) error {
+	return retry.Until(ctx, d.machine.Clock, retry.Every(50*time.Millisecond), criTimeout, try)
 }
 
 // Healthy also lists the sandboxes, which a containerd cannot do once its locks are stuck.
@@ -73,8 +70,8 @@ func (d *Daemon) Healthy(ctx context.Context) error {
 }
 
 // NoNetwork says why pods can get no network. It is empty if they can, or if CRI does not answer.
-func NoNetwork(ctx context.Context) string {
-	d, err := Connect()
+func NoNetwork(ctx context.Context, m *machine.Machine) string {
+	d, err := Connect(m)
 	if err != nil {
 		return ""
 	}
@@ -84,7 +81,8 @@ func NoNetwork(ctx context.Context) string {
 	answer, _ := d.CRI.Status(ctx, &cri.StatusRequest{})
 	for _, c := range answer.GetStatus().GetConditions() {
 		if c.GetType() == cri.NetworkReady && !c.GetStatus() {
-			return "the Node stays NotReady until a CNI has put its config in /etc/cni/net.d; install one in the cluster (" + c.GetMessage() + ")"
+			return "the Node stays NotReady until a CNI has put its config in /etc/cni/net.d; install one in the cluster (" +
+				c.GetMessage() + ")"
 		}
 	}
 	return ""

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 )
 
@@ -54,11 +55,12 @@ func (f freezer) files(uids map[string]bool) (files []string) {
 }
 
 // freeze returns once systemd has frozen the cgroups, which it thaws again by itself.
-func (f freezer) freeze(ctx context.Context, files []string) error {
+func (f freezer) freeze(ctx context.Context, m *machine.Machine, files []string) error {
 	write := func(word string) []string {
 		return append([]string{"sh", "-c", `echo "$0" | tee "$@" >/dev/null`, word}, files...)
 	}
-	return systemd.Hold{
-		Unit: freezeUnit, Description: "pods frozen while containerd restarts", Do: write(f.frozen), Undo: write(f.thawed), Limit: freezeLimit,
-	}.Begin(ctx)
+	return m.Systemd.Hold(ctx, systemd.Hold{
+		Unit: freezeUnit, Description: "pods frozen while containerd restarts", Do: write(f.frozen), Undo: write(f.thawed),
+		Limit: freezeLimit,
+	})
 }

@@ -43,7 +43,9 @@ func TestFreezerFindsOnlyTheGivenPods(t *testing.T) {
 			want: []string{bestEffort + "podbb_2.slice/cgroup.freeze", "kubepods.slice/kubepods-podaa_1.slice/cgroup.freeze"},
 		},
 		"v1, with the cgroupfs driver": {
-			tree: map[string]string{"freezer/kubepods/burstable/podaa-1/freezer.state": "THAWED\n", "cpu/kubepods/burstable/podaa-1/freezer.state": "THAWED\n"},
+			tree: map[string]string{
+				"freezer/kubepods/burstable/podaa-1/freezer.state": "THAWED\n", "cpu/kubepods/burstable/podaa-1/freezer.state": "THAWED\n",
+			},
 			want: []string{"freezer/kubepods/burstable/podaa-1/freezer.state"},
 		},
 	} {
@@ -57,7 +59,8 @@ func TestFreezerFindsOnlyTheGivenPods(t *testing.T) {
 
 func TestOnlyWhatIsSeenOnTheNewShimIsDropped(t *testing.T) {
 	proc := writeTree(t, map[string]string{
-		"1/cmdline": "shim\x00-id\x00new\x00", "2/cmdline": "shim\x00-id\x00old\x00", "3/cmdline": "shim\x00-id\x00gvisor\x00", "4/cmdline": "ctr\x00-id\x00tool\x00",
+		"1/cmdline": "shim\x00-id\x00new\x00", "2/cmdline": "shim\x00-id\x00old\x00", "3/cmdline": "shim\x00-id\x00gvisor\x00",
+		"4/cmdline": "ctr\x00-id\x00tool\x00",
 	})
 	next := store.ComponentDir(api.Containerd, "next")
 	got := onShimsOf(map[string]string{

@@ -37,7 +37,7 @@ func (d *Daemon) preload(ctx context.Context, m *machine.Machine, archive store.
 	if err != nil {
 		return err
 	}
-	if !holds(ctx, client, archive) {
+	if !hasArchive(ctx, client, archive) {
 		err := m.Do("imported "+strings.Join(archive.Names, ", "), func() error {
 			if archive.Pull && config.Mirror != nil {
 				return copyFromMirror(ctx, client, archive, config)
@@ -50,12 +50,12 @@ func (d *Daemon) preload(ctx context.Context, m *machine.Machine, archive store.
 			return err
 		}
 	}
-	if err := m.Quiet().Do("", func() error { return keepPinned(ctx, client, archive) }); err != nil {
+	if err := m.DoQuietly(func() error { return keepPinned(ctx, client, archive) }); err != nil {
 		return err
 	}
 	// CRI learns of an image by an event, and the kubelet would try to pull one that CRI lacks.
 	service := cri.NewImageServiceClient(d.ClientConn)
-	return poll(ctx, func(ctx context.Context) error {
+	return d.await(ctx, func() error {
 		status, err := service.ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: archive.Names[0]}})
 		if err == nil && status.GetImage() == nil {
 			return errors.New("CRI does not list it; check that it is built for this architecture")
@@ -67,8 +67,8 @@ func (d *Daemon) preload(ctx context.Context, m *machine.Machine, archive store.
 // importedLabel marks the namespace. An image's own labels would not do: a pod's pull of its tag replaces them.
 func importedLabel(archive store.Archive) string { return archiveLabel + "." + archive.SHA256 }
 
-// holds reports whether the archive was imported whole, and each of its names is still there.
-func holds(ctx context.Context, client *containerd.Client, archive store.Archive) bool {
+// hasArchive reports whether the archive was imported whole, and each of its names is still there.
+func hasArchive(ctx context.Context, client *containerd.Client, archive store.Archive) bool {
 	labels, _ := client.NamespaceService().Labels(ctx, "k8s.io") // it has none before the first import
 	return !slices.ContainsFunc(archive.Names, func(name string) bool {
 		image, err := client.ImageService().Get(ctx, name)
@@ -111,7 +111,8 @@ func importArchive(ctx context.Context, client *containerd.Client, path string, 
 		return err
 	}
 	defer plain.Close()
-	imported, err := client.Import(ctx, plain, containerd.WithImageLabels(map[string]string{pinnedLabel: "pinned"}), containerd.WithSkipMissing())
+	imported, err := client.Import(ctx, plain, containerd.WithImageLabels(map[string]string{pinnedLabel: "pinned"}),
+		containerd.WithSkipMissing())
 	if err != nil {
 		return err
 	}
@@ -139,7 +140,8 @@ func (d *Daemon) pull(ctx context.Context, client *containerd.Client, archive st
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Minute)
 	defer cancel()
 	exact := ref.Name() + "@sha256:" + archive.SHA256
-	if _, err := cri.NewImageServiceClient(d.ClientConn).PullImage(ctx, &cri.PullImageRequest{Image: &cri.ImageSpec{Image: exact}}); err != nil {
+	if _, err := cri.NewImageServiceClient(d.ClientConn).PullImage(ctx,
+		&cri.PullImageRequest{Image: &cri.ImageSpec{Image: exact}}); err != nil {
 		return fmt.Errorf("%w; check that the node reaches the registry, or one of containerd.mirrors", err)
 	}
 	image, err := client.ImageService().Get(ctx, exact)

@@ -55,8 +55,11 @@ func copyFromMirror(ctx context.Context, client *containerd.Client, archive stor
 			return err
 		}
 	}
-	target := oci.Descriptor{MediaType: cmp.Or(manifest.MediaType, oci.MediaTypeImageManifest), Digest: digest.FromBytes(text), Size: int64(len(text))}
-	if err := content.WriteBlob(ctx, client.ContentStore(), target.Digest.String(), bytes.NewReader(text), target, content.WithLabels(references)); err != nil {
+	target := oci.Descriptor{
+		MediaType: cmp.Or(manifest.MediaType, oci.MediaTypeImageManifest), Digest: digest.FromBytes(text), Size: int64(len(text)),
+	}
+	if err := content.WriteBlob(ctx, client.ContentStore(), target.Digest.String(), bytes.NewReader(text), target,
+		content.WithLabels(references)); err != nil {
 		return err
 	}
 	image := images.Image{Name: archive.Names[0], Target: target}

@@ -11,19 +11,17 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 )
 
-const (
-	hostsDir    = "/etc/containerd/certs.d"
-	hostsHeader = "# Written by nodekiln-agent, from containerd.mirrors.\n"
-)
+const hostsHeader = "# Written by nodekiln-agent, from containerd.mirrors.\n"
 
 // writeMirrors keeps one hosts file for each registry. containerd reads them at each pull, with no restart.
 func writeMirrors(m *machine.Machine, mirrors map[string][]string) error {
-	existing, err := os.ReadDir(m.Path(hostsDir))
+	existing, err := os.ReadDir(m.Path(render.HostsDir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("listing %s: %w", hostsDir, err)
+		return fmt.Errorf("listing %s: %w", render.HostsDir, err)
 	}
 	registries := slices.Sorted(maps.Keys(mirrors))
 	for _, dir := range existing {
@@ -35,7 +33,7 @@ func writeMirrors(m *machine.Machine, mirrors map[string][]string) error {
 		file := hostsPath(registry)
 		var err error
 		switch hosts := mirrors[registry]; {
-		case foreign(m, file):
+		case isForeign(m, file):
 		case len(hosts) > 0:
 			err = m.WriteFile(file, hostsFile(hosts), 0o644)
 		default:
@@ -48,10 +46,10 @@ func writeMirrors(m *machine.Machine, mirrors map[string][]string) error {
 	return nil
 }
 
-func hostsPath(registry string) string { return path.Join(hostsDir, registry, "hosts.toml") }
+func hostsPath(registry string) string { return path.Join(render.HostsDir, registry, "hosts.toml") }
 
-// foreign reports whether someone else, such as a registry cache, has put anything at that path.
-func foreign(m *machine.Machine, file string) bool {
+// isForeign reports whether someone else, such as a registry cache, has put anything at that path.
+func isForeign(m *machine.Machine, file string) bool {
 	if _, err := os.Lstat(m.Path(file)); errors.Is(err, fs.ErrNotExist) {
 		return false
 	}
@@ -62,7 +60,7 @@ func foreign(m *machine.Machine, file string) bool {
 // ForeignHosts lists the files of others that stand where a mirror's file would.
 func ForeignHosts(m *machine.Machine, mirrors map[string][]string) (files []string) {
 	for _, registry := range slices.Sorted(maps.Keys(mirrors)) {
-		if file := hostsPath(registry); len(mirrors[registry]) > 0 && foreign(m, file) {
+		if file := hostsPath(registry); len(mirrors[registry]) > 0 && isForeign(m, file) {
 			files = append(files, file)
 		}
 	}

@@ -46,21 +46,28 @@ func (d *Daemon) probe(ctx context.Context, image string, exec bool) error {
 		Labels:   map[string]string{probeLabel: "true"},
 		// The kubelet deletes PATH* with a container. With no log path, that is /bin.
 		LogDirectory: machine.Run,
-		Linux:        &cri.LinuxPodSandboxConfig{CgroupParent: "system.slice", SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: hostNetwork}},
+
+		Linux: &cri.LinuxPodSandboxConfig{
+			CgroupParent: "system.slice", SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: hostNetwork},
+		},
 	}
 	sandbox, err := d.CRI.RunPodSandbox(bounded, &cri.RunPodSandboxRequest{Config: config})
 	if err != nil {
 		return fmt.Errorf("starting a sandbox: %w", err)
 	}
-	container, err := d.startContainer(bounded, &cri.CreateContainerRequest{PodSandboxId: sandbox.GetPodSandboxId(), SandboxConfig: config, Config: &cri.ContainerConfig{
-		Metadata: &cri.ContainerMetadata{Name: "probe"},
-		Image:    &cri.ImageSpec{Image: image},
-		LogPath:  "probe.log",
-		Linux: &cri.LinuxContainerConfig{
-			Resources:       &cri.LinuxContainerResources{MemoryLimitInBytes: 64 << 20, CpuShares: 1024, CpuPeriod: 100_000, CpuQuota: 100_000},
-			SecurityContext: &cri.LinuxContainerSecurityContext{NamespaceOptions: hostNetwork},
-		},
-	}})
+	container, err := d.startContainer(bounded,
+		&cri.CreateContainerRequest{PodSandboxId: sandbox.GetPodSandboxId(), SandboxConfig: config, Config: &cri.ContainerConfig{
+			Metadata: &cri.ContainerMetadata{Name: "probe"},
+			Image:    &cri.ImageSpec{Image: image},
+			LogPath:  "probe.log",
+			Linux: &cri.LinuxContainerConfig{
+				Resources: &cri.LinuxContainerResources{
+					MemoryLimitInBytes: 64 << 20, CpuShares: 1024, CpuPeriod: 100_000, CpuQuota: 100_000,
+				},
+
+				SecurityContext: &cri.LinuxContainerSecurityContext{NamespaceOptions: hostNetwork},
+			},
+		}})
 	if err == nil && exec {
 		err = d.Exec(bounded, container)
 	}

@@ -7,9 +7,9 @@ import (
 	"log/slog"
 	"os"
 	"path"
-	"strings"
 	"time"
 
+	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
@@ -25,72 +25,75 @@ const (
 )
 
 // Rehearse starts the containerd of a set in the store beside the running one, with the node's config and a scratch root.
-// It refuses the set only if that fails twice while the current one passes: a busy node, or a config that needs the real root, is no fault of a pin.
-func Rehearse(ctx context.Context, m *machine.Machine, id string, image store.Image) error {
+// It refuses the set only if that fails twice while the current one passes: a busy node, or a config that needs the real root, is no fault
+// of a pin.
+func Rehearse(ctx context.Context, m *machine.Machine, id string, layout Layout) error {
 	next := store.SetDir(id)
-	if err := rehearse(ctx, m, next, image); err == nil || ctx.Err() != nil {
+	if err := rehearse(ctx, m, next, layout); err == nil || ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if err := rehearse(ctx, m, store.Current, image); err != nil {
+	if err := rehearse(ctx, m, store.Current, layout); err != nil {
 		slog.Warn("the new containerd is not rehearsed, since the running one fails a rehearsal too: " + err.Error())
 		return ctx.Err()
 	}
-	if err := rehearse(ctx, m, next, image); err != nil && ctx.Err() == nil {
+	if err := rehearse(ctx, m, next, layout); err != nil && ctx.Err() == nil {
 		return exit.Refuse("the new containerd fails a rehearsal with this node's config: %w; pin another", err)
 	}
 	return ctx.Err()
 }
 
-func rehearse(ctx context.Context, m *machine.Machine, setDir string, image store.Image) error {
+func rehearse(ctx context.Context, m *machine.Machine, setDir string, layout Layout) error {
 	dir := m.Path(rehearsalDir)
 	clean := func() error {
-		return errors.Join(systemd.End(context.WithoutCancel(ctx), rehearsalUnit), os.RemoveAll(dir))
+		return errors.Join(m.Systemd.End(context.WithoutCancel(ctx), rehearsalUnit), os.RemoveAll(dir))
 	}
 	if err := errors.Join(clean(), os.MkdirAll(dir+"/run", 0o700)); err != nil {
 		return err
 	}
 	defer func() { _ = clean() }() // the unit also ends by itself, and the next rehearsal removes the folder
 
-	config, socket := path.Join(setDir, configFile), strings.TrimPrefix(Endpoint, "unix://")
-	if image.Adopted != nil {
-		config = image.Adopted.ConfigFile
-	}
 	command := []string{path.Join(setDir, "containerd")}
-	if config != "" {
+	if config := layout.ConfigFile(setDir); config != "" {
 		command = append(command, "--config", config)
 	}
 	sandbox := systemd.Sandbox{
 		Unit: rehearsalUnit, Description: "a rehearsal of containerd", Limit: 2 * rehearsalPatience,
-		Command:         append(command, "--root", "/run/root", "--state", path.Dir(socket), "--address", socket),
-		EnvironmentFile: path.Join(setDir, environmentFile), Scratch: dir + "/run", Log: dir + "/log",
+		Command:         append(command, "--root", "/run/root", "--state", path.Dir(render.Socket), "--address", render.Socket),
+		EnvironmentFile: path.Join(setDir, render.EnvironmentFile), Scratch: dir + "/run", Log: dir + "/log",
 	}
-	if err := sandbox.Begin(ctx); err != nil {
+	if err := m.Systemd.Isolate(ctx, sandbox); err != nil {
 		return err
 	}
-	err := awaitRehearsal(ctx, "unix://"+dir+socket)
+	err := awaitRehearsal(ctx, m)
 	if said, _ := os.ReadFile(sandbox.Log); err != nil && len(said) > 0 {
 		return fmt.Errorf("%w, after it printed: %.600s", err, tool.Tail(string(said), 2))
 	}
 	return err
 }
 
-func awaitRehearsal(ctx context.Context, endpoint string) error {
+func awaitRehearsal(ctx context.Context, m *machine.Machine) error {
 	ctx, cancel := context.WithTimeout(ctx, rehearsalPatience)
 	defer cancel()
-	for retry.Sleep(ctx, 100*time.Millisecond) == nil {
+	exited := false
+	err := retry.Poll(ctx, m.Clock, retry.Every(100*time.Millisecond), rehearsalPatience, func() (bool, error) {
 		// A connection of its own each time, since one that has failed waits a second before it tries again.
-		daemon, err := connect(endpoint)
+		daemon, err := connect(m, rehearsalDir+render.Socket)
 		if err != nil {
-			return err
+			return false, err
 		}
-		err = daemon.Healthy(ctx)
-		daemon.Close()
-		if err == nil {
-			return nil
+		defer daemon.Close()
+		if daemon.Healthy(ctx) == nil {
+			return true, nil
 		}
-		if state, err := systemd.Describe(ctx, rehearsalUnit); err == nil && !state.Busy {
-			return errors.New("it exits")
-		}
+		state, err := m.Systemd.State(ctx, rehearsalUnit)
+		exited = err == nil && !state.Busy
+		return exited, nil
+	})
+	switch {
+	case exited:
+		return errors.New("it exits")
+	case errors.Is(err, retry.ErrTimeout), errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("CRI does not answer within %s", rehearsalPatience)
 	}
-	return fmt.Errorf("CRI does not answer within %s", rehearsalPatience)
+	return err
 }

@@ -20,8 +20,8 @@ func (d *Daemon) Sandboxes(ctx context.Context) ([]*cri.PodSandbox, error) {
 	return list.GetItems(), nil
 }
 
-// Static reports whether a sandbox is that of anything but a pod from the API server.
-func Static(sandbox *cri.PodSandbox) bool {
+// IsStatic reports whether a sandbox is that of anything but a pod from the API server.
+func IsStatic(sandbox *cri.PodSandbox) bool {
 	return sandbox.GetAnnotations()["kubernetes.io/config.source"] != "api"
 }
 

@@ -13,19 +13,20 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 )
 
 // programs maps the /proc folder of each shim, and of each process that runs from the store, to its executable.
-func programs() (map[string]string, error) {
-	processes, err := os.ReadDir("/proc")
+func programs(m *machine.Machine) (map[string]string, error) {
+	processes, err := os.ReadDir(m.Path("/proc"))
 	if err != nil {
 		return nil, fmt.Errorf("listing processes: %w", err)
 	}
 	found := map[string]string{}
 	for _, process := range processes {
-		dir := "/proc/" + process.Name()
+		dir := m.Path("/proc/" + process.Name())
 		// An error is a kernel thread, or a process that has just ended.
 		if program, _ := os.Readlink(dir + "/exe"); inStore(program) || isShim(program) {
 			found[dir] = program
@@ -40,9 +41,9 @@ func isShim(program string) bool { return strings.HasPrefix(path.Base(program), 
 
 // InUse lists the store's files that a process runs, or that containerd has noted for a container.
 // It calls that shim again to restart or clean up the container, even after the shim has died.
-func InUse() ([]string, error) {
-	running, err := programs()
-	notes, _ := filepath.Glob("/run/containerd/io.containerd.*/*/*/shim-binary-path") // the pattern is constant
+func InUse(m *machine.Machine) ([]string, error) {
+	running, err := programs(m)
+	notes, _ := filepath.Glob(m.Path("/run/containerd/io.containerd.*/*/*/shim-binary-path")) // the pattern is constant
 	var used []string
 	for _, program := range running {
 		used = append(used, program)
@@ -62,13 +63,13 @@ type ShimmedPod struct {
 }
 
 // OnOtherShims lists the pods whose shim is not that of the containerd with this digest.
-func (d *Daemon) OnOtherShims(ctx context.Context, s store.Store, digest string) ([]ShimmedPod, error) {
-	versions := s.Versions(api.Containerd)
-	image, err := s.Image()
-	if err != nil || len(versions) < 2 && image.Adopted == nil {
-		return nil, err
+func (d *Daemon) OnOtherShims(ctx context.Context, layout Layout, digest string) ([]ShimmedPod, error) {
+	m, s := d.machine, d.machine.Store()
+	known := s.Versions(api.Containerd)
+	if len(known) < 2 && !layout.HasEarlierPods {
+		return nil, nil
 	}
-	running, errRunning := programs()
+	running, errRunning := programs(m)
 	baked, _, errBaked := s.Baked()
 	if err := errors.Join(errRunning, errBaked); err != nil {
 		return nil, err
@@ -80,8 +81,8 @@ func (d *Daemon) OnOtherShims(ctx context.Context, s store.Store, digest string)
 		case !isShim(program) || from == digest:
 			continue
 		case inStore(program):
-			pod.Version = versions[from]
-		case image.Adopted == nil || !fromBefore(dir, program):
+			pod.Version = known[from]
+		case !layout.HasEarlierPods || !isFromBeforeAdoption(dir, program):
 			continue // another runtime's own shim, which no pin changes
 		case strings.HasSuffix(program, " (deleted)"):
 			pod.Runc = baked.Components[api.Runc].Version // its package has been upgraded since, so its own version is not known
@@ -117,8 +118,8 @@ func sandboxOf(dir string) string {
 }
 
 // OnShimsOf returns the ids of the sandboxes that are seen to run on the shim of the containerd with this digest.
-func OnShimsOf(digest string) (map[string]bool, error) {
-	running, err := programs()
+func OnShimsOf(m *machine.Machine, digest string) (map[string]bool, error) {
+	running, err := programs(m)
 	return onShimsOf(running, digest), err
 }
 
@@ -132,14 +133,15 @@ func onShimsOf(running map[string]string, digest string) map[string]bool {
 	return ids
 }
 
-// fromBefore reports whether a shim outside the store is runc's, started by a containerd that was not ours.
-func fromBefore(dir, program string) bool {
+// isFromBeforeAdoption reports whether a shim outside the store is runc's, started by a containerd that was not ours.
+func isFromBeforeAdoption(dir, program string) bool {
 	environment, _ := os.ReadFile(dir + "/environ") // it has just ended
 	return strings.HasPrefix(path.Base(program), shimProgram) && !strings.Contains(string(environment), store.Current)
 }
 
 // HasShims reports whether any pod runs.
-func HasShims() bool {
-	running, _ := programs() // without /proc there is nothing to go by
-	return slices.ContainsFunc(slices.Collect(maps.Values(running)), func(program string) bool { return inStore(program) && isShim(program) })
+func HasShims(m *machine.Machine) bool {
+	running, _ := programs(m) // without /proc there is nothing to go by
+	return slices.ContainsFunc(slices.Collect(maps.Values(running)),
+		func(program string) bool { return inStore(program) && isShim(program) })
 }

@@ -29,7 +29,7 @@ func Explain(m *machine.Machine, settings api.RouterAdvertisements) ([]Link, err
 	explained := make([]Link, len(links))
 	for i, l := range links {
 		e := Link{Name: l.Attrs().Name, Uplink: l.uplink, Handler: "none", Setting: "IPv6 is off"}
-		read := func(key string) string { return readSysctl(e.Name, key) }
+		read := func(key string) string { return readSysctl(m, e.Name, key) }
 		switch accept := read("accept_ra"); {
 		case read("disable_ipv6") != "0":
 		case accept == "2" || accept == "1" && read("forwarding") == "0":
@@ -38,7 +38,8 @@ func Explain(m *machine.Machine, settings api.RouterAdvertisements) ([]Link, err
 			e.Setting = "accept_ra=" + accept
 		default:
 			file, accepts := networkdPolicy(m, l.networkFile)
-			if e.Setting = file; accepts {
+			e.Setting = file
+			if accepts {
 				e.Handler = "networkd"
 			}
 			ours := path.Base(file) == acceptFile || path.Base(file) == denyFile

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"github.com/vishvananda/netlink"
 
@@ -16,12 +15,12 @@ import (
 // installFilter replaces our tables in one transaction, and touches no other.
 func installFilter(m *machine.Machine, links []link) error {
 	entries := entryChains(links)
-	found, errFound := readChains(tableName, chains)
-	marking, errMarking := readChains(tableName, entries)
-	if err := errors.Join(errFound, errMarking); err != nil || found.holds(rules(links, chains[0])) && marking.holds(markRules()) {
+	found, errFound := readChains(m, tableName, chains)
+	marking, errMarking := readChains(m, tableName, entries)
+	if err := errors.Join(errFound, errMarking); err != nil || found.hasRules(rules(links, chains[0])) && marking.hasRules(markRules()) {
 		return err
 	}
-	conn := &nftables.Conn{}
+	conn := m.Network.Filter()
 	for _, table := range found.tables {
 		conn.DelTable(conn.AddTable(table)) // added first, so that the delete cannot fail
 	}
@@ -58,8 +57,8 @@ type Status struct {
 const maxReported = 64
 
 // Observe reads the filter back. It changes nothing.
-func Observe(policy api.GuardPolicy) (Status, error) {
-	found, err := readChains(tableName, chains)
+func Observe(m *machine.Machine, policy api.GuardPolicy) (Status, error) {
+	found, err := readChains(m, tableName, chains)
 	if err != nil {
 		return Status{}, fmt.Errorf("reading the packet filter: %w; run as root", err)
 	}
@@ -68,13 +67,14 @@ func Observe(policy api.GuardPolicy) (Status, error) {
 	for _, comment := range found.comments[0] {
 		var attrs netlink.LinkAttrs
 		if _, err := fmt.Sscanf(comment, uplinkComment, &attrs.Index, &attrs.Name); err == nil {
-			uplinks = append(uplinks, link{Link: &netlink.Device{LinkAttrs: attrs}, uplink: true, shared: strings.HasSuffix(comment, sharedComment)})
+			uplinks = append(uplinks,
+				link{Link: &netlink.Device{LinkAttrs: attrs}, uplink: true, shared: strings.HasSuffix(comment, sharedComment)})
 			status.Uplinks = append(status.Uplinks, attrs.Name)
 		}
 	}
 	status.Uplinks = status.Uplinks[:min(len(status.Uplinks), maxReported)]
 	switch {
-	case found.holds(rules(uplinks, chains[0])):
+	case found.hasRules(rules(uplinks, chains[0])):
 	case policy == api.GuardUnmanaged:
 		status.State = api.GuardOff
 	default:

@@ -10,7 +10,6 @@ import (
 
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
 // Apply sets up the guard in the current network namespace. It needs no
@@ -27,12 +26,13 @@ func Apply(m *machine.Machine, settings api.RouterAdvertisements) (reload bool, 
 		return false, err
 	}
 	if err := installFilter(m, links); err != nil {
-		return false, fmt.Errorf("installing the packet filter: %w; run as root, on a kernel with nftables for the inet and bridge families", err)
+		return false, fmt.Errorf(
+			"installing the packet filter: %w; run as root, on a kernel with nftables for the inet and bridge families", err)
 	}
 	if err := setSysctls(m, links); err != nil {
 		return false, err
 	}
-	if err := forget(m, links); err != nil {
+	if err := removeLearned(m, links); err != nil {
 		return false, fmt.Errorf("removing what denied links have learned: %w", err)
 	}
 	if reload, err = writeDropIns(m, links); err != nil {
@@ -51,7 +51,7 @@ func Enforce(ctx context.Context, m *machine.Machine, settings api.RouterAdverti
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	return m.Do("reloaded systemd-networkd", func() error {
-		if _, err := tool.Output(tool.Command(ctx, "networkctl", "reload")); err != nil {
+		if _, err := m.Programs.Output(ctx, "networkctl", "reload"); err != nil {
 			return fmt.Errorf("%w; run that by hand", err)
 		}
 		return nil

@@ -22,8 +22,8 @@ type link struct {
 	netlink.Link
 
 	uplink bool
-	// carries is true for an uplink that the node's own traffic takes, or that the config names.
-	carries bool
+	// carriesTraffic is true for an uplink that the node's own traffic takes, or that the config names.
+	carriesTraffic bool
 	// shared is true for an uplink that pods send to as well, past any bridge's filter. It hears only what has come by an entry.
 	shared, entry bool
 	// port is true for a link that hands its packets to its master.
@@ -37,7 +37,7 @@ type link struct {
 }
 
 func classify(m *machine.Machine, settings api.RouterAdvertisements) ([]link, error) {
-	all, err := dump(netlink.LinkList)
+	all, err := dump(m.Network.LinkList)
 	if err != nil {
 		return nil, fmt.Errorf("listing links: %w", err)
 	}
@@ -56,7 +56,7 @@ func classify(m *machine.Machine, settings api.RouterAdvertisements) ([]link, er
 		err = markNamed(links, settings.Uplinks)
 	default:
 		var routes []netlink.Route
-		if routes, err = defaultRoutes(); err == nil {
+		if routes, err = defaultRoutes(m); err == nil {
 			markFound(links, routes)
 			markOthers(links)
 		}
@@ -82,8 +82,8 @@ func dump[T any](list func() ([]T, error)) ([]T, error) {
 }
 
 // defaultRoutes reads the main table alone, since CNIs keep default routes in others.
-func defaultRoutes() ([]netlink.Route, error) {
-	routes, err := dump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_ALL) })
+func defaultRoutes(m *machine.Machine) ([]netlink.Route, error) {
+	routes, err := dump(func() ([]netlink.Route, error) { return m.Network.RouteList(nil, netlink.FAMILY_ALL) })
 	if err != nil {
 		return nil, fmt.Errorf("listing routes: %w", err)
 	}
@@ -101,11 +101,12 @@ func markNamed(links []link, names []string) error {
 	found := false
 	for i, l := range links {
 		present = append(present, l.Attrs().Name)
-		if slices.Contains(names, l.Attrs().Name) || slices.ContainsFunc(l.Attrs().AltNames, func(alt string) bool { return slices.Contains(names, alt) }) {
+		if slices.Contains(names, l.Attrs().Name) ||
+			slices.ContainsFunc(l.Attrs().AltNames, func(alt string) bool { return slices.Contains(names, alt) }) {
 			found = true
 			// A port hands its packets to its bridge or bond.
 			for at := i; at >= 0; at = byIndex(links, links[at].Attrs().MasterIndex) {
-				links[at].uplink, links[at].carries = true, true
+				links[at].uplink, links[at].carriesTraffic = true, true
 			}
 			// Only Open vSwitch itself knows which of its bridges has the port.
 			if master := byIndex(links, l.Attrs().MasterIndex); master >= 0 && links[master].Type() == openVSwitch {
@@ -133,13 +134,13 @@ func markFound(links []link, defaults []netlink.Route) {
 		}
 		for _, hop := range hops {
 			if i := byIndex(links, hop); i >= 0 && (route.Protocol != unix.RTPROT_RA || physical(links, i)) {
-				links[i].uplink, links[i].carries, routed = true, true, true
+				links[i].uplink, links[i].carriesTraffic, routed = true, true, true
 			}
 		}
 	}
 	for i, l := range links {
 		if !isPort(links, i) && (l.networkFile != "" || !routed && l.Attrs().Flags&net.FlagUp != 0) && physical(links, i) {
-			links[i].uplink, links[i].carries = true, true
+			links[i].uplink, links[i].carriesTraffic = true, true
 		}
 	}
 }
@@ -149,7 +150,7 @@ func markOthers(links []link) {
 	for i, l := range links {
 		// Azure gives a virtual function the MAC of its NIC, and enslaves it a moment later.
 		function := l.Type() == "device" && l.Attrs().HardwareAddr != nil && slices.ContainsFunc(links, func(other link) bool {
-			return other.carries && other.Type() == "device" && bytes.Equal(other.Attrs().HardwareAddr, l.Attrs().HardwareAddr)
+			return other.carriesTraffic && other.Type() == "device" && bytes.Equal(other.Attrs().HardwareAddr, l.Attrs().HardwareAddr)
 		})
 		// Most of Open vSwitch's own links are the gateways of a CNI.
 		cnis := l.attachable || l.Type() == openVSwitch

@@ -24,12 +24,13 @@ func TestUplinksAreFoundFromRoutesAndDevices(t *testing.T) {
 		routes  []netlink.Route
 		managed string
 	}{
-		"nic":                                {routes: []netlink.Route{via(2, unix.RTPROT_DHCP), via(9, unix.RTPROT_RA), via(10, unix.RTPROT_RA)}},
-		"nic spare":                          {routes: []netlink.Route{via(2, unix.RTPROT_RA)}, managed: "spare"},
-		"spare":                              {routes: []netlink.Route{via(3, unix.RTPROT_DHCP)}, managed: "pod"},
-		"vlan":                               {routes: []netlink.Route{via(6, unix.RTPROT_RA)}},
-		"port br0":                           {routes: []netlink.Route{via(8, unix.RTPROT_STATIC)}},
-		"nic vlan":                           {routes: []netlink.Route{{MultiPath: []*netlink.NexthopInfo{{LinkIndex: 2}, {LinkIndex: 6}}}}},
+		"nic":       {routes: []netlink.Route{via(2, unix.RTPROT_DHCP), via(9, unix.RTPROT_RA), via(10, unix.RTPROT_RA)}},
+		"nic spare": {routes: []netlink.Route{via(2, unix.RTPROT_RA)}, managed: "spare"},
+		"spare":     {routes: []netlink.Route{via(3, unix.RTPROT_DHCP)}, managed: "pod"},
+		"vlan":      {routes: []netlink.Route{via(6, unix.RTPROT_RA)}},
+		"port br0":  {routes: []netlink.Route{via(8, unix.RTPROT_STATIC)}},
+		"nic vlan":  {routes: []netlink.Route{{MultiPath: []*netlink.NexthopInfo{{LinkIndex: 2}, {LinkIndex: 6}}}}},
+
 		"nic spare slave bond vlan port br0": {},
 	} {
 		links := []link{
@@ -78,9 +79,11 @@ func TestRealRoutersAreHeardOnEveryKindOfUplink(t *testing.T) {
 			of(openVSwitch, 2, "br-ex", 0, 0), of(openVSwitch, 3, "ovs-system", 0, 0), of("device", 4, "nic", 3, 0),
 			of("veth", 5, "pod", 3, 0), of(openVSwitch, 6, "gateway", 0, 0), of("vlan", 7, "loop", 3, 6),
 		},
-		"nic second":    {of("device", 2, "nic", 0, 0), of("device", 3, "second", 0, 0)},
-		"nic":           {of("device", 2, "nic", 0, 0), eni, down},
-		"nic red inner": {of("device", 2, "nic", 0, 0), of("vrf", 3, "red", 0, 0), of("device", 4, "inner", 3, 0), of("veth", 5, "pod", 3, 0)},
+		"nic second": {of("device", 2, "nic", 0, 0), of("device", 3, "second", 0, 0)},
+		"nic":        {of("device", 2, "nic", 0, 0), eni, down},
+		"nic red inner": {
+			of("device", 2, "nic", 0, 0), of("vrf", 3, "red", 0, 0), of("device", 4, "inner", 3, 0), of("veth", 5, "pod", 3, 0),
+		},
 		"nic multus port": {
 			of("device", 2, "nic", 0, 0), of("bridge", 3, "multus", 0, 0), of("device", 4, "port", 3, 0), of("veth", 5, "pod", 3, 0),
 		},
@@ -116,21 +119,35 @@ func TestAVirtualFunctionNeverTakesItsNICsPlace(t *testing.T) {
 	for _, master := range []int{0, 3} {
 		mac := net.HardwareAddr{0, 13, 58, 1, 2, 3}
 		links := []link{
-			{Link: &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 2, Name: "eth0", HardwareAddr: mac, MasterIndex: master, Flags: net.FlagUp, NetNsID: -1}}},
-			{Link: &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 3, Name: "eth1", HardwareAddr: mac, Flags: net.FlagUp, NetNsID: -1}}, networkFile: "10-any.network"},
+			{
+				Link: &netlink.Device{
+					LinkAttrs: netlink.LinkAttrs{
+						Index: 2, Name: "eth0", HardwareAddr: mac, MasterIndex: master, Flags: net.FlagUp, NetNsID: -1,
+					},
+				},
+			},
+			{
+				Link: &netlink.Device{
+					LinkAttrs: netlink.LinkAttrs{Index: 3, Name: "eth1", HardwareAddr: mac, Flags: net.FlagUp, NetNsID: -1},
+				}, networkFile: "10-any.network",
+			},
 		}
 		markFound(links, []netlink.Route{{LinkIndex: 3, Protocol: unix.RTPROT_DHCP}})
 		markOthers(links)
-		if markPorts(links); links[0].uplink != (master != 0) || !links[1].uplink {
+		markPorts(links)
+		if links[0].uplink != (master != 0) || !links[1].uplink {
 			t.Errorf("with master %d, the function is an uplink: %v; the NIC: %v", master, links[0].uplink, links[1].uplink)
 		}
 	}
 }
 
 func TestKernelTakesOverAnUplinkOnlyOnceNetworkdHasDeclinedIt(t *testing.T) {
-	for state, want := range map[string]bool{"": true, "ADMIN_STATE=unmanaged": true, "ADMIN_STATE=pending": false, "ADMIN_STATE=configured\nNETWORK_FILE=/a.network": false} {
+	for state, want := range map[string]bool{
+		"": true, "ADMIN_STATE=unmanaged": true, "ADMIN_STATE=pending": false, "ADMIN_STATE=configured\nNETWORK_FILE=/a.network": false,
+	} {
 		m, l := &machine.Machine{Root: t.TempDir()}, link{Link: &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 2}}}
-		if err := errors.Join(m.WriteFile("/run/systemd/netif/links/2", []byte(state+"\n"), 0o644), l.askNetworkd(m)); err != nil || l.kernels() != want {
+		if err := errors.Join(m.WriteFile("/run/systemd/netif/links/2", []byte(state+"\n"), 0o644), l.askNetworkd(m)); err != nil ||
+			l.leftToKernel() != want {
 			t.Errorf("with %q, got %+v: %v", state, l, err)
 		}
 	}

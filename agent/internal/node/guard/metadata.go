@@ -38,21 +38,22 @@ func EnforceMetadata(ctx context.Context, m *machine.Machine, config *api.NodeCo
 	if config.MetadataAccess == api.MetadataPods || config.MetadataAccess == "" && !byDefault {
 		return RemoveMetadataBlock(m)
 	}
-	found, err := readChains(metadataTable.Name, metadataChains)
+	found, err := readChains(m, metadataTable.Name, metadataChains)
 	if err != nil {
 		return fmt.Errorf("reading the packet filter: %w; run as root", err)
 	}
 	want := metadataRules(ctx, config.MetadataURL, found.comments[0])
-	if found.holds(want) {
+	if found.hasRules(want) {
 		return nil
 	}
-	conn := &nftables.Conn{}
+	conn := m.Network.Filter()
 	replaceTable(conn, metadataTable)
 	for _, c := range metadataChains {
 		addChain(conn, c, want)
 	}
 	if err := m.Do("installed the nftables table "+metadataTable.Name, conn.Flush); err != nil {
-		return fmt.Errorf("keeping pods from the metadata service: %w; use a kernel with nftables' reject, or set `metadataAccess: Pods`", err)
+		return fmt.Errorf("keeping pods from the metadata service: %w; use a kernel with nftables' reject, or set `metadataAccess: Pods`",
+			err)
 	}
 	return nil
 }
@@ -61,8 +62,8 @@ func EnforceMetadata(ctx context.Context, m *machine.Machine, config *api.NodeCo
 func RemoveMetadataBlock(m *machine.Machine) error { return removeTables(m, metadataTable.Name) }
 
 // MetadataBlocked asks the kernel.
-func MetadataBlocked() bool {
-	found, err := readChains(metadataTable.Name, metadataChains)
+func MetadataBlocked(m *machine.Machine) bool {
+	found, err := readChains(m, metadataTable.Name, metadataChains)
 	return err == nil && len(found.comments[0]) > len(cloudServices)
 }
 

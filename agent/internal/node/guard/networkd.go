@@ -41,8 +41,8 @@ func (l *link) askNetworkd(m *machine.Machine) error {
 	return nil
 }
 
-// kernels reports whether networkd leaves the link's advertisements to the kernel.
-func (l *link) kernels() bool { return l.networkFile == "" && !l.undecided }
+// leftToKernel reports whether networkd leaves the link's advertisements to the kernel.
+func (l *link) leftToKernel() bool { return l.networkFile == "" && !l.undecided }
 
 func writeDropIns(m *machine.Machine, links []link) (reload bool, err error) {
 	// Where one file matches both kinds of link, it accepts, and the filter denies.
@@ -67,7 +67,8 @@ func writeDropIn(m *machine.Machine, file string, accept bool) (reload bool, err
 	dir := path.Join(networkDir, path.Base(file)+".d")
 	before := len(m.Changes)
 	if !accept {
-		err = errors.Join(m.Remove(path.Join(dir, acceptFile)), m.WriteFile(path.Join(dir, denyFile), []byte("[Network]\nIPv6AcceptRA=no\n"), 0o644))
+		err = errors.Join(m.Remove(path.Join(dir, acceptFile)),
+			m.WriteFile(path.Join(dir, denyFile), []byte("[Network]\nIPv6AcceptRA=no\n"), 0o644))
 		return len(m.Changes) > before, err
 	}
 	if err := m.Remove(path.Join(dir, denyFile)); err != nil {

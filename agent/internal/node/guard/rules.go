@@ -42,7 +42,8 @@ const (
 	loopbackIndex = 1
 	uplinkComment = "uplink %d %s"
 	sharedComment = " from a NIC"
-	// fromNIC marks an advertisement on its way from a NIC to a link that pods send to as well. A pod's own mark does not leave its namespace.
+	// fromNIC marks an advertisement on its way from a NIC to a link that pods send to as well.
+	// A pod's own mark does not leave its namespace.
 	fromNIC = 0x6e6b0001
 
 	routerAdvertisement = 134
@@ -119,24 +120,33 @@ func rules(links []link, c *nftables.Chain) []rule {
 	for _, tag := range []uint16{unix.ETH_P_8021Q, unix.ETH_P_8021AD} {
 		for _, offset := range []uint32{14, 18} {
 			list = append(list, rule{fmt.Sprintf("stacked tag %x, VLAN 0 at %d", tag, offset), drop(
-				meta(expr.MetaKeyPROTOCOL), equals(binaryutil.BigEndian.PutUint16(tag)...), load(expr.PayloadBaseLLHeader, offset, 2), mask(0x0f, 0xff), equals(0, 0),
+				meta(expr.MetaKeyPROTOCOL), equals(binaryutil.BigEndian.PutUint16(tag)...), load(expr.PayloadBaseLLHeader, offset, 2),
+				mask(0x0f, 0xff), equals(0, 0),
 			)})
 		}
 	}
 	return append(list,
-		rule{"not IPv6", []expr.Any{meta(expr.MetaKeyPROTOCOL), &expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: binaryutil.BigEndian.PutUint16(unix.ETH_P_IPV6)}, accept}},
+		rule{
+			"not IPv6", []expr.Any{
+				meta(expr.MetaKeyPROTOCOL),
+				&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: binaryutil.BigEndian.PutUint16(unix.ETH_P_IPV6)}, accept,
+			},
+		},
 		rule{"router advertisement", icmp(routerAdvertisement)},
 		rule{"redirect", icmp(redirect)},
 		// A fragment can hide its type. Only one from a link-local address at hop limit 255 could be a valid advertisement.
 		rule{"fragment of neighbour discovery", drop(
 			load(expr.PayloadBaseNetworkHeader, 7, 1), equals(255),
 			load(expr.PayloadBaseNetworkHeader, 8, 2), mask(0xff, 0xc0), equals(0xfe, 0x80),
-			&expr.Exthdr{Op: expr.ExthdrOpIpv6, Type: unix.IPPROTO_FRAGMENT, Flags: unix.NFT_EXTHDR_F_PRESENT, DestRegister: 1, Len: 1}, equals(1),
+			&expr.Exthdr{Op: expr.ExthdrOpIpv6, Type: unix.IPPROTO_FRAGMENT, Flags: unix.NFT_EXTHDR_F_PRESENT, DestRegister: 1, Len: 1},
+			equals(1),
 		)},
-		// Of any other packet, the first fragment has to show the type (RFC 7112). Where it does not, the first of these rules has nothing to load.
+		// Of any other packet, the first fragment has to show the type (RFC 7112).
+		// Where it does not, the first of these rules has nothing to load.
 		rule{"transport header", []expr.Any{meta(expr.MetaKeyL4PROTO), accept}},
 		rule{"first fragment with no transport header", drop(
-			&expr.Exthdr{Op: expr.ExthdrOpIpv6, Type: unix.IPPROTO_FRAGMENT, Offset: 2, Len: 2, DestRegister: 1}, mask(0xff, 0xf8), equals(0, 0),
+			&expr.Exthdr{Op: expr.ExthdrOpIpv6, Type: unix.IPPROTO_FRAGMENT, Offset: 2, Len: 2, DestRegister: 1}, mask(0xff, 0xf8),
+			equals(0, 0),
 		)},
 	)
 }

@@ -17,8 +17,8 @@ const settledDir = machine.Run + "/accept-ra/"
 func keyOf(link, key string) string { return "net/ipv6/conf/" + link + "/" + key }
 
 // readSysctl returns nothing if IPv6 is off, or the link has gone.
-func readSysctl(link, key string) string {
-	value, _ := os.ReadFile("/proc/sys/" + keyOf(link, key))
+func readSysctl(m *machine.Machine, link, key string) string {
+	value, _ := os.ReadFile(m.KernelPath("/proc/sys/" + keyOf(link, key)))
 	return strings.TrimSpace(string(value))
 }
 
@@ -34,10 +34,10 @@ func sysctl(m *machine.Machine, link, key, value string) error {
 func setSysctls(m *machine.Machine, links []link) error {
 	var errs []error
 	// So far, no link can have inherited its 0 from the guard.
-	if readSysctl("default", "accept_ra") != "0" && !m.ChangedSysctl(keyOf("default", "accept_ra")) {
+	if readSysctl(m, "default", "accept_ra") != "0" && !m.ChangedSysctl(keyOf("default", "accept_ra")) {
 		for _, l := range links {
-			if l.kernels() && readSysctl(l.Attrs().Name, "accept_ra") == "0" {
-				l.settle(m)
+			if l.leftToKernel() && readSysctl(m, l.Attrs().Name, "accept_ra") == "0" {
+				l.markSettled(m)
 			}
 		}
 	}
@@ -45,14 +45,14 @@ func setSysctls(m *machine.Machine, links []link) error {
 	for _, l := range links {
 		switch name := l.Attrs().Name; {
 		case !l.uplink:
-			if readSysctl(name, "accept_ra") != "0" {
+			if readSysctl(m, name, "accept_ra") != "0" {
 				errs = append(errs, m.Quiet().Remove(l.settledFile()))
 			}
 			errs = append(errs, sysctl(m, name, "accept_ra", "0"), sysctl(m, name, "accept_redirects", "0"))
 		// Under networkd this would start a second client.
-		case l.kernels() && !l.port && (readSysctl(name, "accept_ra") != "0" || l.zeroIsOurs(m)):
+		case l.leftToKernel() && !l.port && (readSysctl(m, name, "accept_ra") != "0" || l.zeroIsOurs(m)):
 			errs = append(errs, sysctl(m, name, "accept_ra", "2"))
-			l.settle(m)
+			l.markSettled(m)
 		}
 	}
 	return errors.Join(errs...)
@@ -60,7 +60,7 @@ func setSysctls(m *machine.Machine, links []link) error {
 
 func (l *link) settledFile() string { return fmt.Sprint(settledDir, l.Attrs().Index) }
 
-func (l *link) settle(m *machine.Machine) {
+func (l *link) markSettled(m *machine.Machine) {
 	_ = m.Quiet().WriteFile(l.settledFile(), nil, 0o600) // the guard must come up even where nothing can be written
 }
 
@@ -71,7 +71,7 @@ func (l *link) zeroIsOurs(m *machine.Machine) bool {
 		return false
 	}
 	// A bridge or a VLAN that was made for pods must not give the node a route through their network.
-	inherited := m.ChangedSysctl(keyOf("default", "accept_ra")) && (l.carries || l.Type() == "device")
+	inherited := m.ChangedSysctl(keyOf("default", "accept_ra")) && (l.carriesTraffic || l.Type() == "device")
 	if !inherited && !m.ChangedSysctl(key) {
 		return false
 	}

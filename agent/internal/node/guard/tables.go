@@ -9,6 +9,7 @@ import (
 	"github.com/google/nftables/userdata"
 
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/network"
 )
 
 // installed is what the kernel holds of our tables of one name.
@@ -19,8 +20,8 @@ type installed struct {
 	dropped  uint64
 }
 
-func readChains(table string, chains []*nftables.Chain) (installed, error) {
-	conn := &nftables.Conn{}
+func readChains(m *machine.Machine, table string, chains []*nftables.Chain) (installed, error) {
+	conn := m.Network.Filter()
 	tables, err := conn.ListTables()
 	if err != nil {
 		return installed{}, err
@@ -50,30 +51,32 @@ func readChains(table string, chains []*nftables.Chain) (installed, error) {
 	return found, nil
 }
 
-// holds reports whether every chain has just these rules.
-func (f installed) holds(want []rule) bool {
+// hasRules reports whether every chain has just these rules.
+func (f installed) hasRules(want []rule) bool {
 	return !slices.ContainsFunc(f.comments, func(comments []string) bool {
 		return !slices.EqualFunc(comments, want, func(comment string, r rule) bool { return comment == r.comment })
 	})
 }
 
 // replaceTable leaves an empty table. It is added first, so that the delete cannot fail.
-func replaceTable(conn *nftables.Conn, table *nftables.Table) {
+func replaceTable(conn network.Filter, table *nftables.Table) {
 	conn.DelTable(conn.AddTable(table))
 	conn.AddTable(table)
 }
 
-func addChain(conn *nftables.Conn, c *nftables.Chain, rules []rule) {
+func addChain(conn network.Filter, c *nftables.Chain, rules []rule) {
 	conn.AddChain(c)
 	for _, r := range rules {
-		conn.AddRule(&nftables.Rule{Table: c.Table, Chain: c, Exprs: r.exprs, UserData: userdata.AppendString(nil, userdata.TypeComment, r.comment)})
+		conn.AddRule(&nftables.Rule{
+			Table: c.Table, Chain: c, Exprs: r.exprs, UserData: userdata.AppendString(nil, userdata.TypeComment, r.comment),
+		})
 	}
 }
 
 func removeTables(m *machine.Machine, name string) error {
-	found, err := readChains(name, nil)
+	found, err := readChains(m, name, nil)
 	if err == nil && len(found.tables) > 0 {
-		conn := &nftables.Conn{}
+		conn := m.Network.Filter()
 		for _, table := range found.tables {
 			conn.DelTable(table)
 		}

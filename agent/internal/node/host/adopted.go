@@ -8,19 +8,26 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/node/store"
+	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
 // DropIn is our file's name among those of an adopted service. It must sort last.
 const DropIn = "zz-nodekiln.conf"
 
+const containerdDropIn = `[Unit]
+Requires=nodekiln-guard.service
+After=nodekiln-guard.service
+
+[Service]
+EnvironmentFile=` + store.Current + "/containerd.env\n"
+
 // AdoptedFiles lists all that an adopted machine gets outside the store: the agent's own units, and drop-ins that
 // start its services from the current set. Its swap, sysctls and network files stay its owner's.
-func AdoptedFiles(image store.Image) (own, dropIns []distros.File, err error) {
+func AdoptedFiles(image store.Image) (own, dropIns []filetree.Entry, err error) {
 	recipe, err := distros.For(image.Distro, image.Release, api.QEMU, image.Arch)
 	if err != nil {
 		return nil, nil, exit.Refuse("%w; use the agent that adopted this machine", err)
@@ -30,10 +37,10 @@ func AdoptedFiles(image store.Image) (own, dropIns []distros.File, err error) {
 			own = append(own, file)
 		}
 	}
-	return own, []distros.File{
-		{Path: "/etc/systemd/system/containerd.service.d/" + DropIn, Content: "[Unit]\nRequires=nodekiln-guard.service\nAfter=nodekiln-guard.service\n\n[Service]\n" +
-			"EnvironmentFile=" + store.Current + "/containerd.env\n" + execStart(api.Containerd, image.Adopted.Containerd)},
-		{Path: "/etc/systemd/system/kubelet.service.d/" + DropIn, Content: "[Service]\n" + execStart(api.Kubelet, image.Adopted.Kubelet)},
+	return own, []filetree.Entry{
+		filetree.File("/etc/systemd/system/containerd.service.d/"+DropIn,
+			containerdDropIn+execStart(api.Containerd, image.Adopted.Containerd)),
+		filetree.File("/etc/systemd/system/kubelet.service.d/"+DropIn, "[Service]\n"+execStart(api.Kubelet, image.Adopted.Kubelet)),
 	}, nil
 }
 
@@ -51,14 +58,10 @@ func PrepareAdopted(ctx context.Context, m *machine.Machine, image store.Image) 
 	own, dropIns, err := AdoptedFiles(image)
 	before := len(m.Changes)
 	for _, file := range append(own, dropIns...) {
-		if file.Target != "" {
-			err = errors.Join(err, m.Symlink(file.Target, file.Path))
-		} else {
-			err = errors.Join(err, m.WriteFile(file.Path, []byte(file.Content), 0o644))
-		}
+		err = errors.Join(err, m.Put(file))
 	}
 	if err != nil || len(m.Changes) == before {
 		return err
 	}
-	return m.Quiet().Do("", func() error { return systemd.Queue(ctx, nil, nil) })
+	return m.ReloadSystemd(ctx)
 }

@@ -7,10 +7,11 @@ import (
 	"unicode"
 
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 )
 
-// safeDefault is a drop-in that an image or an install brings. Its name lets every other drop-in win, but a drop-in wins over the main file.
+// safeDefault is a drop-in that an image or an install brings.
+// Its name lets every other drop-in win, but a drop-in wins over the main file.
 type safeDefault struct{ dropIn, main, unit string }
 
 var safeDefaults = []safeDefault{
@@ -18,11 +19,11 @@ var safeDefaults = []safeDefault{
 	{"/etc/ssh/sshd_config.d/99-nodekiln.conf", "/etc/ssh/sshd_config", "ssh.service"},
 }
 
-// yieldDefaults takes out each of our settings that the user has set otherwise in the main file.
-func yieldDefaults(ctx context.Context, m *machine.Machine) error {
+// dropOverriddenDefaults takes out each of our settings that the user has set otherwise in the main file.
+func dropOverriddenDefaults(ctx context.Context, m *machine.Machine) error {
 	var errs []error
 	for _, d := range safeDefaults {
-		changed, err := d.yield(m)
+		changed, err := d.dropOverridden(m)
 		if changed {
 			err = d.restart(ctx, m)
 		}
@@ -35,13 +36,13 @@ func yieldDefaults(ctx context.Context, m *machine.Machine) error {
 func StartDefaults(ctx context.Context, m *machine.Machine) error {
 	var errs []error
 	for _, d := range safeDefaults {
-		_, err := d.yield(m)
+		_, err := d.dropOverridden(m)
 		errs = append(errs, err, d.restart(ctx, m))
 	}
 	return errors.Join(errs...)
 }
 
-func (d safeDefault) yield(m *machine.Machine) (changed bool, err error) {
+func (d safeDefault) dropOverridden(m *machine.Machine) (changed bool, err error) {
 	ours, errOurs := m.ReadFile(d.dropIn)
 	main, errMain := m.ReadFile(d.main)
 	if err := errors.Join(errOurs, errMain); err != nil {
@@ -78,8 +79,8 @@ func setting(line string) (key, value string) {
 }
 
 func (d safeDefault) restart(ctx context.Context, m *machine.Machine) error {
-	if process, err := systemd.Inspect(ctx, d.unit); err != nil || process.PID == 0 {
+	if process, err := m.Systemd.Inspect(ctx, d.unit); err != nil || process.PID == 0 {
 		return err
 	}
-	return systemd.Services{Machine: m}.Restart(ctx, d.unit)
+	return service.Runner{Machine: m}.Restart(ctx, d.unit)
 }

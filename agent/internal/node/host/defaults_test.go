@@ -22,8 +22,9 @@ func TestTheUsersOwnSettingWinsOverOurDropIn(t *testing.T) {
 		{sshd, "", "PasswordAuthentication yes\n", ""},
 	} {
 		m := files{c.dropIn: c.ours, c.main: c.theirs}.machine(t)
-		changed, err := c.yield(m)
-		if got, _ := m.ReadFile(c.dropIn); err != nil || changed != (c.gone != "") || string(got) != strings.Replace(c.ours, c.gone, "", 1) {
+		changed, err := c.dropOverridden(m)
+		if got, _ := m.ReadFile(c.dropIn); err != nil || changed != (c.gone != "") ||
+			string(got) != strings.Replace(c.ours, c.gone, "", 1) {
 			t.Errorf("beside %q, ours is %q: %v", c.theirs, got, err)
 		}
 	}

@@ -10,13 +10,13 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 )
 
 // eniFile sorts after netplan's files, and before those that take every link. It names links, so it lasts for one boot.
 const eniFile = "/run/systemd/network/60-nodekiln-eni.network"
 
-const eniRule = `# A NIC that was attached after the node joined belongs to the CNI. To configure one, give it a file that sorts before this.
+const eniRule = `# A NIC that was attached after the node joined belongs to the CNI.
+# To configure one, give it a file that sorts before this.
 [Match]
 Driver=ena ixgbevf vif
 Name=!%s
@@ -62,8 +62,8 @@ func eniSettings(m *machine.Machine, ownMACs []string) []byte {
 	return fmt.Appendf(nil, eniRule, strings.Join(own, " "))
 }
 
-// leaveENIs keeps networkd from the NICs that AWS's CNI attaches.
-func leaveENIs(ctx context.Context, m *machine.Machine, ownMACs []string) (err error) {
+// unmanageENIs keeps networkd from the NICs that AWS's CNI attaches.
+func unmanageENIs(ctx context.Context, m *machine.Machine, ownMACs []string) (err error) {
 	before := len(m.Changes)
 	if settings := eniSettings(m, ownMACs); settings == nil {
 		err = m.Remove(eniFile)
@@ -73,8 +73,8 @@ func leaveENIs(ctx context.Context, m *machine.Machine, ownMACs []string) (err e
 	if err != nil || len(m.Changes) == before {
 		return err
 	}
-	if networkd, err := systemd.Inspect(ctx, "systemd-networkd.service"); err != nil || networkd.PID == 0 {
+	if networkd, err := m.Systemd.Inspect(ctx, "systemd-networkd.service"); err != nil || networkd.PID == 0 {
 		return err
 	}
-	return run(ctx, m, "reloaded systemd-networkd", "networkctl", "reload")
+	return m.RunProgram(ctx, "reloaded systemd-networkd", "networkctl", "reload")
 }

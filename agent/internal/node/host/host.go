@@ -12,11 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
-	"github.com/nodekiln/nodekiln/internal/command/tool"
 	"github.com/nodekiln/nodekiln/internal/node/proxy"
 	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 	"github.com/nodekiln/nodekiln/units"
@@ -38,9 +36,12 @@ type Node struct {
 	OwnENIs []string
 }
 
-// Prepare sets up units, the proxy, swap, modules, the BPF mount, sysctls and the node's own name. One that fails does not hold up the others.
+// Prepare sets up units, the proxy, swap, modules, the BPF mount, sysctls and the node's own name.
+// One that fails does not hold up the others.
 func Prepare(ctx context.Context, m *machine.Machine, n Node) error {
-	errs := []error{writeUnits(ctx, m, n.Image), writeProxy(m, n.Config, n.Direct), yieldDefaults(ctx, m), leaveENIs(ctx, m, n.OwnENIs)}
+	errs := []error{
+		writeUnits(ctx, m, n.Image), writeProxy(m, n.Config, n.Direct), dropOverriddenDefaults(ctx, m), unmanageENIs(ctx, m, n.OwnENIs),
+	}
 	if n.KeepsSwap {
 		errs = append(errs, restoreSwap(ctx, m))
 	} else {
@@ -51,14 +52,7 @@ func Prepare(ctx context.Context, m *machine.Machine, n Node) error {
 
 // Undo takes back what Prepare did for one node. Units, modules and the mount belong to the image.
 func Undo(ctx context.Context, m *machine.Machine) error {
-	return errors.Join(m.RemoveAll(proxy.Dir), listInHosts(m, ""), m.RestoreSysctls(), leaveENIs(ctx, m, nil), restoreSwap(ctx, m))
-}
-
-func run(ctx context.Context, m *machine.Machine, what, program string, args ...string) error {
-	return m.Do(what, func() error {
-		_, err := tool.Output(tool.Command(ctx, program, args...))
-		return err
-	})
+	return errors.Join(m.RemoveAll(proxy.Dir), listInHosts(m, ""), m.RestoreSysctls(), unmanageENIs(ctx, m, nil), restoreSwap(ctx, m))
 }
 
 func writeProxy(m *machine.Machine, config *api.NodeConfig, direct []string) error {
@@ -97,7 +91,7 @@ func writeUnits(ctx context.Context, m *machine.Machine, image api.BootImage) er
 	before := len(m.Changes)
 	for _, file := range recipe.Files {
 		if _, err := fs.Stat(units.Files(), file.Path[1:]); err == nil {
-			if err := m.WriteFile(file.Path, []byte(file.Content), 0o644); err != nil {
+			if err := m.Put(file); err != nil {
 				return err
 			}
 		}
@@ -106,13 +100,14 @@ func writeUnits(ctx context.Context, m *machine.Machine, image api.BootImage) er
 		return nil
 	}
 	// systemd may have read the edited unit, and would stop the service by its rules.
-	return m.Quiet().Do("", func() error { return systemd.Queue(ctx, nil, nil) })
+	return m.ReloadSystemd(ctx)
 }
 
 // CheckCgroups refuses a kubelet that would exit at once.
 func CheckCgroups(m *machine.Machine, kubelet string, settings api.KubeletSettings) error {
 	if _, err := os.Stat(m.Path("/sys/fs/cgroup/cgroup.controllers")); err != nil && versions.RefusesCgroupV1(kubelet, settings) {
-		return exit.Refuse("kubelet %s exits on cgroup v1, which this machine has; boot with systemd.unified_cgroup_hierarchy=1, or set kubelet.failCgroupV1 to false", kubelet)
+		return exit.Refuse("kubelet %s exits on cgroup v1, which this machine has; "+
+			"boot with systemd.unified_cgroup_hierarchy=1, or set kubelet.failCgroupV1 to false", kubelet)
 	}
 	return nil
 }
@@ -123,7 +118,7 @@ func disableSwap(ctx context.Context, m *machine.Machine) error {
 	if err != nil || bytes.Count(table, []byte("\n")) <= 1 {
 		return err
 	}
-	if err := run(ctx, m, "turned swap off", "swapoff", "--all"); err != nil {
+	if err := m.RunProgram(ctx, "turned swap off", "swapoff", "--all"); err != nil {
 		return fmt.Errorf("turning swap off: %w; free some memory, or set kubelet.failSwapOn to false", err)
 	}
 	return m.Quiet().WriteFile(swapMark, nil, 0o600)
@@ -134,7 +129,7 @@ func restoreSwap(ctx context.Context, m *machine.Machine) error {
 	if mark, err := m.ReadFile(swapMark); mark == nil {
 		return err
 	}
-	if err := run(ctx, m, "turned swap on", "swapon", "--all"); err != nil {
+	if err := m.RunProgram(ctx, "turned swap on", "swapon", "--all"); err != nil {
 		return fmt.Errorf("turning swap on again: %w", err)
 	}
 	return m.Quiet().Remove(swapMark)
@@ -154,7 +149,7 @@ func loadModules(ctx context.Context, m *machine.Machine) error {
 		if module.loaded {
 			continue
 		}
-		if err := run(ctx, m, "loaded "+module.name, "modprobe", module.name); err != nil {
+		if err := m.RunProgram(ctx, "loaded "+module.name, "modprobe", module.name); err != nil {
 			return fmt.Errorf("loading %s: %w; use a kernel that has it", module.name, err)
 		}
 	}

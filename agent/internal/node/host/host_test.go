@@ -56,7 +56,10 @@ func TestName(t *testing.T) {
 	}{
 		{files: files{hostname: "Web-1\n"}, want: "web-1"},
 		{files: files{hostname: "web-1\n"}, config: api.NodeConfig{Name: "chosen"}, want: "chosen"},
-		{files: files{hostname: "renamed\n"}, journal: journal.Journal{Member: &journal.Member{Name: "web-1"}, Instance: &journal.Instance{Name: "i-1"}}, want: "web-1"},
+		{
+			files:   files{hostname: "renamed\n"},
+			journal: journal.Journal{Member: &journal.Member{Name: "web-1"}, Instance: &journal.Instance{Name: "i-1"}}, want: "web-1",
+		},
 		{files: files{hostname: "localhost\n"}, want: "cannot name a node"},
 		{files: files{hostname: "a_b\n"}, want: "cannot name a node"},
 		{files: files{hostname: "a\n"}, journal: journal.Journal{Instance: &journal.Instance{Name: "i-1"}}, want: "i-1"},
@@ -85,10 +88,12 @@ func TestHostsGainsOneLine(t *testing.T) {
 
 func TestNewKubeletIsRefusedOnCgroupV1(t *testing.T) {
 	v1, v2 := files{}.machine(t), files{"/sys/fs/cgroup/cgroup.controllers": "cpu"}.machine(t)
-	if err := CheckCgroups(v1, "1.35.0", nil); exit.Code(err) != exit.BadInput || !strings.Contains(err.Error(), "unified_cgroup_hierarchy=1") {
+	if err := CheckCgroups(v1, "1.35.0", nil); exit.Code(err) != exit.BadInput ||
+		!strings.Contains(err.Error(), "unified_cgroup_hierarchy=1") {
 		t.Errorf("got %v", err)
 	}
-	err := errors.Join(CheckCgroups(v2, "1.35.0", nil), CheckCgroups(v1, "1.34.3", nil), CheckCgroups(v1, "1.35.0", api.KubeletSettings{"failCgroupV1": []byte("false")}))
+	err := errors.Join(CheckCgroups(v2, "1.35.0", nil), CheckCgroups(v1, "1.34.3", nil),
+		CheckCgroups(v1, "1.35.0", api.KubeletSettings{"failCgroupV1": []byte("false")}))
 	if err != nil {
 		t.Error(err)
 	}
@@ -97,7 +102,8 @@ func TestNewKubeletIsRefusedOnCgroupV1(t *testing.T) {
 func TestOnlyASysctlFileThatWinsIsNamed(t *testing.T) {
 	for want, theirs := range map[string]files{
 		"": {"/usr/lib/sysctl.d/99-zzz.conf": "net.ipv4.ip_forward=0", "/etc/sysctl.d/99-zzz.conf": "# masked\n;net.ipv4.ip_forward=0",
-			"/etc/sysctl.d/10-a.conf": "net.ipv4.ip_forward=0\nnet.ipv4.conf.all.forwarding=0", "/etc/sysctl.d/zz.off": "net.ipv4.ip_forward=0"},
+			"/etc/sysctl.d/10-a.conf": "net.ipv4.ip_forward=0\nnet.ipv4.conf.all.forwarding=0",
+			"/etc/sysctl.d/zz.off":    "net.ipv4.ip_forward=0"},
 		"/etc/sysctl.conf sets net.ipv4.ip_forward to 0":                 {"/etc/sysctl.conf": " -net/ipv4/ip_forward\t= 0\r\n"},
 		"/run/sysctl.d/10-a.conf sets net.ipv6.conf.all.forwarding to 0": {"/run/sysctl.d/10-a.conf": "net.ipv6.conf.*.forwarding = 0"},
 	} {

@@ -28,7 +28,8 @@ func Name(m *machine.Machine, config *api.NodeConfig, j *journal.Journal) (strin
 	}
 	name := cmp.Or(config.Name, strings.ToLower(strings.TrimSpace(string(hostname))))
 	if name == "localhost" || len(name) > validation.LabelValueMaxLength || validation.IsDNS1123Subdomain(name) != nil {
-		return "", exit.Refuse("%q cannot name a node; give the host a DNS name of its own, of up to 63 characters, or set `name` in the NodeConfig", name)
+		return "", exit.Refuse("%q cannot name a node; "+
+			"give the host a DNS name of its own, of up to 63 characters, or set `name` in the NodeConfig", name)
 	}
 	return name, nil
 }

@@ -6,13 +6,16 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
+
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 )
 
-// faraway holds an address of each family, from the ranges for documentation, that only a default route leads to. Nothing is sent there.
-var faraway = map[string]string{"ipv4": "203.0.113.1", "ipv6": "2001:db8:ffff::1"}
+// outsideAddresses holds an address of each family, from the ranges for documentation, that only a default route leads to.
+// Nothing is sent there.
+var outsideAddresses = map[string]string{"ipv4": "203.0.113.1", "ipv6": "2001:db8:ffff::1"}
 
-func defaultRoute(family string) (netlink.Route, bool) {
-	routes, err := netlink.RouteGet(net.ParseIP(faraway[family]))
+func defaultRoute(m *machine.Machine, family string) (netlink.Route, bool) {
+	routes, err := m.Network.RouteGet(net.ParseIP(outsideAddresses[family]))
 	if err != nil || len(routes) == 0 {
 		return netlink.Route{}, false
 	}
@@ -20,10 +23,10 @@ func defaultRoute(family string) (netlink.Route, bool) {
 }
 
 // MTU returns that of the link with the default route, or 0 if there is none.
-func MTU() int32 {
+func MTU(m *machine.Machine) int32 {
 	for _, family := range []string{"ipv4", "ipv6"} {
-		if route, ok := defaultRoute(family); ok {
-			if link, err := netlink.LinkByIndex(route.LinkIndex); err == nil {
+		if route, ok := defaultRoute(m, family); ok {
+			if link, err := m.Network.LinkByIndex(route.LinkIndex); err == nil {
 				return int32(link.Attrs().MTU)
 			}
 		}
@@ -32,15 +35,16 @@ func MTU() int32 {
 }
 
 // Addresses replaces each family in a config's nodeIPs by the machine's address in it.
-func Addresses(nodeIPs []string) ([]string, error) {
+func Addresses(m *machine.Machine, nodeIPs []string) ([]string, error) {
 	addresses := slices.Clone(nodeIPs)
 	for i, family := range nodeIPs {
-		if faraway[family] == "" {
+		if outsideAddresses[family] == "" {
 			continue
 		}
-		route, _ := defaultRoute(family)
+		route, _ := defaultRoute(m, family)
 		if !route.Src.IsGlobalUnicast() {
-			return nil, fmt.Errorf("this machine has no %s address with a default route yet; check its network, or remove %[1]s from nodeIPs", family)
+			return nil, fmt.Errorf("this machine has no %s address with a default route yet; "+
+				"check its network, or remove %[1]s from nodeIPs", family)
 		}
 		addresses[i] = route.Src.String()
 	}

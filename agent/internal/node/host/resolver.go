@@ -32,7 +32,8 @@ func Resolver(m *machine.Machine) (string, error) {
 	case empty != "":
 		return empty, nil
 	case local != "":
-		return "", exit.Refuse("%s names a server on the loopback, which pods cannot reach; set kubelet.resolvConf to a file with the upstream servers", local)
+		return "", exit.Refuse("%s names a server on the loopback, which pods cannot reach; "+
+			"set kubelet.resolvConf to a file with the upstream servers", local)
 	}
 	return "/dev/null", nil
 }

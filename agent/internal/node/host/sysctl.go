@@ -36,7 +36,8 @@ func setSysctls(m *machine.Machine) error {
 func SysctlOverrides(m *machine.Machine, guarded bool) (found []string) {
 	wanted := append(ourSysctls(), confdir.Sysctl{Key: "net/ipv4/conf/all/forwarding", Value: "1"}) // ip_forward, by another name
 	if guarded {
-		wanted = append(wanted, confdir.Sysctl{Key: "net/ipv6/conf/all/forwarding", Value: "1"}, confdir.Sysctl{Key: "net/ipv6/conf/default/accept_ra", Value: "0"})
+		wanted = append(wanted, confdir.Sysctl{Key: "net/ipv6/conf/all/forwarding", Value: "1"},
+			confdir.Sysctl{Key: "net/ipv6/conf/default/accept_ra", Value: "0"})
 	}
 	last := make([]string, len(wanted))
 	for _, s := range confdir.Sysctls(m.Root) {

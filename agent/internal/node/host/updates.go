@@ -32,7 +32,7 @@ func RebootPending(m *machine.Machine, image api.BootImage) bool {
 	if err != nil || recipe.Kernels == "" || unix.Sysinfo(&system) != nil {
 		return false
 	}
-	booted := time.Now().Add(-time.Duration(system.Uptime) * time.Second)
+	booted := m.Clock.Now().Add(-time.Duration(system.Uptime) * time.Second)
 	kernels, _ := filepath.Glob(m.Path(recipe.Kernels)) // the pattern is constant
 	for _, kernel := range kernels {
 		// A package sets the time of modification to that of its build.

@@ -24,15 +24,17 @@ type onCloud struct {
 	ServerTLSBootstrap bool              `json:"serverTLSBootstrap,omitempty"`
 }
 
-func (n *Node) fitCloud(m *machine.Machine, j *journal.Journal) error {
-	if n.instance = j.Instance; n.instance == nil {
+func (n *Node) setCloudDefaults(m *machine.Machine, j *journal.Journal) error {
+	n.instance = j.Instance
+	if n.instance == nil {
 		return nil
 	}
 	var system syscall.Sysinfo_t
 	if err := syscall.Sysinfo(&system); err != nil {
 		return fmt.Errorf("measuring the memory: %w", err)
 	}
-	n.onCloud = cloudDefaults(n.Chosen(), served(m, j.Member, time.Now()), int64(runtime.NumCPU()), int64(system.Totalram*uint64(system.Unit)>>20))
+	n.onCloud = cloudDefaults(n.ExplicitSettings(), hasServingApprover(m, j.Member, m.Clock.Now()), int64(runtime.NumCPU()),
+		int64(system.Totalram*uint64(system.Unit)>>20))
 	n.onCloud.ProviderID = n.instance.ProviderID
 	return nil
 }
@@ -40,9 +42,9 @@ func (n *Node) fitCloud(m *machine.Machine, j *journal.Journal) error {
 // ServingFile holds the serving certificate that the cluster has signed, if it has.
 const ServingFile = stateDir + "pki/kubelet-server-current.pem"
 
-// served reports whether someone approves the node's serving certificates. After our controller has gone, another may:
+// hasServingApprover reports whether someone approves the node's serving certificates. After our controller has gone, another may:
 // a kubelet asks for the next by nine tenths of one's life, so if it is older than that, it must sign its own.
-func served(m *machine.Machine, member *journal.Member, now time.Time) bool {
+func hasServingApprover(m *machine.Machine, member *journal.Member, now time.Time) bool {
 	if member == nil || !member.Proven || !member.Left {
 		return member != nil && member.Proven
 	}
@@ -63,8 +65,8 @@ func cloudDefaults(user api.KubeletSettings, proven bool, cores, mebibytes int64
 	}
 	if !sets("kubeReserved", "systemReserved", "reservedMemory", "reservedSystemCPUs") {
 		c.KubeReserved = map[string]string{
-			"cpu":               fmt.Sprint(share(cores*1000, cpuTiers), "m"),
-			"memory":            fmt.Sprint(share(mebibytes, memoryTiers), "Mi"),
+			"cpu":               fmt.Sprint(reservedShare(cores*1000, cpuTiers), "m"),
+			"memory":            fmt.Sprint(reservedShare(mebibytes, memoryTiers), "Mi"),
 			"ephemeral-storage": "1Gi",
 		}
 	}
@@ -85,7 +87,7 @@ var (
 	memoryTiers = []tier{{4 << 10, 2500}, {4 << 10, 2000}, {8 << 10, 1000}, {112 << 10, 600}, {1 << 40, 200}}
 )
 
-func share(total int64, tiers []tier) (reserved int64) {
+func reservedShare(total int64, tiers []tier) (reserved int64) {
 	for _, t := range tiers {
 		in := min(total, t.units)
 		reserved, total = reserved+in*t.parts, total-in

@@ -12,7 +12,7 @@ import (
 
 func TestWithNoControllerAServingCertificateIsUsedUntilNoOneRenewsIt(t *testing.T) {
 	m, left := &machine.Machine{Root: t.TempDir()}, &journal.Member{Proven: true, Left: true}
-	if served(m, left, time.Now()) || !served(m, &journal.Member{Proven: true}, time.Now()) {
+	if hasServingApprover(m, left, time.Now()) || !hasServingApprover(m, &journal.Member{Proven: true}, time.Now()) {
 		t.Error("a node with no certificate yet should ask for one only while it has a controller")
 	}
 	forAYear, key, err := cert.GenerateSelfSignedCertKey("node", nil, nil)
@@ -23,7 +23,7 @@ func TestWithNoControllerAServingCertificateIsUsedUntilNoOneRenewsIt(t *testing.
 		t.Fatal(err)
 	}
 	for days, want := range map[int]bool{0: true, 330: true, 350: false, 400: false} {
-		if got := served(m, left, time.Now().AddDate(0, 0, days)); got != want {
+		if got := hasServingApprover(m, left, time.Now().AddDate(0, 0, days)); got != want {
 			t.Errorf("after %d days it is %t", days, got)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"sigs.k8s.io/yaml"
 
-	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/api"
@@ -24,7 +24,7 @@ const defaults = `{
 	"authorization": {"mode": "Webhook"},
 	"cgroupDriver": "systemd",
 	"clusterDomain": "cluster.local",
-	"containerRuntimeEndpoint": "` + containerd.Endpoint + `",
+	"containerRuntimeEndpoint": "` + render.Endpoint + `",
 	"rotateCertificates": true,
 	"staticPodPath": "` + staticPods + `"
 }`

@@ -27,15 +27,20 @@ func TestSettingsMergeAsWritten(t *testing.T) {
 	if err != nil || yaml.UnmarshalStrict(text, &got) != nil {
 		t.Fatalf("%v:\n%s", err, text)
 	}
-	if !strings.Contains(string(text), "rotateCertificates: false") || *got.HealthzPort != 0 || *got.ResolverConfig != "" || got.ProviderID != "a\x7f\u0085b" ||
-		got.Authentication.Webhook.CacheTTL.Seconds() != 5 || !*got.Authentication.Webhook.Enabled || *got.Authentication.Anonymous.Enabled ||
-		!slices.Equal(got.ClusterDNS, []string{"10.96.0.10"}) || got.ClusterDomain != "published.example" || got.RegisterWithTaints[0].Key != api.StartingTaint {
+	if !strings.Contains(string(text), "rotateCertificates: false") || *got.HealthzPort != 0 || *got.ResolverConfig != "" ||
+		got.ProviderID != "a\x7f\u0085b" ||
+		got.Authentication.Webhook.CacheTTL.Seconds() != 5 || !*got.Authentication.Webhook.Enabled ||
+		*got.Authentication.Anonymous.Enabled ||
+		!slices.Equal(got.ClusterDNS, []string{"10.96.0.10"}) || got.ClusterDomain != "published.example" ||
+		got.RegisterWithTaints[0].Key != api.StartingTaint {
 		t.Errorf("got:\n%s", text)
 	}
 }
 
 func TestCloudJoinDefaultsFitTheMachineAndYieldToTheUser(t *testing.T) {
-	for size, want := range map[[2]int64]string{{1, 512}: "60m 128Mi", {2, 4096}: "70m 1024Mi", {2, 8192}: "70m 1843Mi", {96, 384 << 10}: "310m 14786Mi"} {
+	for size, want := range map[[2]int64]string{
+		{1, 512}: "60m 128Mi", {2, 4096}: "70m 1024Mi", {2, 8192}: "70m 1843Mi", {96, 384 << 10}: "310m 14786Mi",
+	} {
 		if got := cloudDefaults(nil, false, size[0], size[1]).KubeReserved; got["cpu"]+" "+got["memory"] != want {
 			t.Errorf("%v: got %v, want %s", size, got, want)
 		}
@@ -56,7 +61,8 @@ func TestCloudJoinDefaultsFitTheMachineAndYieldToTheUser(t *testing.T) {
 		if err := errors.Join(err, errRender, yaml.UnmarshalStrict(text, &config)); err != nil {
 			t.Fatal(err)
 		}
-		got := map[bool]string{true: "reserves "}[config.KubeReserved != nil] + map[bool]string{true: "shuts "}[config.ShutdownGracePeriodCriticalPods.Duration > 0] +
+		got := map[bool]string{true: "reserves "}[config.KubeReserved != nil] +
+			map[bool]string{true: "shuts "}[config.ShutdownGracePeriodCriticalPods.Duration > 0] +
 			map[bool]string{true: "serves"}[config.ServerTLSBootstrap]
 		if strings.TrimSpace(got) != want {
 			t.Errorf("%s: got %q, want %q", settings, got, want)

@@ -10,7 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/network"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/retry"
 )
@@ -23,33 +24,31 @@ const (
 )
 
 // AwaitHealthy returns once one process of the kubelet has been healthy for some seconds. It needs no API server.
-func AwaitHealthy(ctx context.Context, settings api.KubeletSettings) error {
-	first, err := systemd.Inspect(ctx, Unit)
+func AwaitHealthy(ctx context.Context, m *machine.Machine, settings api.KubeletSettings) error {
+	first, err := m.Systemd.Inspect(ctx, Unit)
 	if err != nil {
 		return err
 	}
-	last, since := first, time.Now()
-	for start := since; ; {
-		now, err := systemd.Inspect(ctx, Unit)
+	start := m.Clock.Now()
+	last, healthySince := first, start
+	return retry.Poll(ctx, m.Clock, retry.Every(500*time.Millisecond), retry.Forever, func() (bool, error) {
+		now, err := m.Systemd.Inspect(ctx, Unit)
 		if err == nil && (now.PID == 0 || now != last) {
 			err = errors.New("it exits")
 		}
-		if err = cmp.Or(err, Healthy(ctx, settings)); err != nil {
-			last, since = now, time.Now()
+		if err = cmp.Or(err, Healthy(ctx, m, settings)); err == nil {
+			return m.Clock.Since(healthySince) >= steady, nil
 		}
-		if time.Since(since) >= steady {
-			return nil
-		} else if err != nil && (now.Restarts >= first.Restarts+maxCrashes || time.Since(start) > healthPatience) {
-			return fmt.Errorf("the kubelet is not healthy: %w; see `journalctl -u kubelet`", err)
+		if now.Restarts >= first.Restarts+maxCrashes || m.Clock.Since(start) > healthPatience {
+			return false, fmt.Errorf("the kubelet is not healthy: %w; see `journalctl -u kubelet`", err)
 		}
-		if err := retry.Sleep(ctx, 500*time.Millisecond); err != nil {
-			return err
-		}
-	}
+		last, healthySince = now, m.Clock.Now()
+		return false, nil
+	})
 }
 
 // Healthy asks the kubelet once.
-func Healthy(ctx context.Context, settings api.KubeletSettings) error {
+func Healthy(ctx context.Context, m *machine.Machine, settings api.KubeletSettings) error {
 	port := cmp.Or(string(settings["healthzPort"]), "10248")
 	if port == "0" {
 		return nil
@@ -59,8 +58,7 @@ func Healthy(ctx context.Context, settings api.KubeletSettings) error {
 	if err != nil {
 		return err
 	}
-	// A transport of its own takes no proxy from the environment.
-	response, err := (&http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}).Do(request)
+	response, err := (&http.Client{Timeout: 5 * time.Second, Transport: network.Direct(m.Network)}).Do(request)
 	if err != nil {
 		return err
 	}

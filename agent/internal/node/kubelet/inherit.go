@@ -57,8 +57,8 @@ func (n Node) inherited() api.KubeletSettings {
 	return settings
 }
 
-// Chosen returns each field that the user or, failing that, the cluster has set.
-func (n Node) Chosen() api.KubeletSettings {
+// ExplicitSettings returns each field that the user or, failing that, the cluster has set.
+func (n Node) ExplicitSettings() api.KubeletSettings {
 	settings := n.inherited()
 	maps.Copy(settings, n.Config.Kubelet)
 	return settings

@@ -40,17 +40,20 @@ func TestANodeTakesWhatKubeadmWouldAndItsUserWins(t *testing.T) {
 	n := Node{Resolver: "/found", Inherited: inherited, Config: &api.NodeConfig{
 		Cluster: api.Cluster{DNS: []string{"169.254.20.10"}},
 		Kubelet: api.KubeletSettings{
-			"maxPods": json.RawMessage(`42`), "evictionHard": json.RawMessage(`{"nodefs.available": "1%"}`), "shutdownGracePeriod": json.RawMessage(`"5s"`),
+			"maxPods": json.RawMessage(`42`), "evictionHard": json.RawMessage(`{"nodefs.available": "1%"}`),
+			"shutdownGracePeriod": json.RawMessage(`"5s"`),
 		},
 	}}
-	n.onCloud = cloudDefaults(n.Chosen(), false, 2, 4096)
+	n.onCloud = cloudDefaults(n.ExplicitSettings(), false, 2, 4096)
 	config, errRender := n.render(nil)
 	if err := errors.Join(errText, errInherit, errRender); err != nil {
 		t.Fatal(err)
 	}
 	for _, want := range []string{
-		"clusterDomain: corp.example", "clusterDNS:\n- 169.254.20.10\n", "maxPods: 42", "memory.available: 500Mi", "nodefs.available: 1%", "Gate: false",
-		"kubeReserved:\n  cpu: 1\n", "podPidsLimit: 9007199254740993", "shutdownGracePeriod: 5s", "cgroupDriver: systemd", kube.CAFile, "resolvConf: /found",
+		"clusterDomain: corp.example", "clusterDNS:\n- 169.254.20.10\n", "maxPods: 42", "memory.available: 500Mi", "nodefs.available: 1%",
+		"Gate: false",
+		"kubeReserved:\n  cpu: 1\n", "podPidsLimit: 9007199254740993", "shutdownGracePeriod: 5s", "cgroupDriver: systemd", kube.CAFile,
+		"resolvConf: /found",
 	} {
 		if !strings.Contains(string(config), want) {
 			t.Errorf("want %q in:\n%s", want, config)

@@ -13,11 +13,11 @@ import (
 	kubeconfig "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/nodekiln/nodekiln/agent/internal/cloud"
-	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
+	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
-	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 )
@@ -46,12 +46,9 @@ type Node struct {
 
 // Start restarts a running kubelet only for a change that it would act on.
 // Labels and taints are none: it reads them only to register.
-func Start(ctx context.Context, services systemd.Services, n Node) error {
+func Start(ctx context.Context, services service.Runner, n Node) error {
 	m := services.Machine
-	if n.Config.Adopted {
-		return services.Ensure(ctx, Unit, n.Binary) // its files are kubeadm's
-	}
-	if err := n.fitCloud(m, services.Journal); err != nil {
+	if err := n.setCloudDefaults(m, services.Journal); err != nil {
 		return err
 	}
 	flags, providers, err := n.writeProviders(m)
@@ -61,7 +58,7 @@ func Start(ctx context.Context, services systemd.Services, n Node) error {
 	if n.Config.ExternalCloudProvider {
 		flags += " --cloud-provider=external"
 	}
-	if addresses, err := host.Addresses(n.Config.NodeIPs); err != nil {
+	if addresses, err := host.Addresses(m, n.Config.NodeIPs); err != nil {
 		return err
 	} else if len(addresses) > 0 {
 		flags += " --node-ip=" + strings.Join(addresses, ",")
@@ -88,10 +85,10 @@ func Start(ctx context.Context, services systemd.Services, n Node) error {
 		flags += " --node-labels=" + labels.Set(own).String()
 	}
 	err = errors.Join(
-		m.Quiet().Do("", func() error { return os.MkdirAll(m.Path(staticPods), 0o755) }),
+		m.DoQuietly(func() error { return os.MkdirAll(m.Path(staticPods), 0o755) }),
 		m.WriteFile("/etc/kubernetes/kubelet.conf", access, 0o600),
 		m.WriteFile(configFile, config, 0o600),
-		m.WriteFile("/var/lib/kubelet/instance-config.yaml", []byte("containerRuntimeEndpoint: "+containerd.Endpoint+"\n"), 0o600),
+		m.WriteFile("/var/lib/kubelet/instance-config.yaml", []byte("containerRuntimeEndpoint: "+render.Endpoint+"\n"), 0o600),
 		m.WriteFile("/var/lib/kubelet/kubeadm-flags.env", fmt.Appendf(nil, "KUBELET_KUBEADM_ARGS=%q\n", flags), 0o600),
 	)
 	if err != nil {

@@ -45,7 +45,9 @@ func (n Node) writeProviders(m *machine.Machine) (flags, config string, err erro
 	}
 	var list []provider
 	for _, p := range n.Providers {
-		next := provider{Name: p.Name, APIVersion: "credentialprovider.kubelet.k8s.io/v1", MatchImages: p.MatchImages, CacheFor: "10m", Args: p.Args}
+		next := provider{
+			Name: p.Name, APIVersion: "credentialprovider.kubelet.k8s.io/v1", MatchImages: p.MatchImages, CacheFor: "10m", Args: p.Args,
+		}
 		for _, name := range slices.Sorted(maps.Keys(p.Env)) {
 			next.Env = append(next.Env, variable{name, p.Env[name]})
 		}

@@ -44,5 +44,6 @@ func ReadSettings(m *machine.Machine) (s Settings, err error) {
 
 // EndsPodsAtShutdown reports whether the kubelet's graceful node shutdown is on.
 func (s Settings) EndsPodsAtShutdown() bool {
-	return s.ShutdownGracePeriod.Duration > 0 || slices.ContainsFunc(s.ShutdownGracePeriodByPodPriority, func(g priorityGrace) bool { return g.Seconds > 0 })
+	return s.ShutdownGracePeriod.Duration > 0 ||
+		slices.ContainsFunc(s.ShutdownGracePeriodByPodPriority, func(g priorityGrace) bool { return g.Seconds > 0 })
 }

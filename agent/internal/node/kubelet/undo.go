@@ -20,7 +20,8 @@ const stateDir = "/var/lib/kubelet/"
 
 // state is what the agent and the kubelet keep there. An image may have put more beside it, such as seccomp profiles.
 var state = []string{
-	"pki", "pods", "plugins", "plugins_registry", "device-plugins", "pod-resources", "checkpoints", "cpu_manager_state", "memory_manager_state",
+	"pki", "pods", "plugins", "plugins_registry", "device-plugins", "pod-resources", "checkpoints", "cpu_manager_state",
+	"memory_manager_state",
 	"dra_manager_state", "allocated_pods_state", "actuated_pods_state", "graceful_node_shutdown_state", "image_manager",
 	"config.yaml", "instance-config.yaml", "kubeadm-flags.env", path.Base(providersFile), path.Base(acrFile),
 }
@@ -47,7 +48,9 @@ func unmountVolumes(m *machine.Machine) error {
 	}
 	for {
 		mounts, err := mountinfo.GetMounts(func(mount *mountinfo.Info) (skip, stop bool) {
-			return !slices.ContainsFunc(state, func(name string) bool { return strings.HasPrefix(mount.Mountpoint+"/", path.Join(dir, name)+"/") }), false
+			return !slices.ContainsFunc(state, func(name string) bool {
+				return strings.HasPrefix(mount.Mountpoint+"/", path.Join(dir, name)+"/")
+			}), false
 		})
 		if err != nil {
 			return fmt.Errorf("listing mounts: %w", err)

@@ -28,7 +28,7 @@ const (
 func programs(m *machine.Machine, set store.Set) map[string]string {
 	all := map[string]string{}
 	for name, release := range set.Components {
-		sums, _ := store.Store{Root: m.Root}.Sums(name, release.SHA256) // Keep records those that are missing
+		sums, _ := m.Store().Sums(name, release.SHA256) // Keep records those that are missing
 		maps.Copy(all, sums)
 	}
 	return all
@@ -42,7 +42,7 @@ func Kept(m *machine.Machine) bool {
 
 // Keep copies each program that is as it was unpacked, and removes the copies of all others.
 func Keep(m *machine.Machine, set store.Set) error {
-	s := store.Store{Root: m.Root}
+	s := m.Store()
 	var errs []error
 	for name, release := range set.Components {
 		if _, err := s.Sums(name, release.SHA256); err != nil {

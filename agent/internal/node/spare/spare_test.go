@@ -15,7 +15,11 @@ import (
 
 func TestOnlyAProgramAsItWasUnpackedIsKeptOrPutBack(t *testing.T) {
 	m := &machine.Machine{Root: t.TempDir()}
-	set := store.Set{Components: map[api.ComponentName]api.Release{api.Runc: {SHA256: fetch.Sum([]byte("runc"))}, api.Kubelet: {SHA256: fetch.Sum([]byte("kubelet"))}, api.CNI: {SHA256: "c"}}}
+	set := store.Set{
+		Components: map[api.ComponentName]api.Release{
+			api.Runc: {SHA256: fetch.Sum([]byte("runc"))}, api.Kubelet: {SHA256: fetch.Sum([]byte("kubelet"))}, api.CNI: {SHA256: "c"},
+		},
+	}
 	runc, kubelet, plugin := set.Dir(api.Runc)+"/runc", set.Dir(api.Kubelet)+"/kubelet", set.Dir(api.CNI)+"/bridge"
 	write := func(name, text string) error { return m.Quiet().WriteFile(name, []byte(text), 0o755) }
 	// The plugins have no recorded digests, as on a disk from an earlier builder.
@@ -26,7 +30,8 @@ func TestOnlyAProgramAsItWasUnpackedIsKeptOrPutBack(t *testing.T) {
 		t.Fatal(err)
 	}
 	copies, _ := os.ReadDir(m.Path(dir))
-	if !slices.Equal(m.Changes, []string{"wrote " + plugin, "wrote " + runc}) || len(warnings) != 1 || !strings.HasPrefix(warnings[0], kubelet) || len(copies) != 2 {
+	if !slices.Equal(m.Changes, []string{"wrote " + plugin, "wrote " + runc}) || len(warnings) != 1 ||
+		!strings.HasPrefix(warnings[0], kubelet) || len(copies) != 2 {
 		t.Errorf("got %q, %q and the copies %v", m.Changes, warnings, copies)
 	}
 

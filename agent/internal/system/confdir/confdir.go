@@ -10,7 +10,8 @@ import (
 	"strings"
 )
 
-// List returns the paths of a folder's .conf files, in the order that they take effect. Of those with one name, only the first found counts.
+// List returns the paths of a folder's .conf files, in the order that they take effect.
+// Of those with one name, only the first found counts.
 func List(root, folder string) []string {
 	byName := map[string]string{}
 	for _, prefix := range []string{"/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"} {

@@ -24,7 +24,8 @@ func ParseSysctls(text string) (list []Sysctl) {
 	swap := strings.NewReplacer(".", "/", "/", ".")
 	for line := range strings.Lines(text) {
 		key, value, ok := strings.Cut(line, "=")
-		if key = strings.TrimSpace(key); !ok || key == "" || key[0] == '#' || key[0] == ';' {
+		key = strings.TrimSpace(key)
+		if !ok || key == "" || key[0] == '#' || key[0] == ';' {
 			continue
 		}
 		key, optional := strings.CutPrefix(key, "-")

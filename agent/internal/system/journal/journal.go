@@ -67,12 +67,12 @@ func (m *Member) Managed() bool { return m != nil && m.Pool != "" && !m.Left }
 
 // Instance is a cloud's machine, in the words of that cloud's controller manager.
 type Instance struct {
-	Cloud      api.Platform `json:"cloud"`
-	Name       string       `json:"name"`
-	ProviderID string       `json:"providerID"`
-	Region     string       `json:"region"`
-	Zone       string       `json:"zone"`
-	Type       string       `json:"type"`
+	Cloud      api.Cloud `json:"cloud"`
+	Name       string    `json:"name"`
+	ProviderID string    `json:"providerID"`
+	Region     string    `json:"region"`
+	Zone       string    `json:"zone"`
+	Type       string    `json:"type"`
 	// Environment names one of Azure's clouds.
 	Environment string `json:"environment,omitempty"`
 	// Boot is the boot in which this was read.
@@ -125,7 +125,7 @@ func Open(m *machine.Machine) (*Journal, error) {
 	if j.Units == nil {
 		j.Units = map[string]string{}
 	}
-	j.saved = j.lasting()
+	j.saved = j.persistentPart()
 	return j, nil
 }
 
@@ -147,9 +147,11 @@ func read[T Journal | Update | Repairs | FirstJoin](m *machine.Machine, name str
 	}
 	var head struct{ Version int }
 	if json.Unmarshal(text, &head) == nil && head.Version > version {
-		return content, false, exit.Refuse("%s has version %d, which this agent cannot read; use the agent that wrote it", name, head.Version)
+		return content, false,
+			exit.Refuse("%s has version %d, which this agent cannot read; use the agent that wrote it", name, head.Version)
 	}
-	if damaged = head.Version != version || json.Unmarshal(text, &content) != nil; damaged {
+	damaged = head.Version != version || json.Unmarshal(text, &content) != nil
+	if damaged {
 		content = *new(T)
 	}
 	return content, damaged, nil
@@ -157,7 +159,7 @@ func read[T Journal | Update | Repairs | FirstJoin](m *machine.Machine, name str
 
 // Save writes the journal if it changed. Where only this boot's record has, a failure is none: a node with a full disk must still start.
 func (j *Journal) Save() error {
-	lasting := j.lasting()
+	lasting := j.persistentPart()
 	if err := save(j.machine, file, *j); err != nil && lasting != j.saved {
 		return err
 	}
@@ -165,9 +167,10 @@ func (j *Journal) Save() error {
 	return nil
 }
 
-func (j *Journal) lasting() string {
+func (j *Journal) persistentPart() string {
 	kept := *j
-	if kept.Boot, kept.Steps = "", nil; j.Instance != nil {
+	kept.Boot, kept.Steps = "", nil
+	if j.Instance != nil {
 		kept.Instance = new(*j.Instance)
 		kept.Instance.Boot = ""
 	}
@@ -193,7 +196,7 @@ func (j *Journal) Record(name string, outcome error, took time.Duration) error {
 		step.State = Failed
 	}
 	if old.State != step.State || old.Error != step.Error {
-		step.Since, step.Seconds = time.Now().UTC().Truncate(time.Second), float64(max(took.Milliseconds(), 1))/1000
+		step.Since, step.Seconds = j.machine.Clock.Now().UTC().Truncate(time.Second), float64(max(took.Milliseconds(), 1))/1000
 		j.Steps[name] = step
 	}
 	return j.Save()

@@ -8,16 +8,20 @@ import (
 
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/retry"
 )
 
 // version1 is a journal as released. Every later agent must read it whole.
-const version1 = `{"version": 1, "member": {"name": "a", "pool": "web", "trust": "t", "dns": {"clusterDNS": ["10.96.0.10"], "clusterDomain": "d"}},
-	"units": {"kubelet.service": "k"}, "cni": "c", "labels": ["team"], "boot": "first", "steps": {"join": {"state": "done", "since": "2026-01-01T00:00:00Z"}}}`
+const version1 = `{"version": 1, "member": {"name": "a", "pool": "web", "trust": "t", "dns": {"clusterDNS": ["10.96.0.10"],
+	"clusterDomain": "d"}},
+	"units": {"kubelet.service": "k"}, "cni": "c", "labels": ["team"], "boot": "first", "steps": {"join": {"state": "done",
+	"since": "2026-01-01T00:00:00Z"}}}`
 
 func open(t *testing.T, text, boot string) (*Journal, error) {
 	t.Helper()
-	m := &machine.Machine{Root: t.TempDir()}
-	if err := errors.Join(m.WriteFile(file, []byte(text), 0o600), m.WriteFile("/proc/sys/kernel/random/boot_id", []byte(boot+"\n"), 0o444)); err != nil {
+	m := &machine.Machine{Root: t.TempDir(), Parts: machine.Parts{Clock: retry.RealClock}}
+	if err := errors.Join(m.WriteFile(file, []byte(text), 0o600),
+		m.WriteFile("/proc/sys/kernel/random/boot_id", []byte(boot+"\n"), 0o444)); err != nil {
 		t.Fatal(err)
 	}
 	return Open(m)
@@ -30,7 +34,8 @@ func TestARebootForgetsOnlyTheSteps(t *testing.T) {
 			t.Fatal(err)
 		}
 		m := j.Member
-		if j.Steps["join"].State != state || m.Name+m.Pool+m.Trust+m.DNS.Servers[0]+m.DNS.Domain+j.Units["kubelet.service"]+j.CNI+j.Labels[0] != "awebt10.96.0.10dkcteam" {
+		if j.Steps["join"].State != state ||
+			m.Name+m.Pool+m.Trust+m.DNS.Servers[0]+m.DNS.Domain+j.Units["kubelet.service"]+j.CNI+j.Labels[0] != "awebt10.96.0.10dkcteam" {
 			t.Errorf("%s boot: got %+v", boot, j)
 		}
 	}
@@ -49,7 +54,8 @@ func TestOnlyALaterVersionIsTerminal(t *testing.T) {
 
 func TestAStepKeepsItsTimeAndTheErrorBeforeItsSuccess(t *testing.T) {
 	j, err := open(t, version1, "second")
-	if err := errors.Join(err, j.Record("join", errors.New("late"), time.Second), j.Record("join", nil, 2*time.Second), j.Record("join", nil, time.Hour)); err != nil {
+	if err := errors.Join(err, j.Record("join", errors.New("late"), time.Second), j.Record("join", nil, 2*time.Second),
+		j.Record("join", nil, time.Hour)); err != nil {
 		t.Fatal(err)
 	}
 	if step := j.Steps["join"]; step.State != Done || step.Error != "" || step.LastError != "late" || step.Seconds != 2 {
@@ -58,12 +64,14 @@ func TestAStepKeepsItsTimeAndTheErrorBeforeItsSuccess(t *testing.T) {
 }
 
 func TestRepairsAreAllCountedAndFitAKilnNode(t *testing.T) {
-	m := &machine.Machine{Root: t.TempDir()}
-	if err := errors.Join(AddRepairs(m, strings.Fields("a b c d e f g h i")), AddRepairs(m, []string{strings.Repeat("é", 999)})); err != nil {
+	m := &machine.Machine{Root: t.TempDir(), Parts: machine.Parts{Clock: retry.RealClock}}
+	if err := errors.Join(AddRepairs(m, strings.Fields("a b c d e f g h i")),
+		AddRepairs(m, []string{strings.Repeat("é", 999)})); err != nil {
 		t.Fatal(err)
 	}
 	got, err := ReadRepairs(m)
-	if err != nil || got.Count != 10 || len(got.Latest) != 8 || got.Latest[0].What != "c" || got.Latest[7].What != strings.Repeat("é", 256) {
+	if err != nil || got.Count != 10 || len(got.Latest) != 8 || got.Latest[0].What != "c" ||
+		got.Latest[7].What != strings.Repeat("é", 256) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
@@ -71,7 +79,7 @@ func TestRepairsAreAllCountedAndFitAKilnNode(t *testing.T) {
 func TestAKeptCopyStandsInOnlyForWhatATrialLeftUnreadable(t *testing.T) {
 	for left, pool := range map[string]string{`{"version": 2}`: "web", "{": "web", `{"version": 1, "member": {"pool": "later"}}`: "later"} {
 		j, err := open(t, version1, "first")
-		if err = errors.Join(err, Keep(j.machine), j.machine.WriteFile(file, []byte(left), 0o600)); err != nil {
+		if err = errors.Join(err, SaveCopies(j.machine), j.machine.WriteFile(file, []byte(left), 0o600)); err != nil {
 			t.Fatal(err)
 		}
 		// Before the trial is settled, as after a power cut, and afterwards.
@@ -80,7 +88,7 @@ func TestAKeptCopyStandsInOnlyForWhatATrialLeftUnreadable(t *testing.T) {
 			if err != nil || again.Member.Pool != pool {
 				t.Fatalf("after %s it reads %+v, %v", left, again, err)
 			}
-			if err := Settle(j.machine); err != nil {
+			if err := RestoreCopies(j.machine); err != nil {
 				t.Fatal(err)
 			}
 		}

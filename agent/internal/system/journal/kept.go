@@ -9,13 +9,13 @@ import (
 // keptSuffix names the copy that stands in for a file which an agent on trial has left unreadable.
 const keptSuffix = ".kept"
 
-// Keep copies the journal, before another agent gets to write it.
-func Keep(m *machine.Machine) error {
-	return errors.Join(keep[Journal](m, file), keep[Update](m, updateFile), keep[Repairs](m, repairsFile))
+// SaveCopies copies the journal, before another agent gets to write it.
+func SaveCopies(m *machine.Machine) error {
+	return errors.Join(saveCopy[Journal](m, file), saveCopy[Update](m, updateFile), saveCopy[Repairs](m, repairsFile))
 }
 
-func keep[T Journal | Update | Repairs](m *machine.Machine, name string) error {
-	if err := settle[T](m, name); err != nil {
+func saveCopy[T Journal | Update | Repairs](m *machine.Machine, name string) error {
+	if err := restoreCopy[T](m, name); err != nil {
 		return err
 	}
 	text, err := m.ReadFile(name)
@@ -27,12 +27,12 @@ func keep[T Journal | Update | Repairs](m *machine.Machine, name string) error {
 	return m.Quiet().WriteFile(name+keptSuffix, text, 0o600)
 }
 
-// Settle puts back the copy of each file that this agent cannot read, and removes the others.
-func Settle(m *machine.Machine) error {
-	return errors.Join(settle[Journal](m, file), settle[Update](m, updateFile), settle[Repairs](m, repairsFile))
+// RestoreCopies puts back the copy of each file that this agent cannot read, and removes the others.
+func RestoreCopies(m *machine.Machine) error {
+	return errors.Join(restoreCopy[Journal](m, file), restoreCopy[Update](m, updateFile), restoreCopy[Repairs](m, repairsFile))
 }
 
-func settle[T Journal | Update | Repairs](m *machine.Machine, name string) error {
+func restoreCopy[T Journal | Update | Repairs](m *machine.Machine, name string) error {
 	kept, err := m.ReadFile(name + keptSuffix)
 	if kept == nil {
 		return err

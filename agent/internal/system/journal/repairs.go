@@ -38,8 +38,9 @@ func AddRepairs(m *machine.Machine, repairs []string) error {
 		return err
 	}
 	for _, what := range repairs {
-		stored.Latest = append(stored.Latest, api.Repair{Time: metav1.Now(), What: fmt.Sprintf("%.256s", what)})
+		stored.Latest = append(stored.Latest, api.Repair{Time: metav1.NewTime(m.Clock.Now()), What: fmt.Sprintf("%.256s", what)})
 	}
-	stored.Version, stored.Count, stored.Latest = version, stored.Count+int64(len(repairs)), stored.Latest[max(0, len(stored.Latest)-maxRepairs):]
+	stored.Version, stored.Count, stored.Latest = version, stored.Count+int64(len(repairs)),
+		stored.Latest[max(0, len(stored.Latest)-maxRepairs):]
 	return save(m, repairsFile, stored)
 }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/api"
 )
 
 // updateFile has only the daemon as its writer, so it needs no lock.
@@ -11,10 +12,10 @@ const updateFile = Dir + "/update.json"
 
 // Update is how far the daemon has come with the latest order. The sets of a switch are the store's links.
 type Update struct {
-	Version int    `json:"version"`
-	Order   string `json:"order,omitempty"`
-	Phase   string `json:"phase,omitempty"`
-	Message string `json:"message,omitempty"`
+	Version int            `json:"version"`
+	Order   string         `json:"order,omitempty"`
+	Phase   api.OrderPhase `json:"phase,omitempty"`
+	Message string         `json:"message,omitempty"`
 	// Failing is when passing errors began.
 	Failing time.Time `json:"failing,omitzero"`
 	Drained bool      `json:"drained,omitempty"`

@@ -17,13 +17,16 @@ import (
 
 // Follow calls seen with the spec of a KilnNode, and with each later version of it, for half an hour or more.
 // One that is missing is seen as empty.
-func Follow(ctx context.Context, server, name string, seen func(api.KilnNodeSpec)) error {
-	return follow(ctx, server, KilnNodes, name, "", func(o object[api.KilnNodeSpec], _ bool) { seen(o.Spec) })
+func Follow(ctx context.Context, cluster Cluster, access rest.Config, name string, seen func(api.KilnNodeSpec)) error {
+	return follow(ctx, cluster, access, KilnNodes, name, "", func(o object[api.KilnNodeSpec], _ bool) { seen(o.Spec) })
 }
 
 // FollowNode tells seen whether a Node exists, and its annotations, for as long. It gets none of the Node's large status.
-func FollowNode(ctx context.Context, server, name string, seen func(exists bool, annotations map[string]string)) error {
-	return follow(ctx, server, Nodes, name, "PartialObjectMetadata", func(o object[struct{}], exists bool) { seen(exists, o.Metadata.Annotations) })
+func FollowNode(
+	ctx context.Context, cluster Cluster, access rest.Config, name string, seen func(exists bool, annotations map[string]string),
+) error {
+	return follow(ctx, cluster, access, Nodes, name, "PartialObjectMetadata",
+		func(o object[struct{}], exists bool) { seen(exists, o.Metadata.Annotations) })
 }
 
 type object[T any] struct {
@@ -39,10 +42,12 @@ type list[T any] struct {
 }
 
 // follow lists before it watches. It asks for objects of another kind, if one is named.
-func follow[T any](ctx context.Context, server, collection, name, kind string, seen func(o object[T], exists bool)) error {
-	config, lasts := nodeConfig(server), wait.Jitter(30*time.Minute, 1).Truncate(time.Second)
-	config.Timeout = lasts + time.Minute
-	c, err := New(config)
+func follow[T any](
+	ctx context.Context, cluster Cluster, access rest.Config, collection, name, kind string, seen func(o object[T], exists bool),
+) error {
+	lasts := wait.Jitter(30*time.Minute, 1).Truncate(time.Second)
+	access.Timeout = lasts + time.Minute
+	c, err := cluster.Connect(access)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/retry"
 	"github.com/nodekiln/nodekiln/internal/version"
 )
 
@@ -38,8 +40,16 @@ const maxReply = 4 << 20
 // Client calls one API server as one user.
 type Client struct{ rest *rest.RESTClient }
 
-// New makes a client. It contacts nothing.
-func New(config rest.Config) (Client, error) {
+// Cluster makes clients. Direct is the real one.
+type Cluster interface {
+	Connect(config rest.Config) (Client, error)
+}
+
+// Direct reaches an API server over the node's network.
+type Direct struct{}
+
+// Connect contacts nothing yet.
+func (Direct) Connect(config rest.Config) (Client, error) {
 	scheme := runtime.NewScheme()
 	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"}) // for the Status in an error
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
@@ -53,11 +63,12 @@ func New(config rest.Config) (Client, error) {
 	return Client{client}, nil
 }
 
-// AsNode uses the kubelet's certificate, and follows its rotation.
-func AsNode(server string) (Client, error) { return New(nodeConfig(server)) }
-
-func nodeConfig(server string) rest.Config {
-	return rest.Config{Host: server, TLSClientConfig: rest.TLSClientConfig{CAFile: CAFile, CertFile: CredentialFile, KeyFile: CredentialFile}}
+// NodeAccess uses the kubelet's certificate, of the file system at root.
+func NodeAccess(root, server string) rest.Config {
+	credential := filepath.Join(root, CredentialFile)
+	return rest.Config{
+		Host: server, TLSClientConfig: rest.TLSClientConfig{CAFile: filepath.Join(root, CAFile), CertFile: credential, KeyFile: credential},
+	}
 }
 
 // limited bounds replies, the first of which comes from a server that is not trusted yet.
@@ -116,9 +127,10 @@ func decode[T any](result rest.Result) (*T, error) {
 	return object, nil
 }
 
-// Clock returns the time by a server's own word. It sends no credential and verifies nothing, since a wrong clock fails every certificate.
-func Clock(ctx context.Context, server string) (time.Time, error) {
-	c, err := New(rest.Config{Host: server, Timeout: 5 * time.Second, TLSClientConfig: rest.TLSClientConfig{Insecure: true}})
+// ServerTime returns the time by a server's own word.
+// It sends no credential and verifies nothing, since a wrong clock fails every certificate.
+func ServerTime(ctx context.Context, cluster Cluster, server string) (time.Time, error) {
+	c, err := cluster.Connect(rest.Config{Host: server, Timeout: 5 * time.Second, TLSClientConfig: rest.TLSClientConfig{Insecure: true}})
 	if err != nil {
 		return time.Time{}, err
 	}
@@ -135,10 +147,13 @@ func Clock(ctx context.Context, server string) (time.Time, error) {
 }
 
 // Skew says how far this machine's clock is from a server's, to the minute. It is empty if that is under one.
-func Skew(server time.Time) string {
-	ahead := time.Since(server)
+func Skew(clock retry.Clock, server time.Time) string {
+	ahead, direction := clock.Since(server), "ahead of"
+	if ahead < 0 {
+		direction = "behind"
+	}
 	if ahead.Abs() < time.Minute {
 		return ""
 	}
-	return fmt.Sprintf("this machine's clock is %.0f minutes %s the API server's", ahead.Abs().Minutes(), map[bool]string{true: "ahead of", false: "behind"}[ahead > 0])
+	return fmt.Sprintf("this machine's clock is %.0f minutes %s the API server's", ahead.Abs().Minutes(), direction)
 }

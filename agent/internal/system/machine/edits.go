@@ -23,7 +23,7 @@ const (
 // noteEdit is called before a file is replaced.
 func (m *Machine) noteEdit(name string) {
 	var info syscall.Stat_t
-	if !m.Mending || syscall.Lstat(m.Path(name), &info) != nil {
+	if !m.Repairing || syscall.Lstat(m.Path(name), &info) != nil {
 		return
 	}
 	if m.edits == nil {

@@ -24,12 +24,11 @@ func (m *Machine) LockDaemon() (unlock func(), err error) { return m.lock("/run/
 
 // AwaitLock is Lock for a command, which outwaits a round of the daemon.
 func (m *Machine) AwaitLock(ctx context.Context) (unlock func(), err error) {
-	for start := time.Now(); ; {
-		unlock, err := m.Lock()
-		if !errors.Is(err, ErrBusy) || time.Since(start) > 30*time.Second || retry.Sleep(ctx, 50*time.Millisecond) != nil {
-			return unlock, err
-		}
-	}
+	_ = retry.Poll(ctx, m.Clock, retry.Every(50*time.Millisecond), 30*time.Second, func() (bool, error) { // ErrBusy says more
+		unlock, err = m.Lock()
+		return !errors.Is(err, ErrBusy), nil
+	})
+	return unlock, err
 }
 
 func (m *Machine) lock(name string) (unlock func(), err error) {
@@ -51,8 +50,8 @@ func (m *Machine) lock(name string) (unlock func(), err error) {
 }
 
 // OwnAgent returns the digest of the agent that runs, if that is one of the store's.
-func OwnAgent() string {
-	program, _ := os.Executable() // it is then none of the store's
+func (m *Machine) OwnAgent() string {
+	program, _ := os.Readlink(m.Path("/proc/self/exe")) // it is then none of the store's
 	if dir := path.Dir(program); path.Dir(dir) == store.Dir+"/components/agent" {
 		return path.Base(dir)
 	}

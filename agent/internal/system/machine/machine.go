@@ -3,6 +3,7 @@ package machine
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -12,19 +13,24 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/google/renameio/v2"
-
+	"github.com/nodekiln/nodekiln/internal/node/place"
 	"github.com/nodekiln/nodekiln/internal/node/store"
+	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
-// Machine is the file system at Root, and the kernel of the current namespaces. It serves one goroutine.
+// Machine is the file system at Root, and the parts that run on it. It serves one goroutine.
 type Machine struct {
-	Root    string
+	Parts
+
+	Root string
+	// KernelRoot, if set, is where sysctls and the kernel's routes are found in place of Root.
+	KernelRoot string
+
 	Changes []string
 	// DryRun has every change listed, and none made.
 	DryRun bool
-	// Mending is true while the config is the one that was applied, so a file that differs was edited by someone else.
-	Mending bool
+	// Repairing is true while the config is the one that was applied, so a file that differs was edited by someone else.
+	Repairing bool
 
 	// unwritten is what a dry run would have left in files.
 	unwritten map[string][]byte
@@ -35,8 +41,36 @@ type Machine struct {
 // Path turns a node's path into one under Root.
 func (m *Machine) Path(name string) string { return filepath.Join(m.Root, name) }
 
-// Quiet returns the same machine, for changes that are not worth listing.
-func (m *Machine) Quiet() *Machine { return &Machine{Root: m.Root, DryRun: m.DryRun} }
+// KernelPath is Path for a file of /proc/sys or /proc/net.
+func (m *Machine) KernelPath(name string) string {
+	return filepath.Join(cmp.Or(m.KernelRoot, m.Root), name)
+}
+
+// Store returns the machine's components and sets.
+func (m *Machine) Store() store.Store { return store.Store{Root: m.Root} }
+
+// Copy returns the same machine with a list of changes of its own, for another goroutine.
+func (m *Machine) Copy() *Machine {
+	return &Machine{Parts: m.Parts, Root: m.Root, KernelRoot: m.KernelRoot, DryRun: m.DryRun}
+}
+
+// Quiet is Copy, for changes that are not worth listing.
+func (m *Machine) Quiet() *Machine { return m.Copy() }
+
+// Dry returns a copy that changes nothing.
+func (m *Machine) Dry() *Machine {
+	dry := m.Copy()
+	dry.DryRun = true
+	return dry
+}
+
+// DoQuietly makes a change that is not worth listing.
+func (m *Machine) DoQuietly(change func() error) error {
+	if m.DryRun {
+		return nil
+	}
+	return change()
+}
 
 // Changed records a change.
 func (m *Machine) Changed(what string) { m.Changes = append(m.Changes, what) }
@@ -79,7 +113,7 @@ func (m *Machine) BootID() (string, error) {
 	return string(bytes.TrimSpace(id)), nil
 }
 
-func (m *Machine) pretend(name string, content []byte) {
+func (m *Machine) rememberDryWrite(name string, content []byte) {
 	if m.unwritten == nil {
 		m.unwritten = map[string][]byte{}
 	}
@@ -95,22 +129,21 @@ func (m *Machine) WriteFile(name string, content []byte, mode fs.FileMode) error
 			return nil
 		}
 	}
-	m.pretend(name, content)
+	m.rememberDryWrite(name, content)
 	return m.Replace(name, bytes.NewReader(content), mode)
 }
 
 // Replace writes a file in one step.
 func (m *Machine) Replace(name string, content io.Reader, mode fs.FileMode) error {
-	return m.replace(name, func(path string) error {
-		file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(mode))
-		if err != nil {
-			return err
-		}
-		if _, err := io.Copy(file, content); err != nil {
-			return errors.Join(err, file.Cleanup())
-		}
-		return errors.Join(file.CloseAtomicallyReplace(), file.Cleanup())
-	})
+	return m.replace(name, func(path string) error { return place.File(path, content, uint32(mode)) })
+}
+
+// Put writes a file or a link, unless it is there already.
+func (m *Machine) Put(entry filetree.Entry) error {
+	if entry.Target != "" {
+		return m.Symlink(entry.Target, entry.Path)
+	}
+	return m.WriteFile(entry.Path, entry.Content, fs.FileMode(entry.Mode))
 }
 
 // Symlink replaces a link in one step, unless it already has that target.
@@ -118,22 +151,12 @@ func (m *Machine) Symlink(target, name string) error {
 	if old, _ := os.Readlink(m.Path(name)); old == target {
 		return nil
 	}
-	return m.replace(name, func(path string) error { return renameio.Symlink(target, path) })
+	return m.replace(name, func(path string) error { return place.Link(path, target) })
 }
 
-// replace syncs the folder too, so that changes reach the disk in the order they were made.
 func (m *Machine) replace(name string, write func(path string) error) error {
 	m.noteEdit(name)
-	err := m.Do("wrote "+name, func() error {
-		dir := filepath.Dir(m.Path(name))
-		if err := os.MkdirAll(dir, 0o755); err != nil {
-			return err
-		}
-		if err := write(m.Path(name)); err != nil {
-			return err
-		}
-		return store.SyncDir(dir)
-	})
+	err := m.Do("wrote "+name, func() error { return write(m.Path(name)) })
 	if errors.Is(err, syscall.ENOSPC) {
 		// Without the temporary file's name, each try fails in the same words, and is logged once.
 		return fmt.Errorf("writing %s: %w; free some, or grow the disk", name, syscall.ENOSPC)
@@ -153,7 +176,7 @@ func (m *Machine) remove(name string, remove func(string) error) error {
 	if _, err := os.Lstat(m.Path(name)); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	m.pretend(name, nil)
+	m.rememberDryWrite(name, nil)
 	if err := m.Do("removed "+name, func() error { return remove(m.Path(name)) }); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("removing %s: %w", name, err)
 	}

@@ -7,7 +7,6 @@ import (
 	"net/url"
 	"os"
 	"path"
-	"path/filepath"
 	"strings"
 )
 
@@ -19,7 +18,6 @@ const (
 )
 
 // Sysctl sets a key that is written with slashes, since a link's name may hold dots.
-// It acts on the running kernel, whatever Root is.
 // A key that the kernel lacks gives an error that is fs.ErrNotExist.
 func (m *Machine) Sysctl(key, value string) error {
 	old, err := m.setSysctl(key, value)
@@ -39,7 +37,7 @@ func (m *Machine) ChangedSysctl(key string) bool {
 
 // setSysctl returns the former value, if it was another.
 func (m *Machine) setSysctl(key, value string) ([]byte, error) {
-	file := filepath.Join("/proc/sys", key)
+	file := m.KernelPath("/proc/sys/" + key)
 	old, err := os.ReadFile(file)
 	if err == nil && strings.TrimSpace(string(old)) == value {
 		return nil, nil

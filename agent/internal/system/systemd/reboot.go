@@ -12,7 +12,7 @@ import (
 )
 
 // Reboot goes through logind, which first tells every program that has asked to hear of a shutdown. It returns at once.
-func Reboot(ctx context.Context) error {
+func (Bus) Reboot(ctx context.Context) error {
 	if _, err := tool.Output(tool.Command(ctx, "systemctl", "reboot")); err != nil {
 		return fmt.Errorf("asking for a reboot: %w", err)
 	}
@@ -20,7 +20,7 @@ func Reboot(ctx context.Context) error {
 }
 
 // CheckInhibitors returns an error while a program forbids a shutdown. A machine with no logind has no such program.
-func CheckInhibitors(ctx context.Context) error {
+func (Bus) CheckInhibitors(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	var locks []struct {

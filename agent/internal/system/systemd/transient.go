@@ -32,7 +32,7 @@ func command(ctx context.Context, setting string, words ...string) dbus.Property
 // startTransient starts a service that has no file, and that systemd forgets once it has ended.
 func startTransient(ctx context.Context, unit, description string, properties ...dbus.Property) error {
 	properties = append(properties, dbus.PropDescription(description), property("CollectMode", "inactive-or-failed"))
-	return call(ctx, "starting "+unit, func(ctx context.Context, conn *dbus.Conn) error {
+	return call(ctx, JobTimeout, "starting "+unit, func(ctx context.Context, conn *dbus.Conn) error {
 		return await(ctx, func(ctx context.Context, unit, mode string, done chan<- string) (int, error) {
 			return conn.StartTransientUnitContext(ctx, unit, mode, properties, done)
 		}, unit)
@@ -40,31 +40,23 @@ func startTransient(ctx context.Context, unit, description string, properties ..
 }
 
 // End stops a transient service, unless it has ended by itself.
-func End(ctx context.Context, unit string) error {
-	err := Stop(ctx, unit)
+func (b Bus) End(ctx context.Context, unit string) error {
+	err := b.Stop(ctx, unit)
 	if refusal, ok := errors.AsType[godbus.Error](err); ok && refusal.Name == "org.freedesktop.systemd1.NoSuchUnit" {
 		return nil
 	}
 	return err
 }
 
-// Launch runs a command as a service of its own, which outlasts the caller's and is started again if it fails.
-func Launch(ctx context.Context, unit, description string, words ...string) error {
+// Launch starts a transient service.
+func (Bus) Launch(ctx context.Context, unit, description string, words ...string) error {
 	return startTransient(ctx, unit, description,
 		command(ctx, "ExecStart", words...), property("Restart", "on-failure"), microseconds("RestartUSec", 5*time.Second))
 }
 
-// Hold is a change that must not last. systemd both makes it and takes it back, so that happens even if the agent dies.
-type Hold struct {
-	Unit, Description string
-	Do, Undo          []string
-	// Limit is when Undo runs, unless End has stopped the unit before.
-	Limit time.Duration
-}
-
-// Begin returns once Do has run.
-func (h Hold) Begin(ctx context.Context) error {
-	if err := End(ctx, h.Unit); err != nil {
+// Hold starts a transient service that sleeps between Do and Undo.
+func (b Bus) Hold(ctx context.Context, h Hold) error {
+	if err := b.End(ctx, h.Unit); err != nil {
 		return err
 	}
 	return startTransient(ctx, h.Unit, h.Description,
@@ -74,19 +66,8 @@ func (h Hold) Begin(ctx context.Context) error {
 		microseconds("TimeoutStartUSec", h.Limit), property("DefaultDependencies", false), property("Nice", int32(-10)))
 }
 
-// Sandbox is a program that can change nothing on the machine. It has no network and no device, and sees Scratch as /run.
-type Sandbox struct {
-	Unit, Description string
-	Command           []string
-	EnvironmentFile   string
-	// Scratch is the one folder that it can write to, and Log the file that takes what it prints.
-	Scratch, Log string
-	// Limit is when it is killed, unless End has stopped the unit before.
-	Limit time.Duration
-}
-
-// Begin starts it.
-func (s Sandbox) Begin(ctx context.Context) error {
+// Isolate starts a transient service in namespaces of its own.
+func (Bus) Isolate(ctx context.Context, s Sandbox) error {
 	type bind struct {
 		Source, Target string
 		Optional       bool

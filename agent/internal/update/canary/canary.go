@@ -38,7 +38,7 @@ type Test struct {
 // Baseline finds out what works before a switch, since only that can be asked of the new set.
 func (t Test) Baseline(ctx context.Context) (worked journal.Worked) {
 	err := t.checkRoom(ctx, spareRoom)
-	if why := containerd.NoNetwork(ctx); why != "" {
+	if why := containerd.NoNetwork(ctx, t.Machine); why != "" {
 		err = errors.New(why)
 	}
 	if err == nil {
@@ -58,12 +58,11 @@ func (t Test) Baseline(ctx context.Context) (worked journal.Worked) {
 // Repeat runs the pod after the switch. Its error is ErrFull if it could not be tried.
 func (t Test) Repeat(ctx context.Context, before journal.Worked, patience time.Duration) error {
 	// The API server may run on this very node, and be on its way back.
-	err := t.checkRoom(ctx, spareRoom)
-	for start := time.Now(); err != nil && !errors.Is(err, ErrFull) && time.Since(start) < patience; err = t.checkRoom(ctx, spareRoom) {
-		if err := retry.Sleep(ctx, 2*time.Second); err != nil {
-			return err
-		}
-	}
+	var err error
+	_ = retry.Poll(ctx, t.Machine.Clock, retry.Every(2*time.Second), patience, func() (bool, error) { // err says more
+		err = t.checkRoom(ctx, spareRoom)
+		return err == nil || errors.Is(err, ErrFull), nil
+	})
 	if err != nil {
 		return err
 	}
@@ -75,7 +74,7 @@ func (t Test) Repeat(ctx context.Context, before journal.Worked, patience time.D
 }
 
 func (t Test) checkRoom(ctx context.Context, needed int) error {
-	client, err := kube.AsNode(t.Server)
+	client, err := t.Machine.AsNode(t.Server)
 	if err != nil {
 		return err
 	}

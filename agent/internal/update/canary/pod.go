@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
-	"k8s.io/apimachinery/pkg/util/wait"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
@@ -51,8 +50,10 @@ func Remove(m *machine.Machine) error {
 // manifest describes a pod that the strictest Pod Security level admits, and that asks for no CPU or memory.
 func (t Test) manifest(run string) corev1.Pod {
 	return corev1.Pod{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
-		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "nodekiln-canary-" + run, Labels: map[string]string{label: run}},
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: metav1.NamespaceSystem, Name: "nodekiln-canary-" + run, Labels: map[string]string{label: run},
+		},
 		Spec: corev1.PodSpec{
 			TerminationGracePeriodSeconds: new(int64(1)),
 			EnableServiceLinks:            new(false),
@@ -86,7 +87,7 @@ func (t Test) runPod(ctx context.Context, patience time.Duration, exec bool) (wo
 	defer t.endPod(ctx, run)
 
 	var container string
-	err = wait.PollUntilContextTimeout(ctx, interval, patience, false, func(ctx context.Context) (bool, error) {
+	err = retry.Poll(ctx, t.Machine.Clock, retry.Every(interval), patience, func() (bool, error) {
 		container = t.runningContainer(ctx, run)
 		return container != "", nil
 	})
@@ -95,7 +96,7 @@ func (t Test) runPod(ctx context.Context, patience time.Duration, exec bool) (wo
 	}
 	worked.Pod = true
 	for try := 0; exec && try < 3 && !worked.Exec; try++ {
-		err = errors.Join(retry.Sleep(ctx, time.Duration(try)*time.Second), t.Daemon.Exec(ctx, container))
+		err = errors.Join(retry.Sleep(ctx, t.Machine.Clock, time.Duration(try)*time.Second), t.Daemon.Exec(ctx, container))
 		worked.Exec = err == nil
 	}
 	return worked, err
@@ -125,5 +126,6 @@ func (t Test) runningContainer(ctx context.Context, run string) string {
 // endPod waits, so that the pod is not counted among those on an old shim.
 func (t Test) endPod(ctx context.Context, run string) {
 	_ = Remove(t.Machine) // the daemon tries again when it next starts
-	_ = wait.PollUntilContextTimeout(ctx, interval, 30*time.Second, true, func(ctx context.Context) (bool, error) { return t.sandbox(ctx, run) == nil, nil })
+	_ = retry.Poll(ctx, t.Machine.Clock, retry.Every(interval), 30*time.Second,
+		func() (bool, error) { return t.sandbox(ctx, run) == nil, nil })
 }

@@ -15,6 +15,8 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/system/network"
+	"github.com/nodekiln/nodekiln/internal/retry"
 )
 
 // preStop runs a container's hook, if it has one, until the deadline.
@@ -23,7 +25,8 @@ func (p pod) preStop(ctx context.Context, daemon *containerd.Daemon, c *cri.Cont
 	if text == "" {
 		return nil
 	}
-	ctx, cancel := context.WithDeadline(ctx, deadline)
+	left := deadline.Sub(p.parts.Clock.Now())
+	ctx, cancel := context.WithTimeout(ctx, left)
 	defer cancel()
 	var hook corev1.LifecycleHandler
 	err := json.Unmarshal([]byte(text), &hook)
@@ -34,10 +37,8 @@ func (p pod) preStop(ctx context.Context, daemon *containerd.Daemon, c *cri.Cont
 	case hook.HTTPGet != nil:
 		err = p.get(ctx, hook.HTTPGet, c.GetAnnotations()[portsKey])
 	case hook.Sleep != nil:
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Duration(hook.Sleep.Seconds) * time.Second):
-		}
+		// A sleep that is cut short has not failed.
+		_ = retry.Sleep(ctx, p.parts.Clock, min(time.Duration(hook.Sleep.Seconds)*time.Second, left))
 	}
 	if err != nil {
 		return fmt.Errorf("the preStop hook of %s: %w", c.GetMetadata().GetName(), err)
@@ -66,7 +67,8 @@ func (p pod) get(ctx context.Context, action *corev1.HTTPGetAction, ports string
 	}
 	request.Host = request.Header.Get("Host")
 	// As with the kubelet, there is no proxy, and no CA that could vouch for a pod. No redirect leads the agent elsewhere.
-	transport := &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
+	transport := network.Direct(p.parts.Network)
+	transport.TLSClientConfig = &tls.Config{InsecureSkipVerify: true}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
 		return err

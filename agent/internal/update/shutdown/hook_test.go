@@ -10,6 +10,10 @@ import (
 	"time"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/network"
+	"github.com/nodekiln/nodekiln/internal/retry"
 )
 
 func TestHookReachesANamedPortWithItsHeaders(t *testing.T) {
@@ -25,7 +29,9 @@ func TestHookReachesANamedPortWithItsHeaders(t *testing.T) {
 			"httpHeaders": [{"name": "Host", "value": "app.example"}, {"name": "X-Why", "value": "stop"}]}}`,
 		portsKey: fmt.Sprintf(`[{"name": "web", "containerPort": 1}, {"name": "admin", "containerPort": %d}]`, at.Port()),
 	}}
-	err := pod{address: at.Addr().String()}.preStop(t.Context(), nil, c, time.Now().Add(time.Minute))
+	err := pod{
+		parts: machine.Parts{Clock: retry.RealClock, Network: network.NewHost()}, address: at.Addr().String(),
+	}.preStop(t.Context(), nil, c, time.Now().Add(time.Minute))
 	if err != nil || fmt.Sprint(got) != "[app.example/quit?now=1 stop]" {
 		t.Errorf("the pod got %q: %v", got, err)
 	}
@@ -36,7 +42,8 @@ func TestSleepEndsWithTheGracePeriod(t *testing.T) {
 		for hook, want := range map[int]time.Duration{5: 5 * time.Second, 600: 90 * time.Second} {
 			c := &cri.Container{Annotations: map[string]string{graceKey: "90", preStopKey: fmt.Sprintf(`{"sleep": {"seconds": %d}}`, hook)}}
 			start := time.Now()
-			if err := (pod{}).preStop(t.Context(), nil, c, start.Add(grace(c))); err != nil || time.Since(start) != want {
+			if err := (pod{parts: machine.Parts{Clock: retry.RealClock}}).preStop(t.Context(), nil, c, start.Add(grace(c))); err != nil ||
+				time.Since(start) != want {
 				t.Errorf("a sleep of %d took %s: %v", hook, time.Since(start), err)
 			}
 		}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 )
 
 // The kubelet notes on each container what it needs to stop it after the pod is gone from the API server.
@@ -38,6 +39,7 @@ const (
 )
 
 type pod struct {
+	parts   machine.Parts
 	sandbox *cri.PodSandbox
 	address string
 	// sidecars names its init containers, in their order.
@@ -46,19 +48,19 @@ type pod struct {
 
 // EndPods runs each container's preStop hook, and stops it within its pod's grace period. The kubelet must be stopped.
 // The API server tells of sidecars, and of the address of a pod on the host's network. Pods end without it too.
-func EndPods(ctx context.Context, daemon *containerd.Daemon, server string) error {
+func EndPods(ctx context.Context, m *machine.Machine, daemon *containerd.Daemon, server string) error {
 	all, err := daemon.Sandboxes(ctx)
 	if err != nil {
 		return err
 	}
 	var byTurn [turns][]pod
-	client, errClient := kube.AsNode(server)
+	client, errClient := m.AsNode(server)
 	for _, sandbox := range all {
 		if sandbox.GetState() != cri.PodSandboxState_SANDBOX_READY {
 			continue
 		}
-		p, turn := pod{sandbox: sandbox, address: daemon.PodAddress(ctx, sandbox.GetId())}, onPodNetwork
-		if containerd.Static(sandbox) {
+		p, turn := pod{parts: m.Parts, sandbox: sandbox, address: daemon.PodAddress(ctx, sandbox.GetId())}, onPodNetwork
+		if containerd.IsStatic(sandbox) {
 			turn = static
 		} else if p.address == "" {
 			turn = onHostNetwork
@@ -116,13 +118,14 @@ func (p pod) end(ctx context.Context, daemon *containerd.Daemon) {
 	for _, c := range containers {
 		go func() {
 			defer ended[place(c)].Done()
-			deadline := time.Now().Add(grace(c))
+			deadline := p.parts.Clock.Now().Add(grace(c))
 			p.warn(p.preStop(ctx, daemon, c, deadline))
 			waitFrom(place(c) + 1)
-			left := max(time.Until(deadline), leastGrace)
+			left := max(deadline.Sub(p.parts.Clock.Now()), leastGrace)
 			bounded, cancel := context.WithTimeout(ctx, left+time.Minute)
 			defer cancel()
-			_, err := daemon.CRI.StopContainer(bounded, &cri.StopContainerRequest{ContainerId: c.GetId(), Timeout: int64(left.Round(time.Second).Seconds())})
+			_, err := daemon.CRI.StopContainer(bounded,
+				&cri.StopContainerRequest{ContainerId: c.GetId(), Timeout: int64(left.Round(time.Second).Seconds())})
 			p.warn(err)
 		}()
 	}

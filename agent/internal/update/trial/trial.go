@@ -29,7 +29,7 @@ var ErrUnderWay = fmt.Errorf("%w: a new one is on trial", machine.ErrBusy)
 // Outcome starts the trial of the staged agent if need be, and returns nil once that has passed.
 func Outcome(ctx context.Context, m *machine.Machine) error {
 	// The watcher ends only after it has brought the old daemon back, so the one on trial never gets further than this.
-	if watcher, err := systemd.Describe(ctx, unit); err != nil || watcher.Busy {
+	if watcher, err := m.Systemd.State(ctx, unit); err != nil || watcher.Busy {
 		return errors.Join(ErrUnderWay, err)
 	}
 	text, err := m.ReadFile(verdict)
@@ -37,25 +37,25 @@ func Outcome(ctx context.Context, m *machine.Machine) error {
 	case err != nil:
 		return err
 	case text == nil:
-		if err := journal.Keep(m); err != nil {
+		if err := journal.SaveCopies(m); err != nil {
 			return err
 		}
-		if err := systemd.Launch(ctx, unit, "nodekiln's trial of a new agent", store.Current+"/nodekiln-agent", Command); err != nil {
+		if err := m.Systemd.Launch(ctx, unit, "nodekiln's trial of a new agent", store.Current+"/nodekiln-agent", Command); err != nil {
 			return err
 		}
 		return ErrUnderWay
 	case string(text) != passed:
-		return errors.Join(errors.New(string(text)), journal.Settle(m))
+		return errors.Join(errors.New(string(text)), journal.RestoreCopies(m))
 	}
-	return journal.Settle(m)
+	return journal.RestoreCopies(m)
 }
 
 // Clear ends a trial, and forgets its verdict.
 func Clear(ctx context.Context, m *machine.Machine) error {
-	if watcher, err := systemd.Describe(ctx, unit); err != nil {
+	if watcher, err := m.Systemd.State(ctx, unit); err != nil {
 		return err
 	} else if watcher.Busy {
-		if err := systemd.Stop(ctx, unit); err != nil {
+		if err := m.Systemd.Stop(ctx, unit); err != nil {
 			return err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/join"
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/node/store"
@@ -25,7 +26,7 @@ const (
 
 // Watch has the staged agent run as the daemon, judges it, and brings the current one back. Cut short, it can run again.
 func Watch(ctx context.Context, m *machine.Machine) error {
-	services := systemd.Services{Machine: m}
+	services := service.Runner{Machine: m}
 	if known, _ := m.ReadFile(verdict); known == nil {
 		outcome := passed
 		if err := try(ctx, services); ctx.Err() != nil {
@@ -37,53 +38,53 @@ func Watch(ctx context.Context, m *machine.Machine) error {
 			return err
 		}
 	}
-	if err := errors.Join(m.Remove(dropIn), systemd.Queue(ctx, nil, nil)); err != nil {
+	if err := errors.Join(m.Remove(dropIn), m.Systemd.Reload(ctx)); err != nil {
 		return err
 	}
 	return services.Restart(ctx, systemd.AgentUnit)
 }
 
-func try(ctx context.Context, services systemd.Services) error {
+func try(ctx context.Context, services service.Runner) error {
 	m := services.Machine
-	staged, _, errStaged := store.Store{Root: m.Root}.Linked(store.Staged)
-	config, _, errConfig := spec.LoadNodeConfig(spec.NodeConfigPath)
+	staged, _, errStaged := m.Store().Linked(store.Staged)
+	config, _, errConfig := spec.LoadNodeConfig(m.Path(spec.NodeConfigPath))
 	if err := errors.Join(errStaged, errConfig); err != nil {
 		return err
 	}
 	text := "[Service]\nExecStart=\nExecStart=" + staged.Dir(api.Agent) + "/nodekiln-agent run\nRestart=no\n"
-	if err := errors.Join(m.WriteFile(dropIn, []byte(text), 0o644), systemd.Queue(ctx, nil, nil)); err != nil {
+	if err := errors.Join(m.WriteFile(dropIn, []byte(text), 0o644), m.Systemd.Reload(ctx)); err != nil {
 		return err
 	}
 	if err := services.Restart(ctx, systemd.AgentUnit); err != nil {
 		return err
 	}
-	first, err := systemd.Inspect(ctx, systemd.AgentUnit)
+	first, err := m.Systemd.Inspect(ctx, systemd.AgentUnit)
 	if err != nil {
 		return err
 	}
-	reported := false
-	for start, answering := time.Now(), time.Now(); !reported || time.Since(start) < steady; {
-		if err := retry.Sleep(ctx, 2*time.Second); err != nil {
-			return err
+	reported, start := false, m.Clock.Now()
+	answeringSince := start
+	return retry.Poll(ctx, m.Clock, retry.Every(2*time.Second), retry.Forever, func() (bool, error) {
+		if now, err := m.Systemd.Inspect(ctx, systemd.AgentUnit); err != nil || now.PID == 0 || now != first {
+			return false, errors.Join(errors.New("it exited; see `journalctl -u nodekiln-agent`"), err)
 		}
-		if now, err := systemd.Inspect(ctx, systemd.AgentUnit); err != nil || now.PID == 0 || now != first {
-			return errors.Join(errors.New("it exited; see `journalctl -u nodekiln-agent`"), err)
-		} else if reported {
-			continue
+		if reported {
+			return m.Clock.Since(start) >= steady, nil
 		}
 		running, err := reportedAgent(ctx, m, config)
-		if reported = running == staged.Components[api.Agent].SHA256; err != nil {
-			answering = time.Now()
+		reported = running == staged.Components[api.Agent].SHA256
+		if err != nil {
+			answeringSince = m.Clock.Now()
 		}
-		if !reported && (time.Since(answering) > reportPatience || time.Since(start) > outagePatience) {
-			return errors.Join(errors.New("it did not report; see `journalctl -u nodekiln-agent`"), err)
+		if !reported && (m.Clock.Since(answeringSince) > reportPatience || m.Clock.Since(start) > outagePatience) {
+			return false, errors.Join(errors.New("it did not report; see `journalctl -u nodekiln-agent`"), err)
 		}
-	}
-	return nil
+		return false, nil
+	})
 }
 
 func reportedAgent(ctx context.Context, m *machine.Machine, config *api.NodeConfig) (string, error) {
-	client, err := kube.AsNode(config.Cluster.Server)
+	client, err := m.AsNode(config.Cluster.Server)
 	if err != nil {
 		return "", err
 	}

@@ -61,7 +61,10 @@ func diskOf(layout string) *publish.Disk {
 }
 
 func settingsFor(wire *fakecloud.Wire) aws.Config {
-	return aws.Config{Region: home, BaseEndpoint: new("https://aws.example"), HTTPClient: wire, Credentials: credentials.NewStaticCredentialsProvider(fakecloud.AccessKey, fakecloud.SecretKey, "")}
+	return aws.Config{
+		Region: home, BaseEndpoint: new("https://aws.example"), HTTPClient: wire,
+		Credentials: credentials.NewStaticCredentialsProvider(fakecloud.AccessKey, fakecloud.SecretKey, ""),
+	}
 }
 
 // try publishes as a process that is killed after so many calls, or never.
@@ -87,7 +90,8 @@ func (w world) publish(d *publish.Disk, o Options) Result {
 	}
 	for region, id := range r.Images {
 		image := w.Region(region).Image(id)
-		if image.State() != "available" || image.Snapshot != r.Snapshots[region] || !bytes.Equal(w.Region(region).Snapshot(image.Snapshot).Volume(int64(len(want)), false), want) {
+		if image.State() != "available" || image.Snapshot != r.Snapshots[region] ||
+			!bytes.Equal(w.Region(region).Snapshot(image.Snapshot).Volume(int64(len(want)), false), want) {
 			w.t.Errorf("%s in %s is %s, or is not the disk", id, region, image.State())
 		}
 	}
@@ -119,14 +123,18 @@ func (w world) sent(r Result, blocks int64) {
 }
 
 func everything() Options {
-	return Options{CopyTo: []string{second, third}, Parent: latest, Tags: []string{"team=a&b <c>=d"}, Keys: []string{"alias/nodes"}, ShareWith: []string{partner}}
+	return Options{
+		CopyTo: []string{second, third}, Parent: latest, Tags: []string{"team=a&b <c>=d"}, Keys: []string{"alias/nodes"},
+		ShareWith: []string{partner},
+	}
 }
 
 func TestPublishAMI(t *testing.T) {
 	inWorld(t, "with only the permissions of its dry run", func(w world) {
 		d, o := diskOf("ab..c.d"), everything()
 		plan, err := DryRun(w.t.Context(), d, o, home)
-		if w.Allowed = plan.Permissions; err != nil || len(w.Calls) > 0 {
+		w.Allowed = plan.Permissions
+		if err != nil || len(w.Calls) > 0 {
 			w.t.Fatalf("%v, after %v", err, w.Calls)
 		}
 		r := w.publish(d, o)
@@ -134,8 +142,10 @@ func TestPublishAMI(t *testing.T) {
 		for region, id := range r.Images {
 			image := w.Region(region).Image(id)
 			s := w.Region(region).Snapshot(image.Snapshot)
-			if got := fmt.Sprint(image.Attributes, image.SharedWith, image.Tags["team"], s.Tags["team"], s.Key == w.Region(region).Key("alias/nodes")); got !=
-				"map[architecture:x86_64 bootMode:uefi enaSupport:true imdsSupport:v2.0 virtualizationType:hvm] ["+partner+"]a&b <c>=da&b <c>=dtrue" {
+			if got := fmt.Sprint(image.Attributes, image.SharedWith, image.Tags["team"], s.Tags["team"],
+				s.Key == w.Region(region).Key("alias/nodes")); got !=
+				"map[architecture:x86_64 bootMode:uefi enaSupport:true imdsSupport:v2.0 virtualizationType:hvm] ["+partner+
+					"]a&b <c>=da&b <c>=dtrue" {
 				w.t.Errorf("%s: %s", region, got)
 			}
 		}
@@ -156,7 +166,8 @@ func TestPublishAMI(t *testing.T) {
 	inWorld(t, "zeros that are read are sent", func(w world) {
 		d := diskOf("a.b....c......d")
 		d.Others = []disk.Partition{{Offset: 0, Size: 5 * blockSize}, {Offset: 5 * blockSize, Size: 2 * blockSize}}
-		d.Root, d.Free = disk.Partition{Offset: 7 * blockSize, Size: 6 * blockSize}, [][2]int64{{8*blockSize + 4096, 10 * blockSize}, {11 * blockSize, 13 * blockSize}}
+		d.Root, d.Free = disk.Partition{Offset: 7 * blockSize, Size: 6 * blockSize},
+			[][2]int64{{8*blockSize + 4096, 10 * blockSize}, {11 * blockSize, 13 * blockSize}}
 		var written string
 		for s, i := w.Region(home).Snapshot(w.publish(d, Options{}).Snapshots[home]), int64(0); i < 15; i++ {
 			written += map[bool]string{true: "x", false: "."}[s.Written[i] != nil]
@@ -180,7 +191,8 @@ func TestPublishAMI(t *testing.T) {
 		w.publish(diskOf("abc.d"), everything())
 		w.publish(diskOf("axc.d"), everything())
 		w.holds(2, home, second, third)
-		if _, err := Prune(w.t.Context(), settingsFor(&fakecloud.Wire{To: w}), []string{home, second, third}, publish.Keep{Newest: 1, IncludeShared: true}); err != nil {
+		if _, err := Prune(w.t.Context(), settingsFor(&fakecloud.Wire{To: w}), []string{home, second, third},
+			publish.Keep{Newest: 1, IncludeShared: true}); err != nil {
 			w.t.Error(err)
 		}
 		w.holds(1, home, second, third)
@@ -214,7 +226,8 @@ func TestPublishAMI(t *testing.T) {
 	inWorld(t, "a disk that changes is not sealed", func(w world) {
 		d := diskOf("ab")
 		d.Unchanged = func() error { return io.ErrUnexpectedEOF }
-		if w.refused(d, Options{}, exit.Failed, "unexpected EOF"); w.Calls["ebs:CompleteSnapshot"] > 0 {
+		w.refused(d, Options{}, exit.Failed, "unexpected EOF")
+		if w.Calls["ebs:CompleteSnapshot"] > 0 {
 			w.t.Error("it was sealed")
 		}
 	})
@@ -255,12 +268,14 @@ func TestPublishAMIResumesAfterAKillAtEachCall(t *testing.T) {
 				w.publish(diskOf("abcd"), first)
 				_, killed, _ = w.try(d, o, life)
 				// A person may also run it with other flags.
-				if time.Sleep(pause); pause > 0 {
+				time.Sleep(pause)
+				if pause > 0 {
 					o.Parent, o.Tags = "", nil
 				}
 				w.publish(d, o)
 				time.Sleep(time.Minute)
-				if w.holds(2, home, second, third); !killed && life < 30 || w.Calls["ec2:DeleteSnapshot"] > 0 {
+				w.holds(2, home, second, third)
+				if !killed && life < 30 || w.Calls["ec2:DeleteSnapshot"] > 0 {
 					w.t.Errorf("it began anew, or did too little: %v", w.Calls)
 				}
 			})
@@ -271,7 +286,8 @@ func TestPublishAMIResumesAfterAKillAtEachCall(t *testing.T) {
 func TestPublishedAMIsArePrunedOnlyWhenUnused(t *testing.T) {
 	inWorld(t, "aws", func(w world) {
 		r, ids := w.Region(home), map[string]string{}
-		names := strings.Fields("foreign copied other stopped template alias configuration shared protected unused terminated orphan newer newest")
+		names := strings.Fields("foreign copied other stopped template alias configuration shared protected unused terminated orphan " +
+			"newer newest")
 		for i, name := range names {
 			d := diskOf(string(rune('a' + i)))
 			if name == "other" {
@@ -280,13 +296,18 @@ func TestPublishedAMIsArePrunedOnlyWhenUnused(t *testing.T) {
 			ids[name] = w.publish(d, Options{Name: name}).Images[home]
 			time.Sleep(time.Hour)
 		}
-		r.Image(ids["foreign"]).Tags, r.Image(ids["shared"]).SharedWith, r.Image(ids["protected"]).Attributes["deregistrationProtection"] = nil, []string{partner}, "enabled-with-cooldown"
+		r.Image(ids["foreign"]).Tags = nil
+		r.Image(ids["shared"]).SharedWith = []string{partner}
+		r.Image(ids["protected"]).Attributes["deregistrationProtection"] = "enabled-with-cooldown"
 		r.Images = slices.DeleteFunc(r.Images, func(i *fakecloud.Image) bool { return i.Name == "orphan" })
 		r.Image(ids["copied"]).Description = "[Copied ami-1 from us-east-1] " + r.Image(ids["copied"]).Description
 		backup := *r.Snapshots[0]
 		backup.ID, backup.Description = "snap-backup", "[Copied snap-1 from eu-west-1] "+backup.Description
 		r.Snapshots = append(r.Snapshots, &backup)
-		r.Instances = []*fakecloud.Instance{{ID: "i-1", State: "terminated", Image: ids["terminated"]}, {ID: "i-2", State: "running"}, {ID: "i-3", State: "running"}, {ID: "i-4", State: "stopped", Image: ids["stopped"]}}
+		r.Instances = []*fakecloud.Instance{
+			{ID: "i-1", State: "terminated", Image: ids["terminated"]}, {ID: "i-2", State: "running"}, {ID: "i-3", State: "running"},
+			{ID: "i-4", State: "stopped", Image: ids["stopped"]},
+		}
 		r.Templates = map[string][]string{"a": {""}, "b": {"resolve:ssm:nodes"}, "c": {"ami-1", "ami-2", ids["template"], "ami-3"}}
 		r.Configurations = []string{"ami-1", "ami-2", ids["configuration"]}
 		prune := func(keep publish.Keep, wantErr bool, gone ...string) {
@@ -302,7 +323,8 @@ func TestPublishedAMIsArePrunedOnlyWhenUnused(t *testing.T) {
 			}
 		}
 		// These are the manual's.
-		w.Allowed = strings.Fields(`ec2:DescribeImages ec2:DescribeImageAttribute ec2:DescribeSnapshots ec2:DescribeInstances ec2:DescribeLaunchTemplates
+		w.Allowed = strings.Fields(`ec2:DescribeImages ec2:DescribeImageAttribute ec2:DescribeSnapshots ec2:DescribeInstances
+		ec2:DescribeLaunchTemplates
 			ec2:DescribeLaunchTemplateVersions ec2:DeregisterImage ec2:DeleteSnapshot autoscaling:DescribeLaunchConfigurations`)
 		prune(publish.Keep{}, true)
 		r.Parameters = map[string]string{"nodes": ids["alias"]}
@@ -336,7 +358,8 @@ func TestPruneAsksFirstAndSparesWhatWasLaunchedLately(t *testing.T) {
 				asked = doomed
 				return answer
 			}}
-			if _, err := Prune(w.t.Context(), settingsFor(&fakecloud.Wire{To: w}), nil, keep); !errors.Is(err, answer) || len(asked) != 1 || asked[0].ID != ids[0] {
+			if _, err := Prune(w.t.Context(), settingsFor(&fakecloud.Wire{To: w}), nil, keep); !errors.Is(err, answer) || len(asked) != 1 ||
+				asked[0].ID != ids[0] {
 				w.t.Errorf("it asked about %v, and ended with %v", asked, err)
 			}
 			w.holds(2-left, home)

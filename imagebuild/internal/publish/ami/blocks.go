@@ -38,7 +38,7 @@ func scan(ctx context.Context, d *publish.Disk, progress io.Writer) (blocks, err
 		if err := d.Read(buffer, at); err != nil {
 			return nil, err
 		}
-		if !publish.Zero(buffer) {
+		if !publish.IsAllZero(buffer) {
 			found[int32(at/blockSize)] = sha256.Sum256(buffer)
 		} else if d.RootUses(at, at+blockSize) {
 			found[int32(at/blockSize)] = zeroBlock()
@@ -50,7 +50,8 @@ func scan(ctx context.Context, d *publish.Disk, progress io.Writer) (blocks, err
 		used, end := false, int32((p.Offset+p.Size-1)/blockSize)
 		for i := end; int64(i) >= p.Offset/blockSize; i-- {
 			if _, has := found[i]; has && !used {
-				if used = true; i < end {
+				used = true
+				if i < end {
 					found[i+1] = zeroBlock()
 				}
 			} else if used && !has {
@@ -61,8 +62,8 @@ func scan(ctx context.Context, d *publish.Disk, progress io.Writer) (blocks, err
 	return found, nil
 }
 
-// against returns the blocks that a child of the parent must write. It asks the parent itself, so no local record can be wrong.
-func (b blocks) against(ctx context.Context, client *ebs.Client, parent string) (blocks, error) {
+// changedSince returns the blocks that a child of the parent must write. It asks the parent itself, so no local record can be wrong.
+func (b blocks) changedSince(ctx context.Context, client *ebs.Client, parent string) (blocks, error) {
 	var mutex sync.Mutex
 	changed := maps.Clone(b)
 	group, reading := errgroup.WithContext(ctx)
@@ -76,7 +77,8 @@ func (b blocks) against(ctx context.Context, client *ebs.Client, parent string) 
 		}
 		for _, block := range page.Blocks {
 			group.Go(func() error {
-				got, err := client.GetSnapshotBlock(reading, &ebs.GetSnapshotBlockInput{SnapshotId: &parent, BlockIndex: block.BlockIndex, BlockToken: block.BlockToken})
+				got, err := client.GetSnapshotBlock(reading,
+					&ebs.GetSnapshotBlockInput{SnapshotId: &parent, BlockIndex: block.BlockIndex, BlockToken: block.BlockToken})
 				if err != nil {
 					return err
 				}
@@ -88,7 +90,8 @@ func (b blocks) against(ctx context.Context, client *ebs.Client, parent string) 
 				}
 				mutex.Lock()
 				defer mutex.Unlock()
-				if changed[index] = want; aws.ToString(got.Checksum) == encode(want) {
+				changed[index] = want
+				if aws.ToString(got.Checksum) == encode(want) {
 					delete(changed, index)
 				}
 				return nil

@@ -108,7 +108,8 @@ func (j *job) placeKeys() error {
 		j.keys[parsed.Region] = key
 	}
 	for _, region := range j.regions {
-		if j.keys[region] = cmp.Or(j.keys[region], j.keys[""]); j.keys[region] == "" && len(j.Keys) > 0 {
+		j.keys[region] = cmp.Or(j.keys[region], j.keys[""])
+		if j.keys[region] == "" && len(j.Keys) > 0 {
 			return exit.Refuse("no --kms-key is for %s; add one, or give an alias that every region has", region)
 		}
 	}
@@ -140,14 +141,19 @@ func DryRun(ctx context.Context, d *publish.Disk, o Options, defaultRegion strin
 		return plan, err
 	}
 	plan.Resources = []publish.Resource{
-		{Kind: "snapshot", Where: j.regions[0], Name: j.name, Detail: fmt.Sprintf("%d GiB, from up to %d blocks of 512 KiB", gibibytes(d.Size), len(blocks))},
+		{
+			Kind: "snapshot", Where: j.regions[0], Name: j.name,
+			Detail: fmt.Sprintf("%d GiB, from up to %d blocks of 512 KiB", gibibytes(d.Size), len(blocks)),
+		},
 		{Kind: "image", Where: j.regions[0], Name: j.name, Detail: fmt.Sprintf("%s, %s, ENA, IMDSv2", j.architecture(), j.bootMode())},
 	}
 	for _, region := range j.regions[1:] {
-		plan.Resources = append(plan.Resources, publish.Resource{Kind: "image", Where: region, Name: j.name, Detail: "a copy, with its snapshot"})
+		plan.Resources = append(plan.Resources,
+			publish.Resource{Kind: "image", Where: region, Name: j.name, Detail: "a copy, with its snapshot"})
 	}
 	for _, account := range o.ShareWith {
-		plan.Resources = append(plan.Resources, publish.Resource{Kind: "launch permission", Where: "each region", Name: account, Detail: "lets that account start instances"})
+		plan.Resources = append(plan.Resources,
+			publish.Resource{Kind: "launch permission", Where: "each region", Name: account, Detail: "lets that account start instances"})
 	}
 	needs := func(when bool, actions string) {
 		if when {
@@ -159,7 +165,9 @@ func DryRun(ctx context.Context, d *publish.Disk, o Options, defaultRegion strin
 	needs(o.Parent != "", "ebs:ListSnapshotBlocks ebs:GetSnapshotBlock")
 	needs(len(j.regions) > 1, "ec2:CopyImage")
 	needs(len(o.ShareWith) > 0, "ec2:ModifyImageAttribute ec2:GetEbsEncryptionByDefault ec2:GetEbsDefaultKmsKeyId kms:DescribeKey")
-	needs(o.Encrypt || len(o.Keys) > 0, "kms:DescribeKey kms:CreateGrant kms:Decrypt kms:Encrypt kms:GenerateDataKey kms:GenerateDataKeyWithoutPlaintext kms:ReEncryptFrom kms:ReEncryptTo")
+	needs(o.Encrypt || len(o.Keys) > 0,
+		"kms:DescribeKey kms:CreateGrant kms:Decrypt kms:Encrypt kms:GenerateDataKey kms:GenerateDataKeyWithoutPlaintext "+
+			"kms:ReEncryptFrom kms:ReEncryptTo")
 	slices.Sort(plan.Permissions)
 	plan.Permissions = slices.Compact(plan.Permissions)
 	return plan, nil

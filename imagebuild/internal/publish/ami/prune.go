@@ -26,7 +26,8 @@ func Prune(ctx context.Context, settings aws.Config, regions []string, keep publ
 	for _, name := range regions {
 		r := newRegion(settings, name)
 		items, err := r.prune(ctx, keep)
-		if done = append(done, items...); err != nil {
+		done = append(done, items...)
+		if err != nil {
 			return done, r.explain(err, "the manual's page on publishing lists the permissions that it needs")
 		}
 	}
@@ -51,10 +52,11 @@ func (r region) prune(ctx context.Context, keep publish.Keep) ([]publish.Item, e
 	behind, held := map[string]string{}, map[string]bool{}
 	for _, image := range images {
 		id := aws.ToString(image.ImageId)
-		if behind[id], held[snapshotOf(image)] = snapshotOf(image), true; !described(image.Description, image.Tags) {
+		behind[id], held[snapshotOf(image)] = snapshotOf(image), true
+		if !hasOurDescription(image.Description, image.Tags) {
 			continue
 		}
-		item, err := r.consider(ctx, image, users[id], keep)
+		item, err := r.pruneItem(ctx, image, users[id], keep)
 		if err != nil {
 			return nil, err
 		}
@@ -63,11 +65,12 @@ func (r region) prune(ctx context.Context, keep publish.Keep) ([]publish.Item, e
 	snapshots = slices.DeleteFunc(snapshots, func(s types.Snapshot) bool { return !isOurs(s) })
 	for _, s := range snapshots {
 		if id := aws.ToString(s.SnapshotId); !held[id] && s.State != types.SnapshotStatePending {
-			items = append(items, publish.Item{ID: id, Region: r.name, Image: tagOf(s.Tags, publish.ImageTag), Created: aws.ToTime(s.StartTime)})
+			items = append(items,
+				publish.Item{ID: id, Region: r.name, Image: tagOf(s.Tags, publish.ImageTag), Created: aws.ToTime(s.StartTime)})
 		}
 	}
-	items = keep.Sift(items)
-	if err := keep.Ask(items); err != nil {
+	items = keep.Apply(items)
+	if err := keep.ConfirmRemoval(items); err != nil {
 		return nil, err
 	}
 	for i, item := range items {
@@ -92,7 +95,7 @@ func (r region) prune(ctx context.Context, keep publish.Keep) ([]publish.Item, e
 	return items, nil
 }
 
-func (r region) consider(ctx context.Context, image types.Image, user string, keep publish.Keep) (publish.Item, error) {
+func (r region) pruneItem(ctx context.Context, image types.Image, user string, keep publish.Keep) (publish.Item, error) {
 	created, _ := time.Parse(time.RFC3339, aws.ToString(image.CreationDate)) // without a date it is kept
 	item := publish.Item{ID: aws.ToString(image.ImageId), Region: r.name, Image: tagOf(image.Tags, publish.ImageTag), Created: created}
 	if image.State == types.ImageStateAvailable {
@@ -105,12 +108,14 @@ func (r region) consider(ctx context.Context, image types.Image, user string, ke
 	case time.Since(launched) < keep.LaunchedWithin:
 		// Karpenter, an EC2 Fleet or another account may name it, and none of those can be seen from here.
 		item.Kept = "was last launched on " + launched.Format(time.DateOnly)
-	case strings.HasPrefix(aws.ToString(image.DeregistrationProtection), "enabled"), strings.HasPrefix(aws.ToString(image.DeregistrationProtection), "disabled-until"):
+	case strings.HasPrefix(aws.ToString(image.DeregistrationProtection), "enabled"),
+		strings.HasPrefix(aws.ToString(image.DeregistrationProtection), "disabled-until"):
 		item.Kept = "is protected from deregistration"
 	case image.State == types.ImageStatePending:
 		item.Kept = "is pending"
 	case image.State == types.ImageStateAvailable && !keep.IncludeShared:
-		grants, err := r.ec2.DescribeImageAttribute(ctx, &ec2.DescribeImageAttributeInput{ImageId: image.ImageId, Attribute: types.ImageAttributeNameLaunchPermission})
+		grants, err := r.ec2.DescribeImageAttribute(ctx,
+			&ec2.DescribeImageAttributeInput{ImageId: image.ImageId, Attribute: types.ImageAttributeNameLaunchPermission})
 		if err != nil {
 			return item, fmt.Errorf("reading who may launch %s: %w", item.ID, err)
 		} else if len(grants.LaunchPermissions) > 0 {

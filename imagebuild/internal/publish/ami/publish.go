@@ -18,6 +18,7 @@ import (
 	"github.com/nodekiln/nodekiln/internal/cloud/awsapi"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/command/progress"
+	"github.com/nodekiln/nodekiln/internal/retry"
 )
 
 // Result maps each region to its ids.
@@ -115,7 +116,7 @@ func (t *target) register(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
-		return t.settle(ctx)
+		return t.finishImage(ctx)
 	})
 }
 
@@ -128,8 +129,10 @@ func (t *target) copyFrom(ctx context.Context, home *target) error {
 		ours := ec2Tags(map[string]string{publish.DigestTag: t.disk.Digest, publish.ImageTag: t.disk.Image.Name})
 		input := &ec2.CopyImageInput{
 			Name: &t.job.name, Description: t.description(), SourceImageId: home.image.ImageId, SourceRegion: &home.region.name,
-			ClientToken:       t.token(attempt, aws.ToString(home.image.ImageId)),
-			TagSpecifications: []types.TagSpecification{{ResourceType: types.ResourceTypeImage, Tags: ours}, {ResourceType: types.ResourceTypeSnapshot, Tags: ours}},
+			ClientToken: t.token(attempt, aws.ToString(home.image.ImageId)),
+			TagSpecifications: []types.TagSpecification{
+				{ResourceType: types.ResourceTypeImage, Tags: ours}, {ResourceType: types.ResourceTypeSnapshot, Tags: ours},
+			},
 		}
 		if t.encrypt {
 			input.Encrypted, input.KmsKeyId = new(true), t.keyOrNil()
@@ -149,7 +152,7 @@ func (t *target) copyFrom(ctx context.Context, home *target) error {
 	if err := t.dropBroken(ctx); err != nil {
 		return err
 	}
-	return t.settle(ctx)
+	return t.finishImage(ctx)
 }
 
 // await sets image once that is available. It returns errSpent if EC2 never lists it.
@@ -172,7 +175,7 @@ func (t *target) await(ctx context.Context, by []types.Filter) error {
 		}
 		return t.image != nil, nil
 	})
-	if errors.Is(err, publish.ErrSlow) {
+	if errors.Is(err, retry.ErrTimeout) {
 		return fmt.Errorf("waiting for the image: %w", err)
 	}
 	return err
@@ -187,13 +190,14 @@ func (t *target) dropBroken(ctx context.Context) error {
 	return nil
 }
 
-// settle reads an available image back, tags and shares it, and removes the snapshots of attempts that led nowhere.
-func (t *target) settle(ctx context.Context) error {
+// finishImage reads an available image back, tags and shares it, and removes the snapshots of attempts that led nowhere.
+func (t *target) finishImage(ctx context.Context) error {
 	image := *t.image
 	if err := t.readBack(image); err != nil {
 		return err
 	}
-	_, err := t.ec2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: []string{aws.ToString(image.ImageId), snapshotOf(image)}, Tags: ec2Tags(t.tags)})
+	_, err := t.ec2.CreateTags(ctx,
+		&ec2.CreateTagsInput{Resources: []string{aws.ToString(image.ImageId), snapshotOf(image)}, Tags: ec2Tags(t.tags)})
 	if err != nil {
 		return fmt.Errorf("tagging the image: %w", err)
 	}
@@ -202,7 +206,8 @@ func (t *target) settle(ctx context.Context) error {
 		for _, account := range t.ShareWith {
 			grant.Add = append(grant.Add, types.LaunchPermission{UserId: new(strings.TrimSpace(account))})
 		}
-		if _, err := t.ec2.ModifyImageAttribute(ctx, &ec2.ModifyImageAttributeInput{ImageId: image.ImageId, LaunchPermission: grant}); err != nil {
+		if _, err := t.ec2.ModifyImageAttribute(ctx,
+			&ec2.ModifyImageAttributeInput{ImageId: image.ImageId, LaunchPermission: grant}); err != nil {
 			return fmt.Errorf("sharing %s: %w", aws.ToString(image.ImageId), err)
 		}
 	}
@@ -217,15 +222,15 @@ func (t *target) settle(ctx context.Context) error {
 	return err
 }
 
-// described tells what we made from the copies that others take of it, which may inherit the tags.
-func described(description *string, tags []types.Tag) bool {
+// hasOurDescription tells what we made from the copies that others take of it, which may inherit the tags.
+func hasOurDescription(description *string, tags []types.Tag) bool {
 	text, digest := aws.ToString(description), tagOf(tags, publish.DigestTag)
 	return digest != "" && strings.HasSuffix(text, "by nodekiln from sha256:"+digest) && !strings.HasPrefix(text, "[")
 }
 
 // isOurs also takes the snapshot of a copy, which EC2 describes itself.
 func isOurs(s types.Snapshot) bool {
-	return described(s.Description, s.Tags) || strings.HasPrefix(aws.ToString(s.Description), "Copied for DestinationAmi ")
+	return hasOurDescription(s.Description, s.Tags) || strings.HasPrefix(aws.ToString(s.Description), "Copied for DestinationAmi ")
 }
 
 func (t *target) readBack(image types.Image) error {
@@ -242,7 +247,8 @@ func (t *target) readBack(image types.Image) error {
 		}
 	}
 	if wrong != nil {
-		return exit.Report("%s reads back with %s; deregister it, and publish again", aws.ToString(image.ImageId), strings.Join(wrong, ", "))
+		return exit.Report("%s reads back with %s; deregister it, and publish again", aws.ToString(image.ImageId),
+			strings.Join(wrong, ", "))
 	}
 	return nil
 }

@@ -43,7 +43,8 @@ func newRegion(settings aws.Config, name string) region {
 		if !ok {
 			client = awshttp.NewBuildableClient()
 		}
-		settings.HTTPClient = client.WithTimeout(5 * time.Minute).WithTransportOptions(func(t *http.Transport) { t.MaxIdleConnsPerHost = workers })
+		settings.HTTPClient = client.WithTimeout(5 * time.Minute).WithTransportOptions(
+			func(t *http.Transport) { t.MaxIdleConnsPerHost = workers })
 	}
 	settings.Retryer = func() aws.Retryer {
 		return retry.NewStandard(func(o *retry.StandardOptions) {
@@ -56,7 +57,8 @@ func newRegion(settings aws.Config, name string) region {
 }
 
 func slowBody(err error) aws.Ternary {
-	if refusal, ok := errors.AsType[*ebstypes.ValidationException](err); ok && refusal.Reason == ebstypes.ValidationExceptionReasonWriteRequestTimeout {
+	if refusal, ok := errors.AsType[*ebstypes.ValidationException](err); ok &&
+		refusal.Reason == ebstypes.ValidationExceptionReasonWriteRequestTimeout {
 		return aws.TrueTernary
 	}
 	return aws.UnknownTernary
@@ -68,7 +70,9 @@ func filter(name string, values ...string) []types.Filter {
 
 // Filters, unlike ids, make no error of what is not listed yet.
 func (r region) images(ctx context.Context, filters []types.Filter) (all []types.Image, err error) {
-	input := &ec2.DescribeImagesInput{Owners: []string{"self"}, Filters: filters, IncludeDisabled: new(true), IncludeDeprecated: new(true), MaxResults: new(int32(1000))}
+	input := &ec2.DescribeImagesInput{
+		Owners: []string{"self"}, Filters: filters, IncludeDisabled: new(true), IncludeDeprecated: new(true), MaxResults: new(int32(1000)),
+	}
 	for pages := ec2.NewDescribeImagesPaginator(r.ec2, input); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
 		if err != nil {

@@ -22,6 +22,7 @@ import (
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 	"github.com/nodekiln/nodekiln/internal/cloud/awsapi"
 	"github.com/nodekiln/nodekiln/internal/command/progress"
+	"github.com/nodekiln/nodekiln/internal/retry"
 )
 
 // parentTag lets a rerun with another --parent finish a snapshot as it was started.
@@ -107,8 +108,8 @@ func (u *upload) start(ctx context.Context, attempt int) (string, error) {
 	return aws.ToString(started.SnapshotId), nil
 }
 
-// whileNew repeats a call that fails only because EBS does not know a new snapshot yet. Later, that answer means it was deleted.
-func (u *upload) whileNew(ctx context.Context, call func() error) (err error) {
+// retryWhileUnknown repeats a call that fails only because EBS does not know a new snapshot yet. Later, that answer means it was deleted.
+func (u *upload) retryWhileUnknown(ctx context.Context, call func() error) (err error) {
 	errWait := publish.Await(ctx, lag, func() (bool, error) {
 		err = call()
 		return !awsapi.Is(err, "ResourceNotFoundException") || time.Since(u.started) > lag, nil
@@ -121,7 +122,7 @@ func (u *upload) finish(ctx context.Context, id, parent string) (done types.Snap
 	send := u.blocks
 	if parent != "" {
 		err = progress.Run(u.Progress, "comparing with "+parent, func(*progress.Step) (err error) {
-			send, err = u.blocks.against(ctx, u.ebs, parent)
+			send, err = u.blocks.changedSince(ctx, u.ebs, parent)
 			return err
 		})
 	}
@@ -153,7 +154,7 @@ func (u *upload) finish(ctx context.Context, id, parent string) (done types.Snap
 		})
 	})
 	switch {
-	case errors.Is(err, publish.ErrSlow):
+	case errors.Is(err, retry.ErrTimeout):
 		return done, cmp.Or(refusal, fmt.Errorf("waiting for %s: %w", id, err))
 	case err != nil || done.State == types.SnapshotStateCompleted:
 		return done, err
@@ -178,7 +179,7 @@ func (u *upload) write(ctx context.Context, id string, send blocks, written *ato
 			if err := u.disk.Read(data, int64(index)*blockSize); err != nil {
 				return err
 			}
-			err := u.whileNew(writing, func() error {
+			err := u.retryWhileUnknown(writing, func() error {
 				_, err := u.ebs.PutSnapshotBlock(writing, &ebs.PutSnapshotBlockInput{
 					SnapshotId: &id, BlockIndex: &index, BlockData: bytes.NewReader(data), DataLength: new(int32(blockSize)),
 					Checksum: new(encode(digest)), ChecksumAlgorithm: ebstypes.ChecksumAlgorithmChecksumAlgorithmSha256,
@@ -198,9 +199,10 @@ func (u *upload) write(ctx context.Context, id string, send blocks, written *ato
 	}
 	seal := &ebs.CompleteSnapshotInput{
 		SnapshotId: &id, ChangedBlocksCount: new(int32(len(send))), Checksum: new(encode([sha256.Size]byte(whole.Sum(nil)))),
-		ChecksumAlgorithm: ebstypes.ChecksumAlgorithmChecksumAlgorithmSha256, ChecksumAggregationMethod: ebstypes.ChecksumAggregationMethodChecksumAggregationLinear,
+		ChecksumAlgorithm:         ebstypes.ChecksumAlgorithmChecksumAlgorithmSha256,
+		ChecksumAggregationMethod: ebstypes.ChecksumAggregationMethodChecksumAggregationLinear,
 	}
-	err := u.whileNew(ctx, func() error {
+	err := u.retryWhileUnknown(ctx, func() error {
 		_, err := u.ebs.CompleteSnapshot(ctx, seal)
 		return err
 	})

@@ -53,7 +53,7 @@ func (t *target) survey(ctx context.Context, home *target) error {
 	var inherits types.Snapshot
 	switch {
 	case t.image != nil:
-		inherits, err = t.adopt(ctx, t == home)
+		inherits, err = t.existingSnapshot(ctx, t == home)
 	case t == home:
 		err = cmp.Or(t.checkName(ctx), t.findParent(ctx))
 		inherits = t.parent
@@ -67,17 +67,20 @@ func (t *target) survey(ctx context.Context, home *target) error {
 	case err != nil || inherits.SnapshotId == nil || t.fits(inherits):
 		return err
 	case t.image != nil:
-		return exit.Refuse("%s already holds this disk, and is not encrypted as asked; deregister it, or leave its encryption as it is", aws.ToString(t.image.ImageId))
+		return exit.Refuse("%s already holds this disk, and is not encrypted as asked; deregister it, or leave its encryption as it is",
+			aws.ToString(t.image.ImageId))
 	}
-	return exit.Refuse("a child takes its parent's encryption, and that of %s is not as asked; leave out --parent once", aws.ToString(inherits.SnapshotId))
+	return exit.Refuse("a child takes its parent's encryption, and that of %s is not as asked; leave out --parent once",
+		aws.ToString(inherits.SnapshotId))
 }
 
 func newestFirst(a, b types.Image) int {
-	return cmp.Or(cmp.Compare(aws.ToString(b.CreationDate), aws.ToString(a.CreationDate)), cmp.Compare(aws.ToString(a.ImageId), aws.ToString(b.ImageId)))
+	return cmp.Or(cmp.Compare(aws.ToString(b.CreationDate), aws.ToString(a.CreationDate)),
+		cmp.Compare(aws.ToString(a.ImageId), aws.ToString(b.ImageId)))
 }
 
-// adopt returns the snapshot of the image that is there. A copy that has just begun has none yet.
-func (t *target) adopt(ctx context.Context, home bool) (types.Snapshot, error) {
+// existingSnapshot returns the snapshot of the image that is there. A copy that has just begun has none yet.
+func (t *target) existingSnapshot(ctx context.Context, home bool) (types.Snapshot, error) {
 	id, name := aws.ToString(t.image.ImageId), aws.ToString(t.image.Name)
 	switch {
 	case t.Name != "" && name != t.Name:
@@ -124,7 +127,8 @@ func (t *target) findParent(ctx context.Context) error {
 		t.parent, err = t.snapshotBehind(ctx, slices.MinFunc(found, newestFirst))
 	}
 	if err == nil && t.parent.SnapshotId == nil && t.Parent != latest {
-		return exit.Refuse("--parent %s is no available image that nodekiln published in this account and region; name one, or %s", t.Parent, latest)
+		return exit.Refuse("--parent %s is no available image that nodekiln published in this account and region; name one, or %s",
+			t.Parent, latest)
 	}
 	return err
 }
@@ -141,7 +145,8 @@ func (t *target) chooseKey(ctx context.Context, encrypt bool, inherits types.Sna
 		if err := cmp.Or(errAlways, errUsual); err != nil {
 			return fmt.Errorf("reading the account's default encryption: %w", err)
 		}
-		if t.encrypt = t.encrypt || aws.ToBool(always.EbsEncryptionByDefault); t.encrypt {
+		t.encrypt = t.encrypt || aws.ToBool(always.EbsEncryptionByDefault)
+		if t.encrypt {
 			key = aws.ToString(usual.KmsKeyId)
 		}
 	}
@@ -156,7 +161,8 @@ func (t *target) chooseKey(ctx context.Context, encrypt bool, inherits types.Sna
 	}
 	switch about := found.KeyMetadata; {
 	case share && about.KeyManager == kmstypes.KeyManagerTypeAws:
-		return exit.Refuse("an image under the AWS managed key %s cannot be shared; give --kms-key one of your own, which %s may use", key, strings.Join(t.ShareWith, ", "))
+		return exit.Refuse("an image under the AWS managed key %s cannot be shared; give --kms-key one of your own, which %s may use", key,
+			strings.Join(t.ShareWith, ", "))
 	case !about.Enabled || about.KeySpec != kmstypes.KeySpecSymmetricDefault:
 		return exit.Refuse("the KMS key %s is not enabled, or not symmetric; give --kms-key one that is", key)
 	}

@@ -14,7 +14,9 @@ import (
 // users maps an image's id to one thing that uses it. If any list is incomplete, it fails.
 func (r region) users(ctx context.Context) (map[string]string, error) {
 	users := map[string]string{}
-	alive := &ec2.DescribeInstancesInput{Filters: filter("instance-state-name", "pending", "running", "shutting-down", "stopping", "stopped"), MaxResults: new(int32(1000))}
+	alive := &ec2.DescribeInstancesInput{
+		Filters: filter("instance-state-name", "pending", "running", "shutting-down", "stopping", "stopped"), MaxResults: new(int32(1000)),
+	}
 	for pages := ec2.NewDescribeInstancesPaginator(r.ec2, alive); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
@@ -51,7 +53,9 @@ func (r region) users(ctx context.Context) (map[string]string, error) {
 
 // addTemplate reads every version, since a group may name any. Those in resolve are read through their SSM parameter.
 func (r region) addTemplate(ctx context.Context, users map[string]string, template types.LaunchTemplate, resolve []string) error {
-	input := &ec2.DescribeLaunchTemplateVersionsInput{LaunchTemplateId: template.LaunchTemplateId, Versions: resolve, ResolveAlias: new(resolve != nil)}
+	input := &ec2.DescribeLaunchTemplateVersionsInput{
+		LaunchTemplateId: template.LaunchTemplateId, Versions: resolve, ResolveAlias: new(resolve != nil),
+	}
 	for pages := ec2.NewDescribeLaunchTemplateVersionsPaginator(r.ec2, input); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
 		if err != nil {

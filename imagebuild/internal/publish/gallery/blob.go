@@ -44,11 +44,13 @@ func (c *client) openContainer(ctx context.Context) (*container.Client, error) {
 	account, err := azureapi.Get[storageAccount](ctx, c.connection, c.accountID(), "2023-05-01")
 	switch {
 	case azureapi.Missing(err):
-		return nil, exit.Refuse("there is no storage account %s; make one in %s, or give the resource id of one in another group", c.accountID(), c.location)
+		return nil, exit.Refuse("there is no storage account %s; make one in %s, or give the resource id of one in another group",
+			c.accountID(), c.location)
 	case err != nil:
 		return nil, fmt.Errorf("reading the storage account: %w", err)
 	case regionName(account.Location) != c.location:
-		return nil, exit.Refuse("the storage account is in %s, and the gallery in %s; give --storage-account one in %[2]s", account.Location, c.location)
+		return nil, exit.Refuse("the storage account is in %s, and the gallery in %s; give --storage-account one in %[2]s",
+			account.Location, c.location)
 	}
 	url := runtime.JoinPaths(account.Properties.PrimaryEndpoints.Blob, c.Container)
 	return container.NewClient(url, c.connection.Credential, &container.ClientOptions{ClientOptions: c.connection.Options})
@@ -84,8 +86,10 @@ func (p *publisher) createBlob(ctx context.Context, version string) error {
 		return fmt.Errorf("making the container %s: %w", p.job.Container, err)
 	}
 	_, err := p.blob.Create(ctx, p.disk.Size, &pageblob.CreateOptions{
-		Metadata:         map[string]*string{versionKey: &version, imageKey: &p.disk.Image.Name},
-		AccessConditions: &blob.AccessConditions{ModifiedAccessConditions: &blob.ModifiedAccessConditions{IfNoneMatch: new(azcore.ETagAny)}},
+		Metadata: map[string]*string{versionKey: &version, imageKey: &p.disk.Image.Name},
+		AccessConditions: &blob.AccessConditions{
+			ModifiedAccessConditions: &blob.ModifiedAccessConditions{IfNoneMatch: new(azcore.ETagAny)},
+		},
 	})
 	if err != nil && !bloberror.HasCode(err, bloberror.BlobAlreadyExists, bloberror.ConditionNotMet) {
 		return fmt.Errorf("making the page blob: %w", err)
@@ -111,7 +115,7 @@ func eachRun(ctx context.Context, d *publish.Disk, yield func(offset int64, data
 		}
 		start, end := 0, 0
 		for i := 0; i < len(chunk); i += page {
-			if publish.Zero(chunk[i : i+page]) {
+			if publish.IsAllZero(chunk[i : i+page]) {
 				continue
 			}
 			if end > 0 && i-end >= minGap {
@@ -130,9 +134,10 @@ func eachRun(ctx context.Context, d *publish.Disk, yield func(offset int64, data
 	return nil
 }
 
-// written returns the blob's ranges in order, with neighbours joined.
-func (p *publisher) written(ctx context.Context) (ranges [][2]int64, err error) {
-	all, err := collect(ctx, "the blob's pages", p.blob.NewGetPageRangesPager(nil), func(page pageblob.GetPageRangesResponse) []*pageblob.PageRange { return page.PageRange })
+// writtenRanges returns the blob's ranges in order, with neighbours joined.
+func (p *publisher) writtenRanges(ctx context.Context) (ranges [][2]int64, err error) {
+	all, err := collect(ctx, "the blob's pages", p.blob.NewGetPageRangesPager(nil),
+		func(page pageblob.GetPageRangesResponse) []*pageblob.PageRange { return page.PageRange })
 	for _, r := range all {
 		if n := len(ranges) - 1; n >= 0 && ranges[n][1] == value(r.Start) {
 			ranges[n][1] = value(r.End) + 1
@@ -145,7 +150,7 @@ func (p *publisher) written(ctx context.Context) (ranges [][2]int64, err error) 
 
 // upload skips what an earlier run wrote: each write is whole or nothing, and checked.
 func (p *publisher) upload(ctx context.Context, progress io.Writer) error {
-	have, err := p.written(ctx)
+	have, err := p.writtenRanges(ctx)
 	if err != nil {
 		return err
 	}
@@ -161,7 +166,8 @@ func (p *publisher) upload(ctx context.Context, progress io.Writer) error {
 		data = slices.Clone(data)
 		p.sent += int64(len(data))
 		group.Go(func() error {
-			_, err := p.blob.UploadPages(writing, streaming.NopCloser(bytes.NewReader(data)), blob.HTTPRange{Offset: offset, Count: int64(len(data))},
+			_, err := p.blob.UploadPages(writing, streaming.NopCloser(bytes.NewReader(data)),
+				blob.HTTPRange{Offset: offset, Count: int64(len(data))},
 				&pageblob.UploadPagesOptions{TransactionalValidation: blob.TransferValidationTypeComputeCRC64()})
 			if err != nil {
 				return fmt.Errorf("writing the pages at %d: %w", offset, err)

@@ -40,8 +40,8 @@ func (j job) features() []*armcompute.GalleryImageFeature {
 	return features
 }
 
-// define makes the definition unless it is there, and reads it back. It never changes one: its other versions rest on it.
-func (p *publisher) define(ctx context.Context) (armcompute.GalleryImage, error) {
+// ensureDefinition makes the definition unless it is there, and reads it back. It never changes one: its other versions rest on it.
+func (p *publisher) ensureDefinition(ctx context.Context) (armcompute.GalleryImage, error) {
 	var found armcompute.GalleryImagesClientGetResponse
 	read := func() (bool, error) {
 		var err error
@@ -49,7 +49,8 @@ func (p *publisher) define(ctx context.Context) (armcompute.GalleryImage, error)
 		return !busy(value(value(found.Properties).ProvisioningState)), err
 	}
 	err := publish.Await(ctx, slowest, read)
-	if azureapi.Missing(err) || err == nil && value(value(found.Properties).ProvisioningState) == armcompute.GalleryProvisioningStateFailed {
+	if azureapi.Missing(err) ||
+		err == nil && value(value(found.Properties).ProvisioningState) == armcompute.GalleryProvisioningStateFailed {
 		if err = p.createDefinition(ctx); err == nil {
 			_, err = read()
 		}
@@ -61,7 +62,8 @@ func (p *publisher) define(ctx context.Context) (armcompute.GalleryImage, error)
 }
 
 func busy(state armcompute.GalleryProvisioningState) bool {
-	return state != armcompute.GalleryProvisioningStateSucceeded && state != armcompute.GalleryProvisioningStateFailed && state != "Canceled"
+	return state != armcompute.GalleryProvisioningStateSucceeded && state != armcompute.GalleryProvisioningStateFailed &&
+		state != "Canceled"
 }
 
 func (p *publisher) createDefinition(ctx context.Context) error {
@@ -70,8 +72,11 @@ func (p *publisher) createDefinition(ctx context.Context) error {
 			Location: &p.location, Tags: pointers(p.tags, publish.DigestTag),
 			Properties: &armcompute.GalleryImageProperties{
 				// A gallery takes each identifier once.
-				Identifier: &armcompute.GalleryImageIdentifier{Publisher: new("nodekiln"), Offer: new(strings.TrimRight(fmt.Sprintf("%.64s", p.Definition), ".")), SKU: new(string(p.disk.Image.Arch))},
-				OSType:     new(armcompute.OperatingSystemTypesLinux), OSState: new(armcompute.OperatingSystemStateTypesGeneralized),
+				Identifier: &armcompute.GalleryImageIdentifier{
+					Publisher: new("nodekiln"), Offer: new(strings.TrimRight(fmt.Sprintf("%.64s", p.Definition), ".")),
+					SKU: new(string(p.disk.Image.Arch)),
+				},
+				OSType: new(armcompute.OperatingSystemTypesLinux), OSState: new(armcompute.OperatingSystemStateTypesGeneralized),
 				HyperVGeneration: new(armcompute.HyperVGenerationV2), Architecture: new(p.architecture()), Features: p.features(),
 			},
 		}, nil)
@@ -91,24 +96,32 @@ func feature(features []*armcompute.GalleryImageFeature, name string) string {
 func (p *publisher) checkDefinition(d armcompute.GalleryImageProperties) error {
 	var wrong []string
 	for what, bad := range map[string]bool{
-		"is not for generalized Linux":                       value(d.OSType) != armcompute.OperatingSystemTypesLinux || value(d.OSState) != armcompute.OperatingSystemStateTypesGeneralized,
-		"is not of generation V2":                            value(d.HyperVGeneration) != armcompute.HyperVGenerationV2,
-		"is for another architecture":                        strings.EqualFold(string(value(d.Architecture)), "Arm64") != (p.disk.Image.Arch == api.ARM64),
+		"is not for generalized Linux": value(d.OSType) != armcompute.OperatingSystemTypesLinux ||
+			value(d.OSState) != armcompute.OperatingSystemStateTypesGeneralized,
+
+		"is not of generation V2":     value(d.HyperVGeneration) != armcompute.HyperVGenerationV2,
+		"is for another architecture": strings.EqualFold(string(value(d.Architecture)), "Arm64") != (p.disk.Image.Arch == api.ARM64),
+
 		"offers accelerated networking, with no driver here": feature(d.Features, accelerated) == "true" && !p.disk.Accelerated,
-		"offers Secure Boot, with no signed loader here":     strings.Contains(feature(d.Features, security), "trustedlaunch") && !p.disk.SecureBoot,
+
+		"offers Secure Boot, with no signed loader here": strings.Contains(feature(d.Features, security), "trustedlaunch") &&
+			!p.disk.SecureBoot,
 	} {
 		if bad {
 			wrong = append(wrong, what)
 		}
 	}
-	if slices.Sort(wrong); wrong != nil {
+	slices.Sort(wrong)
+	if wrong != nil {
 		return exit.Refuse("the definition %s %s; give another --definition", p.Definition, strings.Join(wrong, ", and "))
 	}
 	for _, want := range p.features() {
 		// NVMe is what the list of controllers adds.
 		word := strings.TrimPrefix(strings.TrimSuffix(strings.ToLower(value(want.Value)), "supported"), "scsi,")
 		if !strings.Contains(feature(d.Features, value(want.Name)), word) {
-			fmt.Fprintf(p.Progress, "warning: the definition %s lacks %s=%s, which this disk supports; give another --definition to get it\n", p.Definition, value(want.Name), value(want.Value))
+			fmt.Fprintf(p.Progress,
+				"warning: the definition %s lacks %s=%s, which this disk supports; give another --definition to get it\n", p.Definition,
+				value(want.Name), value(want.Value))
 		}
 	}
 	return nil

@@ -32,8 +32,9 @@ var (
 	subscriptionForm = regexp.MustCompile(`^(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 	groupForm        = regexp.MustCompile(`^[\pL\pN_().-]{0,89}[\pL\pN_()-]$`)
 	galleryForm      = regexp.MustCompile(`^[A-Za-z0-9]([\w.]{0,78}[A-Za-z0-9])?$`)
-	accountForm      = regexp.MustCompile(`^((?i)/subscriptions/[0-9a-f-]{36}/resourceGroups/[^/]+/providers/Microsoft\.Storage/storageAccounts/)?[a-z0-9]{3,24}$`)
-	containerForm    = regexp.MustCompile(`^[a-z0-9](-?[a-z0-9]){2,62}$`)
+	accountForm      = regexp.MustCompile(
+		`^((?i)/subscriptions/[0-9a-f-]{36}/resourceGroups/[^/]+/providers/Microsoft\.Storage/storageAccounts/)?[a-z0-9]{3,24}$`)
+	containerForm = regexp.MustCompile(`^[a-z0-9](-?[a-z0-9]){2,62}$`)
 )
 
 func match(flag, value string, form *regexp.Regexp, want string) error {
@@ -89,7 +90,8 @@ func open(ctx context.Context, connection azureapi.Connection, p Place) (*client
 	}
 	found, err := factory.NewGalleriesClient().Get(ctx, p.ResourceGroup, p.Gallery, nil)
 	if azureapi.Missing(err) {
-		return nil, exit.Refuse("there is no gallery %s in %s; make it with `az sig create --resource-group %[2]s --gallery-name %[1]s`", p.Gallery, p.ResourceGroup)
+		return nil, exit.Refuse("there is no gallery %s in %s; make it with `az sig create --resource-group %[2]s --gallery-name %[1]s`",
+			p.Gallery, p.ResourceGroup)
 	} else if err != nil {
 		return nil, fmt.Errorf("reading the gallery: %w", err)
 	}
@@ -116,7 +118,9 @@ func (c *client) deleteVersion(ctx context.Context, definition, version string) 
 	return nil
 }
 
-func collect[Page, Item any](ctx context.Context, what string, pager *runtime.Pager[Page], items func(Page) []Item) (all []Item, err error) {
+func collect[Page, Item any](
+	ctx context.Context, what string, pager *runtime.Pager[Page], items func(Page) []Item,
+) (all []Item, err error) {
 	for pager.More() {
 		page, err := pager.NextPage(ctx)
 		if err != nil {

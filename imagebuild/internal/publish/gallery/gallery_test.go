@@ -23,7 +23,9 @@ import (
 	"github.com/nodekiln/nodekiln/test/fakecloud"
 )
 
-var place = Place{Subscription: fakecloud.Subscription, ResourceGroup: "images", Gallery: fakecloud.Gallery, StorageAccount: fakecloud.StorageAccount}
+var place = Place{
+	Subscription: fakecloud.Subscription, ResourceGroup: "images", Gallery: fakecloud.Gallery, StorageAccount: fakecloud.StorageAccount,
+}
 
 // world is a slow, lagging Azure on the clock of a synctest bubble.
 type world struct {
@@ -96,7 +98,8 @@ func (w world) publish(d *publish.Disk, o Options) Result {
 	ours := slices.DeleteFunc(w.versions(), func(v *fakecloud.Version) bool {
 		return !strings.HasPrefix(v.ID, r.DefinitionID+"/") || fetch.Sum(v.Disk) != d.Digest && v.Tags[publish.DigestTag] != d.Digest
 	})
-	if err != nil || len(ours) != 1 || ours[0].ID != r.ID || ours[0].Properties.State != "Succeeded" || fetch.Sum(ours[0].Disk) != d.Digest || len(w.Blobs) > 0 {
+	if err != nil || len(ours) != 1 || ours[0].ID != r.ID || ours[0].Properties.State != "Succeeded" ||
+		fetch.Sum(ours[0].Disk) != d.Digest || len(w.Blobs) > 0 {
 		w.t.Fatalf("got %+v, %v, with %d versions and %d blobs", r, err, len(ours), len(w.Blobs))
 	}
 	return r
@@ -104,7 +107,8 @@ func (w world) publish(d *publish.Disk, o Options) Result {
 
 func (w world) refused(d *publish.Disk, o Options, code int, want string) {
 	w.t.Helper()
-	if _, _, err := w.try(d, o, 0); exit.Code(err) != code || !strings.Contains(fmt.Sprint(err), want) || strings.Contains(fmt.Sprint(err), "\n") {
+	if _, _, err := w.try(d, o, 0); exit.Code(err) != code || !strings.Contains(fmt.Sprint(err), want) ||
+		strings.Contains(fmt.Sprint(err), "\n") {
 		w.t.Errorf("want exit code %d and %q on one line, got %v", code, want, err)
 	}
 }
@@ -117,16 +121,20 @@ func TestPublishGalleryImage(t *testing.T) {
 	inWorld(t, "with only the permissions of its dry run", func(w world) {
 		d, o := w.disk(1), everything()
 		plan, err := DryRun(w.t.Context(), d, o)
-		if w.Allowed = plan.Permissions; err != nil || len(w.Calls) > 0 {
+		w.Allowed = plan.Permissions
+		if err != nil || len(w.Calls) > 0 {
 			w.t.Fatalf("%v, after %v", err, w.Calls)
 		}
 		r, p := w.publish(d, o), w.Definitions[0].Properties
-		if got := fmt.Sprintln(p.Generation, p.Architecture, p.Features, r.Regions, r.TrustedLaunch, w.versions()[0].Tags["team"]); r.UploadedBytes != nonZero+page || got !=
-			`V2 x64 [{DiskControllerTypes SCSI,NVMe} {IsAcceleratedNetworkSupported True} {SecurityType TrustedLaunchSupported}] [eastus northeurope westeurope] true "a" & b`+"\n" {
+		if got := fmt.Sprintln(p.Generation, p.Architecture, p.Features, r.Regions, r.TrustedLaunch,
+			w.versions()[0].Tags["team"]); r.UploadedBytes != nonZero+page || got !=
+			`V2 x64 [{DiskControllerTypes SCSI,NVMe} {IsAcceleratedNetworkSupported True} {SecurityType TrustedLaunchSupported}] `+
+				`[eastus northeurope westeurope] true "a" & b`+"\n" {
 			w.t.Errorf("sent %d bytes: %s", r.UploadedBytes, got)
 		}
 		writes := w.Calls["Microsoft.Compute/galleries/images/versions/write"]
-		if again := w.publish(d, Options{}); again.UploadedBytes > 0 || len(again.Regions) != 3 || writes != w.Calls["Microsoft.Compute/galleries/images/versions/write"] {
+		if again := w.publish(d, Options{}); again.UploadedBytes > 0 || len(again.Regions) != 3 ||
+			writes != w.Calls["Microsoft.Compute/galleries/images/versions/write"] {
 			w.t.Errorf("a rerun changed something: %+v", again)
 		}
 		if next := w.publish(w.disk(2), o); slices.Compare(parseVersion(next.Version), parseVersion(r.Version)) <= 0 {
@@ -159,11 +167,13 @@ func TestPublishGalleryImage(t *testing.T) {
 		w.refused(plain, Options{}, exit.BadInput, "offers Secure Boot")
 		plain.Image.Arch = api.ARM64
 		w.refused(plain, Options{Definition: "worker-amd64"}, exit.BadInput, "another architecture")
-		if r := w.publish(plain, Options{}); r.TrustedLaunch || r.AcceleratedNetworking || w.Definitions[1].Properties.Architecture != "Arm64" {
+		if r := w.publish(plain, Options{}); r.TrustedLaunch || r.AcceleratedNetworking ||
+			w.Definitions[1].Properties.Architecture != "Arm64" {
 			w.t.Errorf("got %+v", r)
 		}
 		plain.SecureBoot = true
-		if w.publish(plain, Options{Progress: warnings}); strings.Count(warnings.String(), "warning") != 1 {
+		w.publish(plain, Options{Progress: warnings})
+		if strings.Count(warnings.String(), "warning") != 1 {
 			w.t.Errorf("got %s", warnings)
 		}
 	})
@@ -176,14 +186,16 @@ func TestPublishGalleryImage(t *testing.T) {
 		for _, w.BrokenRegion = range []string{"westeurope", "eastus"} {
 			w.refused(d, everything(), exit.Failed, "GalleryImageError: replication to")
 		}
-		if w.BrokenRegion = ""; w.publish(d, everything()).UploadedBytes > 0 || w.Calls["Microsoft.Compute/galleries/images/versions/delete"] != 1 {
+		w.BrokenRegion = ""
+		if w.publish(d, everything()).UploadedBytes > 0 || w.Calls["Microsoft.Compute/galleries/images/versions/delete"] != 1 {
 			w.t.Errorf("the calls were %v", w.Calls)
 		}
 	})
 	inWorld(t, "the pages of a disk that changes are dropped", func(w world) {
 		d := w.disk(1)
 		d.Unchanged = func() error { return io.ErrUnexpectedEOF }
-		if w.refused(d, Options{}, exit.Failed, "unexpected EOF"); len(w.Blobs)+len(w.versions()) > 0 {
+		w.refused(d, Options{}, exit.Failed, "unexpected EOF")
+		if len(w.Blobs)+len(w.versions()) > 0 {
 			w.t.Error("something was kept")
 		}
 	})
@@ -205,7 +217,8 @@ func TestPublishGalleryImage(t *testing.T) {
 		} {
 			w.refused(w.disk(2), o, exit.BadInput, want)
 		}
-		if w.refused(w.disk(1), Options{Version: "2.0.0"}, exit.BadInput, "version 1.34.3 of worker-amd64 already holds"); len(w.Blobs) > 0 {
+		w.refused(w.disk(1), Options{Version: "2.0.0"}, exit.BadInput, "version 1.34.3 of worker-amd64 already holds")
+		if len(w.Blobs) > 0 {
 			w.t.Error("a blob was made")
 		}
 	})
@@ -221,7 +234,8 @@ func TestPublishGalleryImageResumesAfterAKillAtEachCall(t *testing.T) {
 				missing = -int64(len(bytes.ReplaceAll(blob.Content(), []byte{0}, nil)))
 			}
 			time.Sleep(2 * time.Second)
-			if r := w.publish(d, everything()); len(r.Regions) != 3 || len(w.versions()) != 1 || r.UploadedBytes > nonZero+page+missing || !killed && life < 20 {
+			if r := w.publish(d, everything()); len(r.Regions) != 3 || len(w.versions()) != 1 || r.UploadedBytes > nonZero+page+missing ||
+				!killed && life < 20 {
 				w.t.Errorf("got %+v", r)
 			}
 		})
@@ -234,12 +248,16 @@ func TestPublishedGalleryImagesArePrunedOnlyWhenUnused(t *testing.T) {
 		names, ids := strings.Fields("foreign machine exact model instance elsewhere unused latest newest"), map[string]string{}
 		for i, name := range names {
 			// The highest version is not the newest.
-			ids[name] = w.publish(w.disk(byte(i)), Options{Version: fmt.Sprintf("1.%d.%d", map[string]int{"latest": 10, "newest": 9}[name], i), Tags: []string{"name=" + name}}).ID
+			ids[name] = w.publish(w.disk(byte(i)), Options{
+				Version: fmt.Sprintf("1.%d.%d", map[string]int{"latest": 10, "newest": 9}[name], i), Tags: []string{"name=" + name},
+			}).ID
 			time.Sleep(time.Hour)
 		}
 		delete(w.versions()[0].Tags, publish.DigestTag)
 		definition, compute := w.Definitions[0].ID, "/resourceGroups/"+fakecloud.Group+"/providers/Microsoft.Compute/"
-		w.ScaleSets = []*fakecloud.ScaleSet{{Name: "a", Flexible: true, Image: definition + "/versions/latest"}, {Name: "b"}, {Name: "c", Image: ids["model"]}}
+		w.ScaleSets = []*fakecloud.ScaleSet{
+			{Name: "a", Flexible: true, Image: definition + "/versions/latest"}, {Name: "b"}, {Name: "c", Image: ids["model"]},
+		}
 		for id, m := range map[string]*fakecloud.Machine{
 			fakecloud.Subscription + compute + "virtualMachines/a":                           {Image: strings.ToUpper(ids["machine"])},
 			fakecloud.Subscription + compute + "virtualMachines/b":                           {Image: definition, Exact: "1.0.2"},
@@ -273,13 +291,15 @@ func TestPublishedGalleryImagesArePrunedOnlyWhenUnused(t *testing.T) {
 		w.Fault = nil
 		prune(publish.Keep{DryRun: true}, false)
 		prune(publish.Keep{Image: "other"}, false)
-		if prune(publish.Keep{OlderThan: 24 * time.Hour}, false); len(w.Blobs) != 2 {
+		prune(publish.Keep{OlderThan: 24 * time.Hour}, false)
+		if len(w.Blobs) != 2 {
 			w.t.Errorf("%d blobs are left", len(w.Blobs))
 		}
 		w.Shared = true
 		prune(publish.Keep{}, false)
 		prune(publish.Keep{IncludeShared: true, Newest: 1}, false, "unused")
-		if prune(publish.Keep{IncludeShared: true}, false, "newest"); len(w.Blobs) != 1 || w.Blobs["nodekiln/nodes/theirs.vhd"] == nil {
+		prune(publish.Keep{IncludeShared: true}, false, "newest")
+		if len(w.Blobs) != 1 || w.Blobs["nodekiln/nodes/theirs.vhd"] == nil {
 			w.t.Errorf("the blobs are %v", w.Blobs)
 		}
 	})

@@ -46,18 +46,21 @@ type job struct {
 
 func newJob(d *publish.Disk, o Options) (j job, err error) {
 	o.Definition = cmp.Or(o.Definition, d.Image.Name+"-"+string(d.Image.Arch))
-	if err := cmp.Or(o.check(true), match("definition", o.Definition, definitionForm, "up to 80 letters, digits and inner `-_.`")); err != nil {
+	if err := cmp.Or(o.check(true),
+		match("definition", o.Definition, definitionForm, "up to 80 letters, digits and inner `-_.`")); err != nil {
 		return j, err
 	}
 	if o.Version != "" {
 		numbers := parseVersion(strings.TrimPrefix(o.Version, "v"))
 		if numbers == nil {
-			return j, exit.Refuse("--version %.80q is not valid; write three numbers below 2147483648, such as 1.34.3, and no suffix", o.Version)
+			return j, exit.Refuse("--version %.80q is not valid; write three numbers below 2147483648, such as 1.34.3, and no suffix",
+				o.Version)
 		}
 		o.Version = fmt.Sprintf("%d.%d.%d", numbers[0], numbers[1], numbers[2])
 	}
 	if o.Replicas < 0 || o.Replicas > maxReplicas {
-		return j, exit.Refuse("--replicas %d is not valid; give 1 to %d, with one for each 20 machines that start at once", o.Replicas, maxReplicas)
+		return j, exit.Refuse("--replicas %d is not valid; give 1 to %d, with one for each 20 machines that start at once", o.Replicas,
+			maxReplicas)
 	}
 	o.CopyTo = slices.Clone(o.CopyTo)
 	for i, region := range o.CopyTo {
@@ -107,9 +110,18 @@ func DryRun(ctx context.Context, d *publish.Disk, o Options) (plan publish.Plan,
 	regions := strings.Join(append([]string{"the gallery's region"}, j.CopyTo...), ", ")
 	plan.Resources = []publish.Resource{
 		{Kind: "container", Where: j.StorageAccount, Name: j.Container, Detail: "private"},
-		{Kind: "page blob", Where: j.StorageAccount, Name: j.blobName(), Detail: fmt.Sprintf("%d MiB are uploaded; it is removed at the end", size>>20)},
-		{Kind: "definition", Where: j.Gallery, Name: j.Definition, Detail: fmt.Sprintf("V2, %s, %s", j.architecture(), strings.Join(features, ", "))},
-		{Kind: "version", Where: j.Gallery, Name: cmp.Or(j.Version, "YEAR.MMDD.HHMMSS"), Detail: fmt.Sprintf("%d replicas in %s", j.replicas(), regions)},
+		{
+			Kind: "page blob", Where: j.StorageAccount, Name: j.blobName(),
+			Detail: fmt.Sprintf("%d MiB are uploaded; it is removed at the end", size>>20),
+		},
+		{
+			Kind: "definition", Where: j.Gallery, Name: j.Definition,
+			Detail: fmt.Sprintf("V2, %s, %s", j.architecture(), strings.Join(features, ", ")),
+		},
+		{
+			Kind: "version", Where: j.Gallery, Name: cmp.Or(j.Version, "YEAR.MMDD.HHMMSS"),
+			Detail: fmt.Sprintf("%d replicas in %s", j.replicas(), regions),
+		},
 	}
 	const galleries, accounts = "Microsoft.Compute/galleries/", "Microsoft.Storage/storageAccounts/"
 	plan.Permissions = []string{
@@ -117,7 +129,8 @@ func DryRun(ctx context.Context, d *publish.Disk, o Options) (plan publish.Plan,
 		galleries + "images/versions/read", galleries + "images/versions/write", galleries + "images/versions/delete",
 		// The gallery reads the blob with the caller's right to the account's keys.
 		accounts + "read", accounts + "listKeys/action", accounts + "blobServices/containers/write",
-		accounts + "blobServices/containers/blobs/read", accounts + "blobServices/containers/blobs/write", accounts + "blobServices/containers/blobs/delete",
+		accounts + "blobServices/containers/blobs/read", accounts + "blobServices/containers/blobs/write",
+		accounts + "blobServices/containers/blobs/delete",
 	}
 	return plan, nil
 }

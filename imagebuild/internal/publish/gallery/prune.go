@@ -14,7 +14,9 @@ import (
 
 // Prune removes our versions that nothing uses, in the gallery's subscription or in others. Given a storage
 // account, it also removes the blobs that unfinished runs left. After an error it returns what it has done.
-func Prune(ctx context.Context, connection azureapi.Connection, p Place, others []string, keep publish.Keep) (done []publish.Item, err error) {
+func Prune(
+	ctx context.Context, connection azureapi.Connection, p Place, others []string, keep publish.Keep,
+) (done []publish.Item, err error) {
 	if err := p.check(false); err != nil {
 		return nil, err
 	}
@@ -46,8 +48,8 @@ func (c *client) prune(ctx context.Context, subscriptions []string, keep publish
 			return nil, err
 		}
 	}
-	items := keep.Sift(all.items)
-	if err := keep.Ask(items); err != nil {
+	items := keep.Apply(all.items)
+	if err := keep.ConfirmRemoval(items); err != nil {
 		return nil, err
 	}
 	for i, item := range items {
@@ -82,7 +84,9 @@ func (c *client) addVersions(ctx context.Context, all *candidates, subscriptions
 			if value(v.Tags[publish.DigestTag]) == "" {
 				continue
 			}
-			item := publish.Item{ID: value(v.ID), Region: c.location, Image: value(v.Tags[publish.ImageTag]), Created: value(profile(v).PublishedDate)}
+			item := publish.Item{
+				ID: value(v.ID), Region: c.location, Image: value(v.Tags[publish.ImageTag]), Created: value(profile(v).PublishedDate),
+			}
 			if state(v) == armcompute.GalleryProvisioningStateSucceeded {
 				item.Family = name
 			}
@@ -120,15 +124,23 @@ func (c *client) addBlobs(ctx context.Context, all *candidates) error {
 	if err != nil {
 		return err
 	}
-	pager := store.NewListBlobsFlatPager(&container.ListBlobsFlatOptions{Prefix: new(strings.ToLower(c.Gallery) + "/"), Include: container.ListBlobsInclude{Metadata: true}})
-	blobs, err := collect(ctx, "the blobs", pager, func(page container.ListBlobsFlatResponse) []*container.BlobItem { return value(page.Segment).BlobItems })
+	pager := store.NewListBlobsFlatPager(&container.ListBlobsFlatOptions{
+		Prefix: new(strings.ToLower(c.Gallery) + "/"), Include: container.ListBlobsInclude{Metadata: true},
+	})
+	blobs, err := collect(ctx, "the blobs", pager,
+		func(page container.ListBlobsFlatResponse) []*container.BlobItem { return value(page.Segment).BlobItems })
 	if azureapi.Missing(err) {
 		return nil
 	}
 	for _, b := range blobs {
 		if metadata(b.Metadata, versionKey) != "" {
-			item := publish.Item{ID: c.Container + "/" + value(b.Name), Region: c.location, Image: metadata(b.Metadata, imageKey), Created: value(value(b.Properties).LastModified)}
-			all.items, all.remove[item.ID] = append(all.items, item), func() error { return deleteBlob(ctx, store.NewBlobClient(value(b.Name))) }
+			item := publish.Item{
+				ID: c.Container + "/" + value(b.Name), Region: c.location, Image: metadata(b.Metadata, imageKey),
+				Created: value(value(b.Properties).LastModified),
+			}
+			all.items, all.remove[item.ID] = append(all.items, item), func() error {
+				return deleteBlob(ctx, store.NewBlobClient(value(b.Name)))
+			}
 		}
 	}
 	return err

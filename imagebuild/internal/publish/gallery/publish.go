@@ -60,7 +60,7 @@ func Publish(ctx context.Context, connection azureapi.Connection, d *publish.Dis
 }
 
 func (p *publisher) run(ctx context.Context) (Result, error) {
-	definition, err := p.define(ctx)
+	definition, err := p.ensureDefinition(ctx)
 	if err != nil {
 		return Result{}, err
 	}
@@ -102,8 +102,10 @@ func (p *publisher) run(ctx context.Context) (Result, error) {
 	}
 	features := value(definition.Properties).Features
 	return Result{
-		ID: value(version.ID), DefinitionID: value(definition.ID), Version: name, Digest: p.disk.Digest, Architecture: string(p.architecture()), Regions: regionsOf(version),
-		TrustedLaunch: strings.Contains(feature(features, security), "trustedlaunch"), AcceleratedNetworking: feature(features, accelerated) == "true", UploadedBytes: p.sent,
+		ID: value(version.ID), DefinitionID: value(definition.ID), Version: name, Digest: p.disk.Digest,
+		Architecture: string(p.architecture()), Regions: regionsOf(version),
+		TrustedLaunch:         strings.Contains(feature(features, security), "trustedlaunch"),
+		AcceleratedNetworking: feature(features, accelerated) == "true", UploadedBytes: p.sent,
 	}, nil
 }
 
@@ -137,9 +139,10 @@ func (p *publisher) find(ctx context.Context, planned string) (string, *armcompu
 	}
 	now := time.Now().UTC()
 	// These rise, so `latest` is the newest upload.
-	chosen := cmp.Or(p.Version, planned, fmt.Sprintf("%d.%d.%d", now.Year(), int(now.Month())*100+now.Day(), now.Hour()*10000+now.Minute()*100+now.Second()))
+	chosen := cmp.Or(p.Version, planned,
+		fmt.Sprintf("%d.%d.%d", now.Year(), int(now.Month())*100+now.Day(), now.Hour()*10000+now.Minute()*100+now.Second()))
 	for _, name := range slices.Compact(slices.DeleteFunc(append(names, chosen), func(name string) bool { return name == "" })) {
-		version, err := p.atRest(ctx, name)
+		version, err := p.awaitIdle(ctx, name)
 		switch {
 		case err != nil:
 			return "", nil, err
@@ -149,7 +152,8 @@ func (p *publisher) find(ctx context.Context, planned string) (string, *armcompu
 				return "", nil, exit.Refuse("version %s of %s holds another disk; give another --version", name, p.Definition)
 			}
 		case p.Version != "" && name != p.Version:
-			return "", nil, exit.Refuse("version %s of %s already holds this disk; leave out --version, or delete that one", name, p.Definition)
+			return "", nil, exit.Refuse("version %s of %s already holds this disk; leave out --version, or delete that one", name,
+				p.Definition)
 		default:
 			return name, version, nil
 		}
@@ -157,8 +161,8 @@ func (p *publisher) find(ctx context.Context, planned string) (string, *armcompu
 	return chosen, nil, nil
 }
 
-// atRest waits out what an earlier run began. It returns nil if there is no such version.
-func (p *publisher) atRest(ctx context.Context, name string) (version *armcompute.GalleryImageVersion, err error) {
+// awaitIdle waits out what an earlier run began. It returns nil if there is no such version.
+func (p *publisher) awaitIdle(ctx context.Context, name string) (version *armcompute.GalleryImageVersion, err error) {
 	read := func() (bool, error) {
 		found, err := p.versions.Get(ctx, p.job.ResourceGroup, p.job.Gallery, p.Definition, name, nil)
 		version = &found.GalleryImageVersion
@@ -178,20 +182,29 @@ func (p *publisher) atRest(ctx context.Context, name string) (version *armcomput
 
 // create makes the version in the gallery's region alone, so that no other region's failure can cost the upload.
 func (p *publisher) create(ctx context.Context, name string) (*armcompute.GalleryImageVersion, error) {
-	if err := progress.Run(p.Progress, "uploading to "+p.job.StorageAccount, func(step *progress.Step) error { return p.upload(ctx, step) }); err != nil {
+	if err := progress.Run(p.Progress, "uploading to "+p.job.StorageAccount,
+		func(step *progress.Step) error { return p.upload(ctx, step) }); err != nil {
 		return nil, err
 	}
-	return p.change(ctx, "making version "+name, name, func() error {
+	return p.runOperation(ctx, "making version "+name, name, func() error {
 		return finish(ctx, func() (*runtime.Poller[armcompute.GalleryImageVersionsClientCreateOrUpdateResponse], error) {
 			// The SDK escapes the slashes of the blob's name.
-			source := &armcompute.GalleryDiskImageSource{URI: new(strings.ReplaceAll(p.blob.URL(), "%2F", "/")), StorageAccountID: new(p.accountID())}
-			return p.versions.BeginCreateOrUpdate(ctx, p.job.ResourceGroup, p.job.Gallery, p.Definition, name, armcompute.GalleryImageVersion{
-				Location: &p.location, Tags: pointers(p.tags, ""),
-				Properties: &armcompute.GalleryImageVersionProperties{
-					StorageProfile:    &armcompute.GalleryImageVersionStorageProfile{OSDiskImage: &armcompute.GalleryOSDiskImage{Source: source}},
-					PublishingProfile: &armcompute.GalleryImageVersionPublishingProfile{TargetRegions: []*armcompute.TargetRegion{p.target(p.location)}},
-				},
-			}, nil)
+			source := &armcompute.GalleryDiskImageSource{
+				URI: new(strings.ReplaceAll(p.blob.URL(), "%2F", "/")), StorageAccountID: new(p.accountID()),
+			}
+			return p.versions.BeginCreateOrUpdate(ctx, p.job.ResourceGroup, p.job.Gallery, p.Definition, name,
+				armcompute.GalleryImageVersion{
+					Location: &p.location, Tags: pointers(p.tags, ""),
+					Properties: &armcompute.GalleryImageVersionProperties{
+						StorageProfile: &armcompute.GalleryImageVersionStorageProfile{
+							OSDiskImage: &armcompute.GalleryOSDiskImage{Source: source},
+						},
+
+						PublishingProfile: &armcompute.GalleryImageVersionPublishingProfile{
+							TargetRegions: []*armcompute.TargetRegion{p.target(p.location)},
+						},
+					},
+				}, nil)
 		})
 	})
 }
@@ -201,7 +214,9 @@ func (p *publisher) target(region string) *armcompute.TargetRegion {
 }
 
 // replicate adds regions, replicas and tags, and takes none away.
-func (p *publisher) replicate(ctx context.Context, name string, version *armcompute.GalleryImageVersion) (*armcompute.GalleryImageVersion, error) {
+func (p *publisher) replicate(
+	ctx context.Context, name string, version *armcompute.GalleryImageVersion,
+) (*armcompute.GalleryImageVersion, error) {
 	publishing, have, tags := profile(version), regionsOf(version), maps.Clone(version.Tags)
 	current := state(version) == armcompute.GalleryProvisioningStateSucceeded
 	for _, region := range p.CopyTo {
@@ -222,23 +237,26 @@ func (p *publisher) replicate(ctx context.Context, name string, version *armcomp
 		return version, nil
 	}
 	publishing.PublishedDate = nil
-	return p.change(ctx, "replicating to "+strings.Join(have, ", "), name, func() error {
+	return p.runOperation(ctx, "replicating to "+strings.Join(have, ", "), name, func() error {
 		return finish(ctx, func() (*runtime.Poller[armcompute.GalleryImageVersionsClientUpdateResponse], error) {
 			// With an empty storage profile, ARM does not look for the source again.
 			return p.versions.BeginUpdate(ctx, p.job.ResourceGroup, p.job.Gallery, p.Definition, name, armcompute.GalleryImageVersionUpdate{
-				Tags: tags, Properties: &armcompute.GalleryImageVersionProperties{PublishingProfile: &publishing, StorageProfile: &armcompute.GalleryImageVersionStorageProfile{}},
+				Tags: tags, Properties: &armcompute.GalleryImageVersionProperties{
+					PublishingProfile: &publishing, StorageProfile: &armcompute.GalleryImageVersionStorageProfile{},
+				},
 			}, nil)
 		})
 	})
 }
 
-// change shows an operation, and reads its version back.
-func (p *publisher) change(ctx context.Context, what, name string, do func() error) (*armcompute.GalleryImageVersion, error) {
+// runOperation shows an operation, and reads its version back.
+func (p *publisher) runOperation(ctx context.Context, what, name string, do func() error) (*armcompute.GalleryImageVersion, error) {
 	if err := progress.Run(p.Progress, what, func(*progress.Step) error { return do() }); err != nil {
 		return nil, fmt.Errorf("%s: %w", what, err)
 	}
-	version, err := p.atRest(ctx, name)
-	if err == nil && (version == nil || state(version) != armcompute.GalleryProvisioningStateSucceeded || value(version.Tags[publish.DigestTag]) != p.disk.Digest) {
+	version, err := p.awaitIdle(ctx, name)
+	if err == nil && (version == nil || state(version) != armcompute.GalleryProvisioningStateSucceeded ||
+		value(version.Tags[publish.DigestTag]) != p.disk.Digest) {
 		err = fmt.Errorf("%s: it does not read back as succeeded", what)
 	}
 	return version, err

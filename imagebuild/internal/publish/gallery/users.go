@@ -55,7 +55,9 @@ func (c *client) users(ctx context.Context, subscriptions []string) (users, erro
 }
 
 // addSet also reads a uniform set's machines, which may still run an earlier model. A flexible set's are plain machines.
-func (u users) addSet(ctx context.Context, client *armcompute.VirtualMachineScaleSetVMsClient, set *armcompute.VirtualMachineScaleSet) error {
+func (u users) addSet(
+	ctx context.Context, client *armcompute.VirtualMachineScaleSetVMsClient, set *armcompute.VirtualMachineScaleSet,
+) error {
 	name, properties := value(set.Name), value(set.Properties)
 	u.add(value(value(properties.VirtualMachineProfile).StorageProfile).ImageReference, "scale set "+name)
 	if value(properties.OrchestrationMode) == armcompute.OrchestrationModeFlexible {

@@ -149,7 +149,8 @@ func Copy(ctx context.Context, to mirror.Address, files []File, progress io.Writ
 	if err := errors.Join(group.Wait(), ctx.Err()); err != nil || failures == nil {
 		return result, err
 	}
-	return result, fmt.Errorf("%w; files that failed: %d. Mend that, and run this again: it keeps what it has copied", failures[0], len(failures))
+	return result, fmt.Errorf("%w; files that failed: %d. Mend that, and run this again: it keeps what it has copied", failures[0],
+		len(failures))
 }
 
 func copyOne(ctx context.Context, target store, file File, progress io.Writer) (present bool, err error) {

@@ -49,7 +49,8 @@ func (r registry) tag(digest string) name.Tag { return r.repository.Tag("file-" 
 func (r registry) has(ctx context.Context, digest string) (bool, error) {
 	_, err := r.puller.Head(ctx, r.tag(digest))
 	// Some registries forbid a look at a repository that the first push would make.
-	if refusal, ok := errors.AsType[*transport.Error](err); ok && (refusal.StatusCode == http.StatusNotFound || refusal.StatusCode == http.StatusForbidden) {
+	if refusal, ok := errors.AsType[*transport.Error](err); ok &&
+		(refusal.StatusCode == http.StatusNotFound || refusal.StatusCode == http.StatusForbidden) {
 		return false, nil
 	}
 	return err == nil, err
@@ -57,8 +58,12 @@ func (r registry) has(ctx context.Context, digest string) (bool, error) {
 
 // put leaves the check of the digest to the registry, which the protocol demands of it.
 func (r registry) put(ctx context.Context, file File, path string) error {
-	artifact, err := mutate.Append(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), "application/vnd.nodekiln.file.config.v1+json"),
-		mutate.Addendum{Layer: blob{path, v1.Hash{Algorithm: "sha256", Hex: file.SHA256}}, Annotations: map[string]string{"org.opencontainers.image.description": file.Name}})
+	artifact, err := mutate.Append(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1),
+		"application/vnd.nodekiln.file.config.v1+json"),
+		mutate.Addendum{
+			Layer:       blob{path, v1.Hash{Algorithm: "sha256", Hex: file.SHA256}},
+			Annotations: map[string]string{"org.opencontainers.image.description": file.Name},
+		})
 	if err != nil {
 		return err
 	}

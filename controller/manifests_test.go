@@ -1,0 +1,54 @@
+package controller
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/nodekiln/nodekiln/controller/internal/fakecluster"
+)
+
+func TestManifestsHoldWhatWasAskedFor(t *testing.T) {
+	text, err := Manifests(ManifestOptions{Namespace: "123", Image: "registry.example/controller:1", APIServer: "https://[fd00::1]"})
+	fakecluster.Must(t, err)
+	var (
+		kinds []string
+		set   appsv1.DaemonSet
+	)
+	for document := range bytes.SplitSeq(bytes.TrimPrefix(text, []byte("---\n")), []byte("\n---\n")) {
+		var object metav1.PartialObjectMetadata
+		fakecluster.Must(t, yaml.Unmarshal(document, &object))
+		kinds = append(kinds, object.Kind)
+		if object.Kind == "DaemonSet" {
+			fakecluster.Must(t, yaml.UnmarshalStrict(document, &set))
+		}
+	}
+	policy := slices.Index(kinds, "ValidatingAdmissionPolicyBinding")
+	if kinds[0] != "CustomResourceDefinition" || policy < 0 || policy > slices.Index(kinds, "ClusterRoleBinding") {
+		t.Errorf("a right is granted before the policy that narrows it: %v", kinds)
+	}
+	container := set.Spec.Template.Spec.Containers[0]
+	if set.Namespace != "123" || container.Image != "registry.example/controller:1" ||
+		!slices.Contains(container.Env, corev1.EnvVar{Name: "KUBERNETES_SERVICE_HOST", Value: "fd00::1"}) ||
+		!slices.Contains(container.Env, corev1.EnvVar{Name: "KUBERNETES_SERVICE_PORT", Value: "443"}) {
+		t.Errorf("in %q runs %+v", set.Namespace, container)
+	}
+}
+
+func TestManifestsRefuseTextThatWouldBeYAML(t *testing.T) {
+	for flag, options := range map[string]ManifestOptions{
+		"--namespace":  {Namespace: "a\nkind: Secret", Image: "a"},
+		"--image":      {Namespace: "a", Image: "a\nprivileged: true"},
+		"--api-server": {Namespace: "a", Image: "a", APIServer: "http://a.example"},
+	} {
+		if _, err := Manifests(options); err == nil || !strings.HasPrefix(err.Error(), flag) {
+			t.Errorf("%s: %v", flag, err)
+		}
+	}
+}

@@ -1,0 +1,13 @@
+//go:build lab
+
+// Package publish holds the slow tests of publishing images, and of the Terraform examples. `make test-long GROUP=publish` runs them.
+package publish
+
+import (
+	"os"
+	"testing"
+
+	"github.com/nodekiln/nodekiln/test/internal/lab"
+)
+
+func TestMain(m *testing.M) { os.Exit(lab.Main(m.Run)) }
