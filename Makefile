@@ -10,7 +10,7 @@ CONTROLLER_GEN := go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
 # Through the environment, so that the shell never reads the expression.
 export TEST_RUN := $(value RUN)
 
-.PHONY: bench dist test-dist test-reproducible fuzz build agents setup setup-dist lab lint test test-long test-arm64 test-upstream demo generate check-generated
+.PHONY: bench dist test-dist test-reproducible fuzz build agents setup setup-dist lab lint test test-long test-arm64 test-upstream demo playground generate check-generated
 .NOTPARALLEL:
 
 # The three programs and the controller's image, in out/.
@@ -91,14 +91,17 @@ fuzz:
 demo: lab
 	@go run -exec '$(ROOT)' ./test/demo
 
-# Run after a change to a type in api/.
+# A shell beside a cluster, for docs/tutorial.md.
+playground: lab
+	@go run -exec '$(ROOT)' ./test/playground
+
+# Run after a change to a type in api/, or to a command or a flag.
 generate:
 	$(CONTROLLER_GEN) object crd paths=./api output:crd:dir=controller/manifests
-	go run ./cli/internal/schema/comments >cli/internal/schema/comments.json
+	go run ./release/reference
 
 check-generated:
 	rm -rf out/_generated
 	$(CONTROLLER_GEN) object crd paths=./api output:dir=out/_generated
 	diff out/_generated/zz_generated.deepcopy.go api/
 	for crd in out/_generated/*.yaml; do diff $$crd controller/manifests/ || exit; done
-	go run ./cli/internal/schema/comments | diff - cli/internal/schema/comments.json

@@ -1,45 +1,41 @@
-// Comments prints the comments on the types of package api and their fields, as JSON. It runs in the checkout's root.
 package main
 
 import (
-	"encoding/json"
+	"fmt"
 	"go/ast"
 	"go/parser"
 	"go/token"
-	"log"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 )
 
-func main() {
-	files, _ := filepath.Glob("api/*.go") // the pattern is constant
-	comments := map[string]string{}
+// comments maps TYPE and TYPE.FIELD to their comments.
+type comments map[string]string
+
+func readComments(dir string) (comments, error) {
+	files, _ := filepath.Glob(dir + "/*.go") // the pattern is constant
+	found := comments{}
 	for _, name := range files {
 		file, err := parser.ParseFile(token.NewFileSet(), name, nil, parser.ParseComments)
 		if err != nil {
-			log.Fatal(err)
+			return nil, fmt.Errorf("reading the comments: %w", err)
 		}
 		for _, declaration := range file.Decls {
 			if d, ok := declaration.(*ast.GenDecl); ok && d.Tok == token.TYPE {
-				addType(comments, d)
+				addType(found, d)
 			}
 		}
 	}
-	encoder := json.NewEncoder(os.Stdout)
-	encoder.SetIndent("", "  ")
-	if err := encoder.Encode(comments); err != nil {
-		log.Fatal(err)
-	}
+	return found, nil
 }
 
 var marker = regexp.MustCompile(`(?m)^\+.*`)
 
-func addType(comments map[string]string, d *ast.GenDecl) {
+func addType(found comments, d *ast.GenDecl) {
 	add := func(key string, doc *ast.CommentGroup) {
 		if text := strings.Join(strings.Fields(marker.ReplaceAllString(doc.Text(), "")), " "); text != "" {
-			comments[key] = text
+			found[key] = text
 		}
 	}
 	t, ok := d.Specs[0].(*ast.TypeSpec)
