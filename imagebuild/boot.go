@@ -88,10 +88,29 @@ func Boot(ctx context.Context, o BootOptions) (result checks.Result, err error) 
 			}
 			machine.Disk = local
 		}
-		result, err = awaitCheck(ctx, machine, o.Timeout, step)
-		return err
+		for boots := 1; ; boots++ {
+			result, err = awaitCheck(ctx, machine, o.Timeout, step)
+			if !errors.Is(err, errEmulatorPanic) {
+				return err
+			} else if boots == maxBoots {
+				return exit.Report("in each of %d boots, %v; try again with KVM, or with QEMU 8.1 or later", boots, err)
+			}
+			// The next QEMU takes a moment to empty it.
+			if err := os.Remove(filepath.Join(dir, qemu.ConsoleFile)); err != nil {
+				return fmt.Errorf("clearing the console for another boot: %w", err)
+			}
+		}
 	})
 	return result, err
+}
+
+const maxBoots = 3
+
+var errEmulatorPanic = errors.New("the kernel panicked on a breakpoint that it had removed")
+
+// isEmulatorPanic recognizes a fault of QEMU before 8.1: with two emulated CPUs, one may run code that the kernel has since rewritten.
+func isEmulatorPanic(console []byte) bool {
+	return bytes.Contains(console, []byte(" int3: 0000 [#")) && bytes.Contains(console, []byte("Kernel panic - not syncing"))
 }
 
 func awaitCheck(ctx context.Context, machine qemu.Machine, timeout time.Duration, step *progress.Step) (result checks.Result, err error) {
@@ -114,7 +133,13 @@ func awaitCheck(ctx context.Context, machine qemu.Machine, timeout time.Duration
 	for tick := time.Tick(250 * time.Millisecond); ; {
 		select {
 		case <-tick:
-			step.Note(lastLines(read(qemu.ConsoleFile), 1))
+			console := read(qemu.ConsoleFile)
+			step.Note(lastLines(console, 1))
+			if isEmulatorPanic(console) {
+				stop()
+				<-ended
+				return result, errEmulatorPanic
+			}
 			if text := read(resultFile); bytes.HasSuffix(text, []byte("\n")) {
 				stop()
 				<-ended
