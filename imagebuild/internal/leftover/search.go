@@ -42,16 +42,20 @@ func NewSearch(layer map[string]string, allowed []string) *Search {
 // Inside names a file of an initramfs.
 func Inside(initramfs, name string) string { return initramfs + ":" + path.Join("/", name) }
 
+const dpkgInfo = "/var/lib/dpkg/info"
+
 // ListsDigests reports whether a file is one in which dpkg notes what packages brought.
 func ListsDigests(name string) bool {
-	return name == "/var/lib/dpkg/status" || path.Dir(name) == "/var/lib/dpkg/info" && path.Ext(name) == ".md5sums"
+	return name == "/var/lib/dpkg/status" || path.Dir(name) == dpkgInfo && path.Ext(name) == ".md5sums"
 }
 
 // Wants reports whether See needs a file.
 func (s *Search) Wants(name string, size int64) bool {
 	// Bytecode repeats a package's source. A seed in an initramfs only adds to the kernel's own entropy.
 	derived := path.Ext(name) == ".pyc" || strings.HasSuffix(name, ":/.random-seed")
-	return ListsDigests(name) || size >= minSecret && size <= maxSearched && !derived
+	// dpkg keeps each package's own scripts here as they were shipped, and lists no digest for them.
+	shipped := path.Dir(name) == dpkgInfo
+	return ListsDigests(name) || size >= minSecret && size <= maxSearched && !derived && !shipped
 }
 
 var md5Line = regexp.MustCompile(`^ /.* ([0-9a-f]{32})\b`)

@@ -91,15 +91,16 @@ func TestOnlyWhatAScriptWroteIsFound(t *testing.T) {
 	for name, content := range map[string]string{
 		"/var/lib/dpkg/info/a.md5sums": fmt.Sprintf("%x  usr/share/shipped\n%x  usr/share/changed\n", md5.Sum([]byte(keys["shipped"])),
 			md5.Sum(nil)),
-		"/var/lib/dpkg/status":        fmt.Sprintf("Conffiles:\n /etc/conffile %x obsolete\n", md5.Sum([]byte(keys["conffile"]))),
-		"/usr/share/shipped":          keys["shipped"],
-		"/usr/share/changed":          keys["changed"],
-		"/etc/conffile":               keys["conffile"],
-		"/etc/own":                    keys["own"],
-		"/var/lib/a/allowed":          keys["allowed"],
-		"/var/lib/a/written":          keys["written"],
-		Inside(initramfs, "etc/copy"): keys["allowed"],
-		Inside(initramfs, "./early"):  keys["early"],
+		"/var/lib/dpkg/status":         fmt.Sprintf("Conffiles:\n /etc/conffile %x obsolete\n", md5.Sum([]byte(keys["conffile"]))),
+		"/var/lib/dpkg/info/a.preinst": keys["written"],
+		"/usr/share/shipped":           keys["shipped"],
+		"/usr/share/changed":           keys["changed"],
+		"/etc/conffile":                keys["conffile"],
+		"/etc/own":                     keys["own"],
+		"/var/lib/a/allowed":           keys["allowed"],
+		"/var/lib/a/written":           keys["written"],
+		Inside(initramfs, "etc/copy"):  keys["allowed"],
+		Inside(initramfs, "./early"):   keys["early"],
 	} {
 		if s.Wants(name, int64(len(content))) {
 			s.Add(name, 0o600, []byte(content))
