@@ -39,6 +39,8 @@ setup-dist:
 lab: setup build
 	go build -ldflags '-s -w' -o out/lab/ ./test/workload
 
+# The linter's cache holds the paths of the checkout that filled it, so each checkout has its own.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/out/_lint-cache
 lint: setup
 	go vet -tags lab ./...
 	$(NODEKILN_LAB)/tools/lint/golangci-lint run
