@@ -1,6 +1,7 @@
 //go:build lab
 
-// Package publish holds the slow tests of publishing images, and of the Terraform examples. `make test-long GROUP=publish` runs them.
+// Package publish holds the slow tests of cloud disks, of publishing them, and of the Terraform examples.
+// `make test-long GROUP=publish` runs them.
 package publish
 
 import (
