@@ -41,15 +41,7 @@ func publishAWSCommand() *cobra.Command {
 	cmd.Flags().StringSliceVar(&o.ShareWith, "share-with", nil, "let these `ACCOUNTS` launch it")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		o.Progress = cmd.ErrOrStderr()
-		if *dryRun {
-			plan, err := imagebuild.PlanPublish(cmd.Context(), cloud, args[0], o.Progress)
-			return printPublishPlan(cmd, plan, err)
-		}
-		result, err := imagebuild.Publish(cmd.Context(), cloud, args[0], o.Progress)
-		if err != nil {
-			return err
-		}
-		return command.Print(cmd, result, func(w io.Writer) {
+		return runPublish(cmd, cloud, args[0], *dryRun, func(w io.Writer, result imagebuild.AWSResult) {
 			for _, region := range slices.Sorted(maps.Keys(result.Images)) {
 				fmt.Fprintf(w, "%s\t%s\t%s\n", region, result.Images[region], printable(result.Name))
 			}
@@ -82,20 +74,26 @@ func publishAzureCommand() *cobra.Command {
 		"how many to keep in each region: one for each 20 machines that start at once (default: 3)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		o.Progress = cmd.ErrOrStderr()
-		if *dryRun {
-			plan, err := imagebuild.PlanPublish(cmd.Context(), cloud, args[0], o.Progress)
-			return printPublishPlan(cmd, plan, err)
-		}
-		result, err := imagebuild.Publish(cmd.Context(), cloud, args[0], o.Progress)
-		if err != nil {
-			return err
-		}
-		return command.Print(cmd, result, func(w io.Writer) { fmt.Fprintln(w, printable(result.ID)) })
+		return runPublish(cmd, cloud, args[0], *dryRun, func(w io.Writer, result imagebuild.AzureResult) {
+			fmt.Fprintln(w, printable(result.ID))
+		})
 	}
 	return cmd
 }
 
-func printPublishPlan(cmd *cobra.Command, plan imagebuild.PublishPlan, err error) error {
+func runPublish[R any](cmd *cobra.Command, cloud imagebuild.Cloud[R], dir string, dryRun bool, show func(io.Writer, R)) error {
+	if dryRun {
+		return planPublish(cmd, cloud, dir)
+	}
+	result, err := imagebuild.Publish(cmd.Context(), cloud, dir, cmd.ErrOrStderr())
+	if err != nil {
+		return err
+	}
+	return command.Print(cmd, result, func(w io.Writer) { show(w, result) })
+}
+
+func planPublish[R any](cmd *cobra.Command, cloud imagebuild.Cloud[R], dir string) error {
+	plan, err := imagebuild.PlanPublish(cmd.Context(), cloud, dir, cmd.ErrOrStderr())
 	if err != nil {
 		return err
 	}

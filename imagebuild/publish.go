@@ -20,6 +20,12 @@ type (
 	AWS = ami.Cloud
 	// Azure publishes to a compute gallery. Its options are the flags of `nodekiln publish azure`.
 	Azure = gallery.Cloud
+	// AWSResult names the AMIs that were published.
+	AWSResult = ami.Result
+	// AzureResult names the image version that was published.
+	AzureResult = gallery.Result
+	// Cloud is one that takes images, and answers with an R.
+	Cloud[R any] = publish.Cloud[R]
 	// PublishPlan lists what a publish would make, and the permissions for that.
 	PublishPlan = publish.Plan
 )
