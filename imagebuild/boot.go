@@ -90,10 +90,10 @@ func Boot(ctx context.Context, o BootOptions) (result checks.Result, err error) 
 		}
 		for boots := 1; ; boots++ {
 			result, err = awaitCheck(ctx, machine, o.Timeout, step)
-			if !errors.Is(err, errEmulatorPanic) {
+			if !errors.Is(err, errEmulatorPanic) && !errors.Is(err, errFirmwareHangs) {
 				return err
 			} else if boots == maxBoots {
-				return exit.Report("in each of %d boots, %v; try again with KVM, or with QEMU 8.1 or later", boots, err)
+				return exit.Report("in the last of %d boots, %v; try again with KVM, or with QEMU 8.1 or later", boots, err)
 			}
 			// The next QEMU takes a moment to empty it.
 			if err := os.Remove(filepath.Join(dir, qemu.ConsoleFile)); err != nil {
@@ -106,11 +106,20 @@ func Boot(ctx context.Context, o BootOptions) (result checks.Result, err error) 
 
 const maxBoots = 3
 
-var errEmulatorPanic = errors.New("the kernel panicked on a breakpoint that it had removed")
+// These are faults of the emulator, which another boot may not meet.
+var (
+	errEmulatorPanic = errors.New("the kernel panicked on a breakpoint that it had removed")
+	errFirmwareHangs = errors.New("the machine hung before its kernel started")
+)
 
-// isEmulatorPanic recognizes a fault of QEMU before 8.1: with two emulated CPUs, one may run code that the kernel has since rewritten.
-func isEmulatorPanic(console []byte) bool {
-	return bytes.Contains(console, []byte(" int3: 0000 [#")) && bytes.Contains(console, []byte("Kernel panic - not syncing"))
+func emulatorFault(console string, silent time.Duration) error {
+	switch {
+	case qemu.HasEmulatorPanic(console):
+		return errEmulatorPanic
+	case qemu.HangsInFirmware(console, silent):
+		return errFirmwareHangs
+	}
+	return nil
 }
 
 func awaitCheck(ctx context.Context, machine qemu.Machine, timeout time.Duration, step *progress.Step) (result checks.Result, err error) {
@@ -130,15 +139,19 @@ func awaitCheck(ctx context.Context, machine qemu.Machine, timeout time.Duration
 		text, _ := os.ReadFile(filepath.Join(machine.Dir, name)) // empty until QEMU has started
 		return text
 	}
+	printed, printedAt := 0, time.Now()
 	for tick := time.Tick(250 * time.Millisecond); ; {
 		select {
 		case <-tick:
 			console := read(qemu.ConsoleFile)
 			step.Note(lastLines(console, 1))
-			if isEmulatorPanic(console) {
+			if len(console) != printed {
+				printed, printedAt = len(console), time.Now()
+			}
+			if err := emulatorFault(string(console), time.Since(printedAt)); err != nil {
 				stop()
 				<-ended
-				return result, errEmulatorPanic
+				return result, err
 			}
 			if text := read(resultFile); bytes.HasSuffix(text, []byte("\n")) {
 				stop()

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -13,16 +12,8 @@ import (
 	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
-// Before 8.1, QEMU's emulation of two CPUs now and then hangs the firmware or panics the kernel. One CPU would boot half as fast.
-
-// beforeLinux matches the last line of a console on which no system is running yet.
-var beforeLinux = regexp.MustCompile("^$|reboot: Restarting system|BdsDxe: |Booting `|Loading (Linux|initial ramdisk)|EFI stub: ")
-
-const (
-	firmwareHangsAfter = 100 * time.Second
-	// A fault of the disk comes back after a reset, and so still fails its test.
-	maxResets = 2
-)
+// A fault of the disk comes back after a reset, and so still fails its test.
+const maxResets = 2
 
 // resetWhenStuck watches the machine's console until the test ends.
 func (vm *VM) resetWhenStuck(t T) {
@@ -42,8 +33,7 @@ func (vm *VM) resetWhenStuck(t T) {
 				seen, changed = string(console), time.Now()
 				continue
 			}
-			hangs := time.Since(changed) > firmwareHangsAfter && beforeLinux.MatchString(tool.Tail(strings.TrimSpace(seen), 1))
-			if hangs || strings.Contains(seen[judged:], "Kernel panic - not syncing") {
+			if qemu.HangsInFirmware(seen, time.Since(changed)) || strings.Contains(seen[judged:], "Kernel panic - not syncing") {
 				outcome := vm.monitor("system_reset")
 				t.Logf("%s is stuck, and is reset (%v). Its console ends:\n%s", vm.Name, outcome, tool.Tail(seen, 40))
 				resets, changed, judged = resets+1, time.Now(), len(seen)
