@@ -47,11 +47,13 @@ linters:
           allow:
             - github.com/nodekiln/nodekiln/api
             - github.com/nodekiln/nodekiln/internal/artifact/fetch
+            - github.com/nodekiln/nodekiln/internal/checks
             - github.com/nodekiln/nodekiln/internal/cloud
             - github.com/nodekiln/nodekiln/internal/cluster
             - github.com/nodekiln/nodekiln/internal/command
             - github.com/nodekiln/nodekiln/internal/retry
             - github.com/nodekiln/nodekiln/internal/rollout
+            - github.com/nodekiln/nodekiln/internal/settings
             - github.com/nodekiln/nodekiln/internal/version
           deny: *ours
         internal:
@@ -100,11 +102,13 @@ linters:
             - github.com/nodekiln/nodekiln/api
             - github.com/nodekiln/nodekiln/controller
             - github.com/nodekiln/nodekiln/internal/artifact/fetch
+            - github.com/nodekiln/nodekiln/internal/checks
             - github.com/nodekiln/nodekiln/internal/cloud
             - github.com/nodekiln/nodekiln/internal/cluster
             - github.com/nodekiln/nodekiln/internal/command
             - github.com/nodekiln/nodekiln/internal/retry
             - github.com/nodekiln/nodekiln/internal/rollout
+            - github.com/nodekiln/nodekiln/internal/settings
             - github.com/nodekiln/nodekiln/internal/version
           deny: *ours
         cli:

@@ -15,13 +15,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodekiln/nodekiln/agent/internal/apply/trial"
 	"github.com/nodekiln/nodekiln/agent/internal/boot"
 	"github.com/nodekiln/nodekiln/agent/internal/boot/install"
 	"github.com/nodekiln/nodekiln/agent/internal/boot/selfcheck"
 	"github.com/nodekiln/nodekiln/agent/internal/daemon"
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/update/trial"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command"
 	"github.com/nodekiln/nodekiln/internal/command/exit"

@@ -10,11 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodekiln/nodekiln/agent/internal/node/applied"
 	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
@@ -25,7 +27,7 @@ func guardCommand(m *machine.Machine, configPath *string) *cobra.Command {
 		Example: "  sudo nodekiln-agent guard --config node.yaml",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			m.KernelRoot, m.Root = m.Root, root
-			config, err := guardSettings(*configPath, cmd.Flag("config").Changed)
+			config, err := guardSettings(m, *configPath, cmd.Flag("config").Changed)
 			if err != nil {
 				return err
 			}
@@ -54,8 +56,12 @@ func guardCommand(m *machine.Machine, configPath *string) *cobra.Command {
 	return command.WithOutput(cmd)
 }
 
-// guardSettings reads a NodeConfig that need not name a cluster. A node that has no config yet gets the default policy.
-func guardSettings(path string, named bool) (*api.NodeConfig, error) {
+// guardSettings returns the config that the node runs on, or else reads a NodeConfig that need not name a cluster.
+// A node that has no config yet gets the default policy.
+func guardSettings(m *machine.Machine, path string, named bool) (*api.NodeConfig, error) {
+	if _, config, err := applied.Load(m, store.Current); err == nil && !named {
+		return config.Merged(), nil
+	}
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && !named {
 		return &api.NodeConfig{RouterAdvertisements: api.RouterAdvertisements{Policy: api.GuardUplink}}, nil
 	}

@@ -32,6 +32,9 @@ type status struct {
 	Guard      guard.Status                      `json:"guard"`
 	Steps      []stepStatus                      `json:"steps"`
 
+	// PoolConfig is the id of the pool's config that the node has.
+	PoolConfig string `json:"poolConfig,omitempty"`
+
 	Update   *api.Progress `json:"update,omitempty"`
 	Broken   string        `json:"broken,omitempty"`
 	OldShims *api.OldShims `json:"oldShims,omitempty"`
@@ -68,17 +71,20 @@ func statusCommand(m *machine.Machine, config *string) *cobra.Command {
 func readStatus(ctx context.Context, m *machine.Machine, configPath string) (status, error) {
 	var settings api.RouterAdvertisements
 	// A fault of the config shows among the steps.
-	if config, err := guardSettings(configPath, false); err == nil {
+	if config, err := guardSettings(m, configPath, false); err == nil {
 		settings = config.RouterAdvertisements
 	}
 	j, errJournal := journal.Open(m)
 	update, errUpdate := journal.ReadUpdate(m)
-	observed, errObserved := report.Observe(ctx, m, &api.NodeConfig{RouterAdvertisements: settings}, nil, update)
-	if err := errors.Join(errJournal, errUpdate, errObserved); err != nil {
+	if err := errors.Join(errJournal, errUpdate); err != nil {
+		return status{}, err
+	}
+	observed, err := report.Observe(ctx, m, &api.NodeConfig{RouterAdvertisements: settings}, j, update)
+	if err != nil {
 		return status{}, err
 	}
 	s := status{
-		Set: observed.Set, Running: observed.Running,
+		Set: observed.Set, PoolConfig: observed.Config.ID, Running: observed.Running,
 		Guard:  guard.Status{GuardStatus: observed.Guard, Dropped: uint64(observed.Guard.Dropped)},
 		Update: observed.Progress, Broken: observed.Broken, OldShims: observed.OldShims, MTU: observed.MTU,
 		NoNetwork: containerd.NoNetwork(ctx, m), Repairs: observed.Repairs,
@@ -90,7 +96,7 @@ func readStatus(ctx context.Context, m *machine.Machine, configPath string) (sta
 	if j.Instance != nil {
 		s.ProviderID = j.Instance.ProviderID
 	}
-	for _, step := range append([]boot.Step{{Name: boot.ConfigStep}}, boot.All...) {
+	for _, step := range append([]boot.Step{{Name: journal.ConfigStep}}, boot.All...) {
 		s.Steps = append(s.Steps, stepStatus{step.Name, cmp.Or(j.Steps[step.Name], journal.Step{State: journal.Pending})})
 	}
 	return s, nil
@@ -98,6 +104,9 @@ func readStatus(ctx context.Context, m *machine.Machine, configPath string) (sta
 
 func (s status) print(w io.Writer) {
 	fmt.Fprintf(w, "node\t%s\npool\t%s\nset\t%s\n", cmp.Or(s.Node, "not joined"), cmp.Or(s.Pool, "none"), s.Set)
+	if s.PoolConfig != "" {
+		fmt.Fprintf(w, "pool's config\t%s\n", s.PoolConfig)
+	}
 	if s.ProviderID != "" {
 		fmt.Fprintf(w, "providerID\t%s\n", s.ProviderID)
 	}

@@ -62,7 +62,7 @@ func (d *Digests) UnmarshalJSON(text []byte) error {
 }
 
 var (
-	versionForm = regexp.MustCompile(`^(0|[1-9][0-9]{0,8})(\.(0|[1-9][0-9]{0,8})){2}([-+][0-9A-Za-z.+-]+)?$`)
+	versionForm = regexp.MustCompile(`^(0|[1-9][0-9]{0,8})(\.(0|[1-9][0-9]{0,8})){2}([-+~][0-9A-Za-z.+~-]+)?$`)
 	base64Form  = regexp.MustCompile(`^[A-Za-z0-9+/]+={0,2}$`)
 )
 

@@ -39,6 +39,9 @@ type Document struct {
 	lines map[string]int
 }
 
+// File returns the name that the document was read under.
+func (d Document) File() string { return d.file }
+
 // Problem places a fault at a field such as "files[0].mode" or, if the field
 // was left out, at its nearest parent.
 func (d Document) Problem(field, cause, remedy string) Problem {

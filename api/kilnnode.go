@@ -90,6 +90,8 @@ type Order struct {
 	// +kubebuilder:validation:Enum=Stage;Switch;Reboot
 	Action     Action                      `json:"action"`
 	Components map[ComponentName]Component `json:"components,omitempty"`
+	// Config is the pool's, if it has one.
+	Config *PoolConfig `json:"config,omitempty"`
 	// Drained lets the agent remove the pods that are left.
 	Drained bool `json:"drained,omitempty"`
 	// Canary has the agent also test exec and the pod network.
@@ -141,6 +143,8 @@ type KilnNodeStatus struct {
 	// +kubebuilder:validation:MaxProperties=16
 	// +kubebuilder:validation:XValidation:rule="self.all(k, size(k) <= 63)",message="a component's name is too long"
 	Baked map[ComponentName]Release `json:"baked,omitempty"`
+	// +optional
+	Config ConfigStatus `json:"config,omitzero"`
 	// OldShims is set while pods run on the shim of an earlier containerd, or on one from before an adoption.
 	OldShims *OldShims `json:"oldShims,omitempty"`
 	// ForeignPlugins names the CNI plugins of the current set that someone else has replaced.
@@ -245,6 +249,9 @@ type Progress struct {
 	Phase OrderPhase `json:"phase"`
 	// +kubebuilder:validation:MaxLength=1024
 	Message string `json:"message,omitempty"`
+	// Cost is what the order's config takes on this node. It is set once the order is staged.
+	// +kubebuilder:validation:MaxLength=63
+	Cost Cost `json:"cost,omitempty"`
 }
 
 func (n *KilnNode) check(c *checker) {

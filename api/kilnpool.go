@@ -13,7 +13,7 @@ const (
 	ConditionProgressing = "Progressing"
 	// ConditionStalled is true when something holds up a rollout, or one of its nodes.
 	ConditionStalled = "Stalled"
-	// ConditionPatched is true when every node is known to run the pins, and no pod still runs on an old shim.
+	// ConditionPatched is true when every node is known to run the pins and the config, and no pod still runs on an old shim.
 	ConditionPatched = "Patched"
 )
 
@@ -63,7 +63,9 @@ type KilnPoolSpec struct {
 	Taints []Taint `json:"taints,omitempty"`
 	// Components pins what the nodes run. One that is left out stays as the image has it.
 	Components map[ComponentName]Component `json:"components,omitempty"`
-	// Rollout bounds how a changed pin reaches the nodes.
+	// Config holds settings that win over each node's NodeConfig. It is rolled out as a pin is.
+	Config *PoolConfig `json:"config,omitempty"`
+	// Rollout bounds how a changed pin or config reaches the nodes.
 	Rollout *Rollout `json:"rollout,omitempty"`
 }
 
@@ -115,8 +117,8 @@ type Rollout struct {
 	// MaxFailures is the number of failed nodes at which the rollout halts. It defaults to 1, and 0 counts as 1.
 	// +kubebuilder:validation:Minimum=0
 	MaxFailures *int32 `json:"maxFailures,omitempty"`
-	// Drain is `Auto`, `Always` or `Never`. It defaults to `Auto`, which drains for a reboot, and for a minor release of containerd
-	// or the kubelet.
+	// Drain is `Auto`, `Always` or `Never`. It defaults to `Auto`, which drains for a reboot, for a minor release of containerd
+	// or the kubelet, and for a config that needs it.
 	// +kubebuilder:validation:Enum=Auto;Always;Never
 	Drain DrainPolicy `json:"drain,omitempty"`
 	// EmptyDir defaults to `Block`, with which a pod that has an emptyDir on disk blocks a drain. With `Delete`, its data is lost.

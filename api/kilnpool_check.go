@@ -23,10 +23,12 @@ var (
 )
 
 // Validate checks a pool that came from a cluster. Its Problems have no file or line.
+// It leaves spec.config to PoolConfig.Checked, since a slip there must not keep new nodes out.
 func (p *KilnPool) Validate() Problems {
-	c := &checker{}
+	c, spec := &checker{}, p.Spec
+	spec.Config = nil
 	// Without the status, which grows with the pool.
-	(&KilnPool{ObjectMeta: *p.ObjectMeta.DeepCopy(), Spec: *p.Spec.DeepCopy()}).check(c)
+	(&KilnPool{ObjectMeta: *p.ObjectMeta.DeepCopy(), Spec: *spec.DeepCopy()}).check(c)
 	return c.problems
 }
 
@@ -59,6 +61,9 @@ func (p *KilnPool) check(c *checker) {
 		if pin.URL != "" && !strings.Contains(pin.URL, "://") && !strings.HasPrefix(pin.URL, "/") {
 			c.add(field+".url", "is a relative path", "write a URL, or an absolute path on the nodes")
 		}
+	}
+	if p.Spec.Config != nil {
+		p.Spec.Config.check(c)
 	}
 	if p.Spec.Rollout != nil {
 		p.Spec.Rollout.check(c)

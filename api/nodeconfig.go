@@ -37,6 +37,12 @@ type NodeConfig struct {
 	Kubelet KubeletSettings `json:"kubelet,omitempty"`
 	// Containerd adds to the config that the agent renders for containerd.
 	Containerd ContainerdSettings `json:"containerd,omitzero"`
+	// Sysctls holds kernel settings, named as in sysctl.d. One that you remove gets its earlier value back.
+	Sysctls Sysctls `json:"sysctls,omitempty"`
+	// Modules lists kernel modules to load. One that you remove stays loaded until the next boot.
+	Modules []string `json:"modules,omitempty"`
+	// TrustedCAs lists CAs in PEM that containerd and the agent trust beside the system's, as for a registry or a mirror.
+	TrustedCAs []string `json:"trustedCAs,omitempty"`
 	// Proxy is the way out for the agent, containerd and the kubelet.
 	Proxy *Proxy `json:"proxy,omitempty"`
 	// NodeIPs holds the Node's addresses, the primary one first. `ipv4` and `ipv6` stand for the source of that family's default
@@ -112,6 +118,8 @@ const (
 )
 
 // RouterAdvertisements sets up the guard.
+//
+// +kubebuilder:object:generate=true
 type RouterAdvertisements struct {
 	// Policy is `uplink`, `deny` or `unmanaged`. It defaults to `uplink`.
 	Policy GuardPolicy `json:"policy,omitempty"`
@@ -120,15 +128,19 @@ type RouterAdvertisements struct {
 }
 
 // KubeletSettings holds KubeletConfiguration fields as written, so that 0 and false survive.
+//
+// +kubebuilder:object:generate=true
 type KubeletSettings map[string]json.RawMessage
 
 // ContainerdSettings are rendered for whichever containerd version the node runs.
+//
+// +kubebuilder:object:generate=true
 type ContainerdSettings struct {
 	// Mirrors lists, for a registry or for `_default`, the URLs to try first, in order.
 	Mirrors map[string][]string `json:"mirrors,omitempty"`
 	// Runtimes are handlers beside runc, for RuntimeClasses to name.
 	Runtimes map[string]RuntimeHandler `json:"runtimes,omitempty"`
-	// Config is TOML that is merged over the rendered config.
+	// Config is TOML that is added to the rendered config. The keys of containerd 1.7 and those of 2.x each work on both.
 	Config string `json:"config,omitempty"`
 }
 

@@ -18,7 +18,7 @@ const (
 // Capability is something that an agent can do.
 type Capability string
 
-// The capabilities. Agent 0.1.0 has all but CanCheckPlugins, and makes way only for an agent that lists CanReplaceAgent.
+// The capabilities. Agent 0.1.0 has those up to CanLeave, and makes way only for an agent that lists CanReplaceAgent.
 const (
 	CanStage        Capability = "Stage"
 	CanSwitch       Capability = "Switch"
@@ -26,10 +26,12 @@ const (
 	CanReplaceAgent Capability = "ReplaceAgent"
 	CanLeave        Capability = "Leave"
 	CanCheckPlugins Capability = "CheckPlugins"
+	CanConfigure    Capability = "Configure"
+	CanDiagnose     Capability = "Diagnose"
 )
 
 // Capabilities lists those of this release's agent.
-var Capabilities = []Capability{CanStage, CanSwitch, CanReboot, CanReplaceAgent, CanLeave, CanCheckPlugins}
+var Capabilities = []Capability{CanStage, CanSwitch, CanReboot, CanReplaceAgent, CanLeave, CanCheckPlugins, CanConfigure, CanDiagnose}
 
 // OrderPhase is how far an agent has come with an Order.
 type OrderPhase string

@@ -25,6 +25,9 @@ func (p Problem) String() string {
 	return fmt.Sprintf("%s: %s; %s", where, p.Cause, p.Remedy)
 }
 
+// Brief leaves out the file and the line.
+func (p Problem) Brief() string { return fmt.Sprintf("%s: %s; %s", p.Field, p.Cause, p.Remedy) }
+
 // Problems is an error that lists every fault found, one on each line.
 type Problems []Problem
 

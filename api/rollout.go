@@ -11,7 +11,7 @@ import (
 type RolloutStatus struct {
 	// Phase is Staging, Canary, Soaking, AwaitingPromotion, Waves, Recycling, Rebooting, Waiting, Paused, Halted or Complete.
 	Phase RolloutPhase `json:"phase"`
-	// Revision names the pinned versions and digests.
+	// Revision names the pinned versions and digests, and the config.
 	Revision string `json:"revision"`
 	// Observed is a digest of the generation and the annotations that this status answers.
 	Observed string `json:"observed"`
@@ -31,6 +31,8 @@ type RolloutStatus struct {
 	Approved Pins `json:"approved,omitzero"`
 	// Previous was approved before that.
 	Previous *Pins `json:"previous,omitempty"`
+	// OnTrial is the latest config that was not approved at once. Canaries may have it.
+	OnTrial *PoolConfig `json:"onTrial,omitempty"`
 	// Unproven is true if the next running node to get the approved pins must be a canary. That is so after a node has
 	// vanished, and if the pins were approved with no node to try them on.
 	Unproven bool `json:"unproven,omitempty"`
@@ -135,6 +137,7 @@ type RebootStatus struct {
 // +kubebuilder:object:generate=true
 type Pins struct {
 	Components map[ComponentName]Component `json:"components,omitempty"`
+	Config     *PoolConfig                 `json:"config,omitempty"`
 }
 
 // Slot lets one node update. UID and Generation are those of its KilnNode at the grant.

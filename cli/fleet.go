@@ -33,6 +33,8 @@ type fleetNode struct {
 	Image   api.BootImage                     `json:"image"`
 	Running map[api.ComponentName]api.Release `json:"running"`
 	Guard   api.GuardStatus                   `json:"guard"`
+	// Config is the id of the pool's config that the node has.
+	Config string `json:"config,omitempty"`
 
 	Wanted  map[api.ComponentName]api.Release `json:"wanted,omitempty"`
 	Rollout *rollout.Standing                 `json:"rollout,omitempty"`
@@ -129,7 +131,7 @@ func readFleet(ctx context.Context, conn *connection, only string) (fleet, error
 			report := &n.Record.Status
 			row := fleetNode{
 				Name: n.Record.Name, Pool: pool, State: state(n.Node), Image: report.Image, Running: report.Running, Guard: report.Guard,
-				OldShims: report.OldShims,
+				OldShims: report.OldShims, Config: report.Config.ID,
 			}
 			row.MTU, row.Repairs, row.Warnings = report.MTU, report.Repairs, warnings[row.Name]
 			row.Kernel, row.RebootPending = report.Kernel, report.RebootPending
@@ -175,7 +177,7 @@ func state(node *corev1.Node) string {
 }
 
 func (f fleet) print(w io.Writer) {
-	fmt.Fprintln(w, "POOL\tNODE\tSTATE\tIMAGE\tCONTAINERD\tRUNC\tCNI\tKUBELET\tGUARD\tROLLOUT\tBOOT\tWANTED\tAGENT\tKERNEL\tREBOOT")
+	fmt.Fprintln(w, "POOL\tNODE\tSTATE\tIMAGE\tCONTAINERD\tRUNC\tCNI\tKUBELET\tGUARD\tROLLOUT\tBOOT\tWANTED\tAGENT\tKERNEL\tREBOOT\tCONFIG")
 	for _, n := range f.Nodes {
 		cells := []string{n.Pool, n.Name, n.State, n.Image.Name}
 		for _, name := range api.RuntimeComponents {
@@ -196,7 +198,7 @@ func (f fleet) print(w io.Writer) {
 			wanted = append(wanted, string(change.Component)+"="+change.To)
 		}
 		printRow(w, append(cells, string(n.Guard.State), string(standing.State), boot, strings.Join(wanted, ","),
-			n.Running[api.Agent].Version, n.Kernel, reboot)...)
+			n.Running[api.Agent].Version, n.Kernel, reboot, n.Config)...)
 	}
 	fmt.Fprintf(w, "\n%s\n", f.Summary)
 }

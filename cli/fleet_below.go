@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/version"
-
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/rollout/versions"
@@ -20,7 +18,8 @@ type minimumVersion struct {
 func parseMinimums(flags []string) (floors []minimumVersion, err error) {
 	for _, flag := range flags {
 		name, text, _ := strings.Cut(strings.TrimSpace(flag), "=")
-		if _, err := version.ParseSemantic(text); err != nil || !slices.Contains(api.SetComponents, api.ComponentName(name)) {
+		if full := versions.Number(text); full == "" || !strings.HasPrefix(strings.TrimPrefix(text, "v"), full) ||
+			!slices.Contains(api.SetComponents, api.ComponentName(name)) {
 			return nil, exit.Refuse("--below %q is not NAME=VERSION; "+
 				"name containerd, runc, cni, kubelet or agent, and a full version, as in runc=1.4.1", flag)
 		}

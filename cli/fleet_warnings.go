@@ -30,8 +30,11 @@ func (s survey) warnings(now time.Time) map[string][]string {
 			}
 			for _, c := range n.Node.Status.Conditions {
 				if c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue {
-					warn(fmt.Sprintf("it is not Ready: %.300s; run `nodekiln-agent doctor` on it", c.Message))
+					warn(fmt.Sprintf("it is not Ready: %.300s; run `nodekiln doctor %s`", c.Message, n.Node.Name))
 				}
+			}
+			if unapplied := n.Record.Status.Config.Unapplied; unapplied != "" {
+				warn("its NodeConfig is not in effect: " + unapplied)
 			}
 			if age := now.Sub(n.Node.CreationTimestamp.Time); cluster.Starting(n.Node) && age > slowStart {
 				warn(fmt.Sprintf("it has had its startup taint for %.0f minutes; check the controller, and `nodekiln rollout status %s`",

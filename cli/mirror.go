@@ -117,7 +117,7 @@ func pinnedFiles(cmd *cobra.Command, conn *connection, paths, pools []string) (f
 	}
 	addPool := func(pool *api.KilnPool) {
 		previous, _ := rollout.Previous(pool)
-		for _, pins := range []rollout.Pins{rollout.PinsOf(pool), rollout.Approved(pool), previous} {
+		for _, pins := range []rollout.Pins{rollout.PinsOf(pool), rollout.Approved(pool).Pins, previous.Pins} {
 			files = append(files, fill.Components(pins, fetch.Blobs(cache))...)
 		}
 	}

@@ -16,7 +16,7 @@ import (
 )
 
 func rolloutCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "rollout", Short: "Patch the nodes of pools in place"}
+	cmd := &cobra.Command{Use: "rollout", Short: "Patch and configure the nodes of pools in place"}
 	cmd.AddCommand(planCommand(), startCommand(), rolloutStatusCommand(), promoteCommand(), pauseCommand(), resumeCommand(),
 		retryCommand(), undoCommand(), recycleCommand(), rebootCommand())
 	return cmd
@@ -127,8 +127,9 @@ func (c *poolSelection) readFile(ctx context.Context) error {
 }
 
 func checkPool(pool *api.KilnPool) error {
-	if problems := pool.Validate(); len(problems) > 0 {
-		return exit.Refuse("%s: %s; %s", problems[0].Field, problems[0].Cause, problems[0].Remedy)
+	_, inConfig := pool.Spec.Config.Checked()
+	if problems := append(pool.Validate(), inConfig...); len(problems) > 0 {
+		return exit.Refuse("%s", problems[0].Brief())
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -31,6 +32,8 @@ type editedPool struct {
 	Paused  bool   `json:"paused"`
 	// Components is the pool's spec.components afterwards.
 	Components rollout.Pins `json:"components"`
+	// Config is its spec.config, if that has changed.
+	Config *api.PoolConfig `json:"config,omitempty"`
 
 	repinned bool
 }
@@ -55,6 +58,9 @@ func (c *poolSelection) write(cmd *cobra.Command, did string, edited []*api.Kiln
 			if err = c.patch(cmd.Context(), old, next); err != nil {
 				break
 			}
+		}
+		if rollout.TargetOf(old).ConfigID != rollout.TargetOf(next).ConfigID {
+			done.Config = cmp.Or(next.Spec.Config, &api.PoolConfig{})
 		}
 		if done.Components == nil {
 			done.Components = rollout.Pins{}
@@ -114,10 +120,10 @@ func (s editResult) print(w io.Writer, did string) {
 		case !pool.repinned:
 			fmt.Fprintf(w, "%s: %s\n", pool.Name, did)
 		default:
-			text, _ := yaml.Marshal(api.KilnPoolSpec{Components: pool.Components}) // maps of strings always encode
-			if len(pool.Components) == 0 {
-				text = []byte("components: {}")
-			}
+			text, _ := yaml.Marshal(struct {
+				Components rollout.Pins    `json:"components"`
+				Config     *api.PoolConfig `json:"config,omitempty"`
+			}{pool.Components, pool.Config}) // they were decoded from JSON
 			fmt.Fprintf(w, "%s: %s. Commit this to its KilnPool:\n\nspec:\n  %s\n\n", pool.Name, did,
 				strings.ReplaceAll(strings.TrimSpace(string(text)), "\n", "\n  "))
 		}

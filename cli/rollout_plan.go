@@ -16,6 +16,7 @@ import (
 	"github.com/nodekiln/nodekiln/internal/rollout"
 	"github.com/nodekiln/nodekiln/internal/rollout/evict"
 	"github.com/nodekiln/nodekiln/internal/rollout/versions"
+	"github.com/nodekiln/nodekiln/internal/settings"
 )
 
 type forecast struct {
@@ -28,6 +29,8 @@ type poolForecast struct {
 	Updates        int            `json:"updates"`
 	Drains         int            `json:"drains"`
 	Nodes          []nodeForecast `json:"nodes"`
+	// Config lists how spec.config differs from what the first node that lacks it has.
+	Config []settings.Difference `json:"config,omitempty"`
 	// Notes say what running pods will notice, and what would hold the whole pool up.
 	Notes []string `json:"notes,omitempty"`
 }
@@ -133,6 +136,7 @@ func forecastPool(
 		result.Nodes = append(result.Nodes, node)
 	}
 	result.Notes = restartNotes(plan.Nodes)
+	result.forecastConfig(pool, nodes)
 	if result.Drains > 0 && down != nil {
 		result.Notes = append(result.Notes,
 			fmt.Sprintf("%d nodes are down, such as %s; each takes the place of one that could be drained", len(down), down[0]))
@@ -197,8 +201,11 @@ func (f forecast) print(w io.Writer) {
 				fmt.Fprintf(w, "%s: %s\n", node.Name, printable(obstacle))
 			}
 		}
+		for _, difference := range pool.Config {
+			fmt.Fprintf(w, "%s: config %s\n", pool.Name, printable(difference.String()))
+		}
 		for _, note := range pool.Notes {
-			fmt.Fprintf(w, "%s: %s\n", pool.Name, note)
+			fmt.Fprintf(w, "%s: %s\n", pool.Name, printable(note))
 		}
 		fmt.Fprintf(w, "%s: %d of %d nodes to update, %d with a drain, %d at a time\n", pool.Name, pool.Updates, len(pool.Nodes),
 			pool.Drains, pool.MaxUnavailable)

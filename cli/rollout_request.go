@@ -22,7 +22,7 @@ func timestamp() string { return time.Now().UTC().Format(time.RFC3339Nano) }
 
 // request asks anew for something that concerns the pins that the pool has.
 func request(pool *api.KilnPool, key string) {
-	annotate(pool, key, rollout.Revision(rollout.PinsOf(pool))+","+timestamp())
+	annotate(pool, key, rollout.TargetOf(pool).Revision()+","+timestamp())
 }
 
 func ignoreWindows(pool *api.KilnPool) { request(pool, rollout.NowKey) }

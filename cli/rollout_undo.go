@@ -36,7 +36,8 @@ type poolUndo struct {
 
 func undoCommand() *cobra.Command {
 	var preview undoPreview
-	cmd := poolCommand("undo", "Put the previous pins back, and pause all others", func(cmd *cobra.Command, c *poolSelection) error {
+	const short = "Put the previous pins and config back, and pause all others"
+	cmd := poolCommand("undo", short, func(cmd *cobra.Command, c *poolSelection) error {
 		s, err := takeSurvey(cmd.Context(), &c.conn, c.kube)
 		if err != nil {
 			return err
@@ -73,11 +74,11 @@ func undo(pool *api.KilnPool, only bool) error {
 	} else if !found {
 		return nil
 	}
-	if present := rollout.PinsOf(pool); rollout.Revision(present) != rollout.Revision(previous) {
-		annotate(pool, rollout.UndoneKey, rollout.Undone(present, previous))
+	if present := rollout.TargetOf(pool); present.Revision() != previous.Revision() {
+		annotate(pool, rollout.UndoneKey, rollout.Undone(present.Pins, previous.Pins))
 	}
-	pool.Spec.Components = previous
-	annotate(pool, rollout.PausedKey, rollout.UndoPrefix+rollout.Revision(previous))
+	pool.Spec.Components, pool.Spec.Config = previous.Pins, previous.Config
+	annotate(pool, rollout.PausedKey, rollout.UndoPrefix+previous.Revision())
 	ignoreWindows(pool)
 	return checkPool(pool)
 }
@@ -90,6 +91,9 @@ func forecastUndo(before, after *api.KilnPool, plan rollout.Plan) poolUndo {
 			u.Changes = append(u.Changes,
 				rollout.Change{Component: name, From: cmp.Or(from[name].Version, "no pin"), To: cmp.Or(to[name].Version, "no pin")})
 		}
+	}
+	if from, to := rollout.TargetOf(before).ConfigID, rollout.TargetOf(after).ConfigID; from != to {
+		u.Changes = append(u.Changes, rollout.Change{Component: rollout.ConfigChange, From: cmp.Or(from, "none"), To: cmp.Or(to, "none")})
 	}
 	for _, node := range slices.DeleteFunc(plan.Nodes, func(node rollout.Standing) bool { return !node.Due() }) {
 		u.Updates++

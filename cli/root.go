@@ -15,7 +15,7 @@ func Root() *cobra.Command {
 		initCommand(), validateCommand(), schemaCommand(), lockCommand(), buildCommand(), verifyCommand(), bootCommand(), diffCommand(),
 		bakeCommand(),
 		publishCommand(), pruneCommand(), userdataCommand(), manifestsCommand(), token, fleetCommand(), rolloutCommand(),
-		preflightCommand(), adoptCommand(), releaseCommand(), mirrorCommand(), uninstallCommand(),
+		doctorCommand(), signCommand(), preflightCommand(), adoptCommand(), releaseCommand(), mirrorCommand(), uninstallCommand(),
 	)
 	return root
 }

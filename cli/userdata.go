@@ -40,6 +40,9 @@ func userdataCommand() *cobra.Command {
 			if problems := o.Config.Unfit(doc); problems != nil {
 				return problems
 			}
+			if problems, _ := checkSettings([]api.Document{doc}, nil); problems != nil {
+				return problems
+			}
 			if err := o.Check(); err != nil {
 				return err
 			}

@@ -27,15 +27,20 @@ func validateCommand() *cobra.Command {
 		Example: "  nodekiln validate image.yaml node.yaml pool.yaml",
 		RunE: func(cmd *cobra.Command, files []string) error {
 			result := validation{Valid: []string{}, Problems: api.Problems{}, Warnings: api.Problems{}}
+			var all []api.Document
 			for _, file := range files {
-				problems, warnings, err := validate(file)
+				docs, err := result.add(file)
 				if err != nil {
 					return err
 				}
-				if len(problems) == 0 {
+				all = append(all, docs...)
+			}
+			problems, warnings := checkSettings(all, result.Problems)
+			result.Problems, result.Warnings = append(result.Problems, problems...), append(result.Warnings, warnings...)
+			for _, file := range files {
+				if !slices.ContainsFunc(result.Problems, func(p api.Problem) bool { return p.File == file }) {
 					result.Valid = append(result.Valid, file)
 				}
-				result.Problems, result.Warnings = append(result.Problems, problems...), append(result.Warnings, warnings...)
 			}
 			compat.Warn(cmd.ErrOrStderr(), result.Warnings)
 			err := command.Print(cmd, result, func(w io.Writer) {
@@ -51,11 +56,13 @@ func validateCommand() *cobra.Command {
 	})
 }
 
-func validate(file string) (problems, warnings api.Problems, err error) {
+// add checks one file by itself, and returns its documents.
+func (v *validation) add(file string) ([]api.Document, error) {
+	var warnings api.Problems
 	docs, err := spec.Read(file)
 	problems, faulty := errors.AsType[api.Problems](err)
 	if err != nil && !faulty {
-		return nil, nil, err
+		return nil, err
 	}
 	for _, doc := range docs {
 		if config, ok := doc.Object.(*api.NodeConfig); ok {
@@ -70,5 +77,6 @@ func validate(file string) (problems, warnings api.Problems, err error) {
 			problems, warnings = append(problems, more...), append(warnings, noted...)
 		}
 	}
-	return problems, warnings, nil
+	v.Problems, v.Warnings = append(v.Problems, problems...), append(v.Warnings, warnings...)
+	return docs, nil
 }

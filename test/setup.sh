@@ -4,7 +4,8 @@
 #
 #   setup.sh           for `make test` and `make demo`
 #   setup.sh long      also Packer, Ignition, OpenTofu, moto, Azurite, ECR's and ACR's credential providers,
-#                      kube-proxy, crictl, dnsmasq, Debian 13's containerd package, the Debian 11 packages that stand in for Ubuntu's,
+#                      kube-proxy, crictl, critest, flannel, NVIDIA's wrapper, BusyBox, dnsmasq, Debian 13's containerd package,
+#                      the Debian 11 packages that stand in for Ubuntu's,
 #                      and the last release of nodekiln, built from this checkout's history
 #   setup.sh arm64     also emulators, and components for arm64
 #   setup.sh upstream  also Ubuntu's keyring
@@ -29,6 +30,8 @@ azurite=3.37.0
 opentofu=1.11.5
 providers=1.37
 crictl=1.34.0
+flannel=0.28.11
+nvidia=1.20.2
 goreleaser=2.11.2
 actionlint=1.7.12
 
@@ -177,6 +180,31 @@ get_proxy() {
 
 get_crictl() { GOBIN=$PWD go install -ldflags '-s -w' "sigs.k8s.io/cri-tools/cmd/crictl@v$crictl"; }
 
+# critest is a test program, which `go install` cannot make.
+get_critest() {
+	go mod download "sigs.k8s.io/cri-tools@v$crictl"
+	go test -C "$(go env GOMODCACHE)/sigs.k8s.io/cri-tools@v$crictl" -c -vet=off -mod=readonly -ldflags '-s -w' -o "$PWD/critest" ./cmd/critest
+}
+
+# Without its backend for Tencent's cloud, whose SDK not every module proxy serves.
+get_flannel() {
+	go mod download "github.com/flannel-io/flannel@v$flannel"
+	cp -r --no-preserve=mode "$(go env GOMODCACHE)/github.com/flannel-io/flannel@v$flannel" source
+	sed -i /tencentvpc/d source/main.go
+	CGO_ENABLED=1 go build -C source -ldflags '-s -w' -o "$PWD/flannel" .
+	rm -r source
+}
+
+get_nvidia() {
+	CGO_ENABLED=1 GOBIN=$PWD go install -ldflags '-s -w' "github.com/NVIDIA/nvidia-container-toolkit/cmd/nvidia-container-runtime@v$nvidia"
+}
+
+get_busybox() {
+	extract trixie busybox-static
+	cp root/usr/bin/busybox .
+	rm -r root
+}
+
 get_released() {
 	mkdir source
 	git -c safe.directory="$checkout" -C "$checkout" archive "$released" | tar -x -C source
@@ -305,6 +333,10 @@ long)
 	tool providers "$providers"
 	tool proxy "$kubernetes"
 	tool crictl "$crictl"
+	tool critest "$crictl"
+	tool flannel "$flannel"
+	tool nvidia "$nvidia"
+	tool busybox 13
 	;;
 arm64)
 	install_packages qemu-efi-aarch64 qemu-system-arm

@@ -163,6 +163,83 @@ spec:
                       - version
                       type: object
                     type: object
+                  config:
+                    description: Config is the pool's, if it has one.
+                    properties:
+                      containerd:
+                        description: Containerd is as in a NodeConfig, but holds no
+                          password, since every node can read it.
+                        properties:
+                          config:
+                            description: Config is TOML that is added to the rendered
+                              config. The keys of containerd 1.7 and those of 2.x
+                              each work on both.
+                            type: string
+                          mirrors:
+                            additionalProperties:
+                              items:
+                                type: string
+                              type: array
+                            description: Mirrors lists, for a registry or for `_default`,
+                              the URLs to try first, in order.
+                            type: object
+                          runtimes:
+                            additionalProperties:
+                              description: RuntimeHandler is one extra runtime of
+                                containerd.
+                              properties:
+                                binary:
+                                  description: Binary is the program that the runc
+                                    shim calls in place of runc.
+                                  type: string
+                                type:
+                                  description: Type is the shim, and defaults to io.containerd.runc.v2.
+                                  type: string
+                              type: object
+                            description: Runtimes are handlers beside runc, for RuntimeClasses
+                              to name.
+                            type: object
+                        type: object
+                      kubelet:
+                        description: Kubelet holds any fields of a KubeletConfiguration
+                          but `providerID` and `staticPodURLHeader`.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      modules:
+                        description: Modules adds to those of the NodeConfig.
+                        items:
+                          type: string
+                        type: array
+                      routerAdvertisements:
+                        description: RouterAdvertisements is as in a NodeConfig.
+                        properties:
+                          policy:
+                            description: Policy is `uplink`, `deny` or `unmanaged`.
+                              It defaults to `uplink`.
+                            type: string
+                          uplinks:
+                            description: Uplinks names links. Left out, they are found
+                              from routes and devices.
+                            items:
+                              type: string
+                            type: array
+                        type: object
+                      signature:
+                        description: Signature is what `nodekiln sign` prints. Nodes
+                          whose image has `trustedKeys` need it.
+                        type: string
+                      sysctls:
+                        additionalProperties:
+                          description: SysctlValue may be written as a number.
+                          x-kubernetes-int-or-string: true
+                        description: Sysctls is as in a NodeConfig.
+                        type: object
+                      trustedCAs:
+                        description: TrustedCAs adds to those of the NodeConfig.
+                        items:
+                          type: string
+                        type: array
+                    type: object
                   drained:
                     description: Drained lets the agent remove the pods that are left.
                     type: boolean
@@ -382,6 +459,30 @@ spec:
                   type: string
                 maxItems: 32
                 type: array
+              config:
+                description: ConfigStatus is what a node says of its config.
+                properties:
+                  adopted:
+                    description: Adopted is true if the settings of the kubelet and
+                      containerd are another tool's.
+                    type: boolean
+                  id:
+                    description: ID names the pool's config that the node has, if
+                      it has one.
+                    maxLength: 64
+                    type: string
+                  kubelet:
+                    description: Kubelet holds, in JSON, those of the node's own kubelet
+                      settings that can need a drain. A plan estimates a cost from
+                      them.
+                    maxLength: 4096
+                    type: string
+                  unapplied:
+                    description: Unapplied says why the node still has its last good
+                      config, and not that of its NodeConfig file.
+                    maxLength: 1024
+                    type: string
+                type: object
               foreignPlugins:
                 description: ForeignPlugins names the CNI plugins of the current set
                   that someone else has replaced.
@@ -498,6 +599,11 @@ spec:
               progress:
                 description: Progress says how far the agent has come with an order.
                 properties:
+                  cost:
+                    description: Cost is what the order's config takes on this node.
+                      It is set once the order is staged.
+                    maxLength: 63
+                    type: string
                   message:
                     maxLength: 1024
                     type: string

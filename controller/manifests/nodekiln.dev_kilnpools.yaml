@@ -92,6 +92,83 @@ spec:
                 description: Components pins what the nodes run. One that is left
                   out stays as the image has it.
                 type: object
+              config:
+                description: Config holds settings that win over each node's NodeConfig.
+                  It is rolled out as a pin is.
+                properties:
+                  containerd:
+                    description: Containerd is as in a NodeConfig, but holds no password,
+                      since every node can read it.
+                    properties:
+                      config:
+                        description: Config is TOML that is added to the rendered
+                          config. The keys of containerd 1.7 and those of 2.x each
+                          work on both.
+                        type: string
+                      mirrors:
+                        additionalProperties:
+                          items:
+                            type: string
+                          type: array
+                        description: Mirrors lists, for a registry or for `_default`,
+                          the URLs to try first, in order.
+                        type: object
+                      runtimes:
+                        additionalProperties:
+                          description: RuntimeHandler is one extra runtime of containerd.
+                          properties:
+                            binary:
+                              description: Binary is the program that the runc shim
+                                calls in place of runc.
+                              type: string
+                            type:
+                              description: Type is the shim, and defaults to io.containerd.runc.v2.
+                              type: string
+                          type: object
+                        description: Runtimes are handlers beside runc, for RuntimeClasses
+                          to name.
+                        type: object
+                    type: object
+                  kubelet:
+                    description: Kubelet holds any fields of a KubeletConfiguration
+                      but `providerID` and `staticPodURLHeader`.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  modules:
+                    description: Modules adds to those of the NodeConfig.
+                    items:
+                      type: string
+                    type: array
+                  routerAdvertisements:
+                    description: RouterAdvertisements is as in a NodeConfig.
+                    properties:
+                      policy:
+                        description: Policy is `uplink`, `deny` or `unmanaged`. It
+                          defaults to `uplink`.
+                        type: string
+                      uplinks:
+                        description: Uplinks names links. Left out, they are found
+                          from routes and devices.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  signature:
+                    description: Signature is what `nodekiln sign` prints. Nodes whose
+                      image has `trustedKeys` need it.
+                    type: string
+                  sysctls:
+                    additionalProperties:
+                      description: SysctlValue may be written as a number.
+                      x-kubernetes-int-or-string: true
+                    description: Sysctls is as in a NodeConfig.
+                    type: object
+                  trustedCAs:
+                    description: TrustedCAs adds to those of the NodeConfig.
+                    items:
+                      type: string
+                    type: array
+                type: object
               labels:
                 additionalProperties:
                   type: string
@@ -145,7 +222,8 @@ spec:
                     type: array
                 type: object
               rollout:
-                description: Rollout bounds how a changed pin reaches the nodes.
+                description: Rollout bounds how a changed pin or config reaches the
+                  nodes.
                 properties:
                   allowDowngrade:
                     description: AllowDowngrade lets a pin take a node below the version
@@ -160,8 +238,8 @@ spec:
                     type: integer
                   drain:
                     description: |-
-                      Drain is `Auto`, `Always` or `Never`. It defaults to `Auto`, which drains for a reboot, and for a minor release of containerd
-                      or the kubelet.
+                      Drain is `Auto`, `Always` or `Never`. It defaults to `Auto`, which drains for a reboot, for a minor release of containerd
+                      or the kubelet, and for a config that needs it.
                     enum:
                     - Auto
                     - Always
@@ -391,6 +469,85 @@ spec:
                           - version
                           type: object
                         type: object
+                      config:
+                        description: PoolConfig holds settings that a pool lays over
+                          each node's NodeConfig, key by key.
+                        properties:
+                          containerd:
+                            description: Containerd is as in a NodeConfig, but holds
+                              no password, since every node can read it.
+                            properties:
+                              config:
+                                description: Config is TOML that is added to the rendered
+                                  config. The keys of containerd 1.7 and those of
+                                  2.x each work on both.
+                                type: string
+                              mirrors:
+                                additionalProperties:
+                                  items:
+                                    type: string
+                                  type: array
+                                description: Mirrors lists, for a registry or for
+                                  `_default`, the URLs to try first, in order.
+                                type: object
+                              runtimes:
+                                additionalProperties:
+                                  description: RuntimeHandler is one extra runtime
+                                    of containerd.
+                                  properties:
+                                    binary:
+                                      description: Binary is the program that the
+                                        runc shim calls in place of runc.
+                                      type: string
+                                    type:
+                                      description: Type is the shim, and defaults
+                                        to io.containerd.runc.v2.
+                                      type: string
+                                  type: object
+                                description: Runtimes are handlers beside runc, for
+                                  RuntimeClasses to name.
+                                type: object
+                            type: object
+                          kubelet:
+                            description: Kubelet holds any fields of a KubeletConfiguration
+                              but `providerID` and `staticPodURLHeader`.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          modules:
+                            description: Modules adds to those of the NodeConfig.
+                            items:
+                              type: string
+                            type: array
+                          routerAdvertisements:
+                            description: RouterAdvertisements is as in a NodeConfig.
+                            properties:
+                              policy:
+                                description: Policy is `uplink`, `deny` or `unmanaged`.
+                                  It defaults to `uplink`.
+                                type: string
+                              uplinks:
+                                description: Uplinks names links. Left out, they are
+                                  found from routes and devices.
+                                items:
+                                  type: string
+                                type: array
+                            type: object
+                          signature:
+                            description: Signature is what `nodekiln sign` prints.
+                              Nodes whose image has `trustedKeys` need it.
+                            type: string
+                          sysctls:
+                            additionalProperties:
+                              description: SysctlValue may be written as a number.
+                              x-kubernetes-int-or-string: true
+                            description: Sysctls is as in a NodeConfig.
+                            type: object
+                          trustedCAs:
+                            description: TrustedCAs adds to those of the NodeConfig.
+                            items:
+                              type: string
+                            type: array
+                        type: object
                     type: object
                   attempt:
                     description: Attempt rises with each change of Trigger, which
@@ -438,6 +595,84 @@ spec:
                     description: Observed is a digest of the generation and the annotations
                       that this status answers.
                     type: string
+                  onTrial:
+                    description: OnTrial is the latest config that was not approved
+                      at once. Canaries may have it.
+                    properties:
+                      containerd:
+                        description: Containerd is as in a NodeConfig, but holds no
+                          password, since every node can read it.
+                        properties:
+                          config:
+                            description: Config is TOML that is added to the rendered
+                              config. The keys of containerd 1.7 and those of 2.x
+                              each work on both.
+                            type: string
+                          mirrors:
+                            additionalProperties:
+                              items:
+                                type: string
+                              type: array
+                            description: Mirrors lists, for a registry or for `_default`,
+                              the URLs to try first, in order.
+                            type: object
+                          runtimes:
+                            additionalProperties:
+                              description: RuntimeHandler is one extra runtime of
+                                containerd.
+                              properties:
+                                binary:
+                                  description: Binary is the program that the runc
+                                    shim calls in place of runc.
+                                  type: string
+                                type:
+                                  description: Type is the shim, and defaults to io.containerd.runc.v2.
+                                  type: string
+                              type: object
+                            description: Runtimes are handlers beside runc, for RuntimeClasses
+                              to name.
+                            type: object
+                        type: object
+                      kubelet:
+                        description: Kubelet holds any fields of a KubeletConfiguration
+                          but `providerID` and `staticPodURLHeader`.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      modules:
+                        description: Modules adds to those of the NodeConfig.
+                        items:
+                          type: string
+                        type: array
+                      routerAdvertisements:
+                        description: RouterAdvertisements is as in a NodeConfig.
+                        properties:
+                          policy:
+                            description: Policy is `uplink`, `deny` or `unmanaged`.
+                              It defaults to `uplink`.
+                            type: string
+                          uplinks:
+                            description: Uplinks names links. Left out, they are found
+                              from routes and devices.
+                            items:
+                              type: string
+                            type: array
+                        type: object
+                      signature:
+                        description: Signature is what `nodekiln sign` prints. Nodes
+                          whose image has `trustedKeys` need it.
+                        type: string
+                      sysctls:
+                        additionalProperties:
+                          description: SysctlValue may be written as a number.
+                          x-kubernetes-int-or-string: true
+                        description: Sysctls is as in a NodeConfig.
+                        type: object
+                      trustedCAs:
+                        description: TrustedCAs adds to those of the NodeConfig.
+                        items:
+                          type: string
+                        type: array
+                    type: object
                   phase:
                     description: Phase is Staging, Canary, Soaking, AwaitingPromotion,
                       Waves, Recycling, Rebooting, Waiting, Paused, Halted or Complete.
@@ -474,6 +709,85 @@ spec:
                           required:
                           - version
                           type: object
+                        type: object
+                      config:
+                        description: PoolConfig holds settings that a pool lays over
+                          each node's NodeConfig, key by key.
+                        properties:
+                          containerd:
+                            description: Containerd is as in a NodeConfig, but holds
+                              no password, since every node can read it.
+                            properties:
+                              config:
+                                description: Config is TOML that is added to the rendered
+                                  config. The keys of containerd 1.7 and those of
+                                  2.x each work on both.
+                                type: string
+                              mirrors:
+                                additionalProperties:
+                                  items:
+                                    type: string
+                                  type: array
+                                description: Mirrors lists, for a registry or for
+                                  `_default`, the URLs to try first, in order.
+                                type: object
+                              runtimes:
+                                additionalProperties:
+                                  description: RuntimeHandler is one extra runtime
+                                    of containerd.
+                                  properties:
+                                    binary:
+                                      description: Binary is the program that the
+                                        runc shim calls in place of runc.
+                                      type: string
+                                    type:
+                                      description: Type is the shim, and defaults
+                                        to io.containerd.runc.v2.
+                                      type: string
+                                  type: object
+                                description: Runtimes are handlers beside runc, for
+                                  RuntimeClasses to name.
+                                type: object
+                            type: object
+                          kubelet:
+                            description: Kubelet holds any fields of a KubeletConfiguration
+                              but `providerID` and `staticPodURLHeader`.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          modules:
+                            description: Modules adds to those of the NodeConfig.
+                            items:
+                              type: string
+                            type: array
+                          routerAdvertisements:
+                            description: RouterAdvertisements is as in a NodeConfig.
+                            properties:
+                              policy:
+                                description: Policy is `uplink`, `deny` or `unmanaged`.
+                                  It defaults to `uplink`.
+                                type: string
+                              uplinks:
+                                description: Uplinks names links. Left out, they are
+                                  found from routes and devices.
+                                items:
+                                  type: string
+                                type: array
+                            type: object
+                          signature:
+                            description: Signature is what `nodekiln sign` prints.
+                              Nodes whose image has `trustedKeys` need it.
+                            type: string
+                          sysctls:
+                            additionalProperties:
+                              description: SysctlValue may be written as a number.
+                              x-kubernetes-int-or-string: true
+                            description: Sysctls is as in a NodeConfig.
+                            type: object
+                          trustedCAs:
+                            description: TrustedCAs adds to those of the NodeConfig.
+                            items:
+                              type: string
+                            type: array
                         type: object
                     type: object
                   reboot:
@@ -528,7 +842,8 @@ spec:
                     - since
                     type: object
                   revision:
-                    description: Revision names the pinned versions and digests.
+                    description: Revision names the pinned versions and digests, and
+                      the config.
                     type: string
                   slots:
                     description: Slots are written before the KilnNodes, so that no

@@ -63,7 +63,7 @@ func (p *planner) unverifiedReason(n Node, kept []Change) string {
 	if why := n.Contradiction(); why != "" {
 		return why
 	}
-	if _, pinned := p.pins[api.CNI]; pinned {
+	if _, pinned := p.target.Pins[api.CNI]; pinned {
 		if why := UnverifiedPlugins(&n.Record.Status); why != "" {
 			return why
 		}
@@ -97,8 +97,8 @@ func (p *planner) unreachableNodes() (found []Standing) {
 			continue
 		}
 		kept := p.keptVersions(report)
-		pins := withoutKept(p.pins, kept)
-		if isBehind(report, pins, changes(report, pins)) || p.unverifiedReason(n, kept) != "" {
+		pins := withoutKept(p.target.Pins, kept)
+		if isBehind(report, pins, changes(report, p.target.withPins(pins))) || p.unverifiedReason(n, kept) != "" {
 			p.recheckAt(until)
 			message := "it may register again, and counts until " + until.UTC().Format(time.RFC3339) +
 				"; if it is gone for good, delete its KilnNode"
@@ -113,7 +113,7 @@ func (p *planner) patched(outsiders []Standing) metav1.Condition {
 	var unknown, old []string
 	for _, m := range p.members {
 		report := &m.Record.Status
-		if isBehind(report, m.pins, m.Changes) || m.unverified != "" {
+		if isBehind(report, m.target.Pins, m.Changes) || m.unverified != "" {
 			unknown = append(unknown, m.Name)
 		} else if report.OldShims != nil {
 			old = append(old, m.Name)
@@ -123,16 +123,26 @@ func (p *planner) patched(outsiders []Standing) metav1.Condition {
 		unknown = append(unknown, s.Name)
 	}
 	switch {
+	case p.invalid != "":
+		return condition(api.ConditionPatched, false, "NodesBehind", p.invalid)
 	case unknown != nil:
-		return condition(api.ConditionPatched, false, "NodesBehind", "not known to run the pins: "+firstFew(unknown, ", "))
+		return condition(api.ConditionPatched, false, "NodesBehind", "not known to run the "+p.targetInWords()+": "+firstFew(unknown, ", "))
 	case old != nil:
 		message := "pods still run on an old shim on " + firstFew(old, ", ") + "; `nodekiln rollout recycle` evicts them"
 		return condition(api.ConditionPatched, false, "OldShims", message)
 	case len(p.members) == 0:
 		return condition(api.ConditionPatched, true, ReasonEmpty, "the pool has no nodes")
 	}
-	return condition(api.ConditionPatched, true, "AllCurrent", "every node and pod runs the pins")
+	return condition(api.ConditionPatched, true, "AllCurrent", "every node and pod runs the "+p.targetInWords())
 }
 
 // ReasonEmpty is the reason of Patched in a pool with no nodes.
 const ReasonEmpty = "Empty"
+
+// targetInWords names what the pool asks of its nodes, for a message.
+func (p *planner) targetInWords() string {
+	if p.target.Config == nil {
+		return "pins"
+	}
+	return "pins and the config"
+}

@@ -34,13 +34,13 @@ func (p *planner) keptVersions(report *api.KilnNodeStatus) []Change {
 	key := keyOf(report)
 	kept, known := p.kept[key]
 	if !known {
-		kept = keptVersions(p.Pool, report, p.pins)
+		kept = keptVersions(p.Pool, report, p.target.Pins)
 		p.kept[key] = kept
 	}
 	return kept
 }
 
-// older takes no distro's suffix for a release candidate.
+// older does not count a step back to a candidate of the same release.
 func older(a, b string) bool { return a != b && versions.IsOlder(a, b) && !versions.Same(a, b) }
 
 // undone reports whether an undo has left that version, which then goes even from an image that has it.

@@ -130,7 +130,7 @@ func TestManualPromotionHoldsEachTrial(t *testing.T) {
 		w.reach(api.PhaseAwaitingPromotion)
 		w.run(100)
 		w.began(3*i + 1)
-		if Approved(w.pool)[api.Containerd].Version == version {
+		if Approved(w.pool).Pins[api.Containerd].Version == version {
 			t.Fatalf("new nodes get %s", version)
 		}
 		w.promote()

@@ -17,7 +17,8 @@ func (w *world) checkWrite(in Input, m *machine, spec api.KilnNodeSpec) {
 		return
 	}
 	if spec.Update == nil {
-		if given := Revision(o.Components); given != Revision(w.plan.Status.Approved.Components) && given != Revision(Approved(in.Pool)) &&
+		if given := Revision(o.Components); given != Revision(w.plan.Status.Approved.Components) &&
+			given != Revision(Approved(in.Pool).Pins) &&
 			len(o.Components) > 0 {
 			w.t.Fatalf("the new node %s gets pins that are on trial", m.record.Name)
 		}
@@ -79,7 +80,7 @@ func (w *world) checkSlots(in Input, plan Plan, started []*machine) {
 		}
 	}
 	// A pin that is tried a second time may be on more nodes already.
-	if trial := Revision(plan.Status.Approved.Components) != plan.Status.Revision; trial && plan.Status.Attempt <= 2 && !w.twoAtOnce {
+	if trial := storedTarget(plan.Status.Approved).Revision() != plan.Status.Revision; trial && plan.Status.Attempt <= 2 && !w.twoAtOnce {
 		if slices.ContainsFunc(started, func(m *machine) bool { return canaries[w.kind(m)] > policy.canary }) {
 			w.t.Fatalf("%v have a pin on trial, with %d canaries", canaries, policy.canary)
 		}
@@ -96,6 +97,6 @@ func (w *world) triesPins(m *machine, plan Plan) bool {
 			return true
 		}
 	}
-	return m.record.Spec.Switched == plan.Status.Revision && changes(&m.record.Status, PinsOf(w.pool)) == nil &&
+	return m.record.Spec.Switched == plan.Status.Revision && changes(&m.record.Status, TargetOf(w.pool)) == nil &&
 		!hasSkipLabel(m.node.Labels)
 }

@@ -53,12 +53,17 @@ type planner struct {
 	Input
 	Plan
 
-	policy   policy
-	pins     Pins
-	members  []*member
-	absent   []Node
-	verdicts map[verdictKey]error
-	kept     map[setsKey][]Change
+	policy    policy
+	target    Target
+	members   []*member
+	absent    []Node
+	verdicts  map[verdictKey]error
+	kept      map[setsKey][]Change
+	estimates map[estimateKey]api.Cost
+	// approved is Status.Approved, as it was at the start of the pass.
+	approved Target
+	// invalid says what is wrong with the pool's config. No node is then sent to the target.
+	invalid string
 	// id is that of an order for the pins in this attempt.
 	id             string
 	paused, halted bool
@@ -86,8 +91,8 @@ type member struct {
 	Standing
 
 	spec api.KilnNodeSpec
-	// pins are the pool's, less those that would take the node below its image.
-	pins Pins
+	// target is the pool's, less the pins that would take the node below its image.
+	target Target
 	// unverified says why it is not known to run the pins, even with nothing to change.
 	unverified string
 	// granted is a slot that the pool's status has given, and that the KilnNode does not show yet.
@@ -102,6 +107,7 @@ const maxFailedNames = 256
 func Make(in Input) Plan {
 	p := &planner{
 		Input: in, Plan: Plan{Specs: map[string]api.KilnNodeSpec{}}, verdicts: map[verdictKey]error{}, kept: map[setsKey][]Change{},
+		estimates: map[estimateKey]api.Cost{},
 	}
 	p.Now = in.Now.Truncate(time.Second) // as the API server stores it
 	p.collectMembers()
@@ -190,14 +196,18 @@ func (p *planner) readPool() {
 		p.policy, p.paused = policyOf(nil, 0), true
 		return
 	}
-	p.policy, p.pins, p.paused = policyOf(p.Pool.Spec.Rollout, len(p.members)), PinsOf(p.Pool), Paused(p.Pool)
+	config, problems := p.Pool.Spec.Config.Checked()
+	if problems != nil {
+		p.invalid = problems[0].Brief()
+	}
+	p.policy, p.target, p.paused = policyOf(p.Pool.Spec.Rollout, len(p.members)), newTarget(PinsOf(p.Pool), config), Paused(p.Pool)
 	p.Budget = p.policy.budget
 	s := &p.Status
 	if old := p.Pool.Status.Rollout; old != nil {
 		old.DeepCopyInto(s)
 	}
-	s.Revision, s.Observed = Revision(p.pins), Observed(p.Pool)
-	if next := trigger(p.Pool); next != s.Trigger {
+	s.Revision, s.Observed = p.target.Revision(), Observed(p.Pool)
+	if next := trigger(p.Pool, p.target); next != s.Trigger {
 		s.Trigger, s.Attempt, s.Failed, s.Vanished, s.Trial = next, s.Attempt+1, nil, nil, nil
 		for i := range s.Slots {
 			s.Slots[i].Begun = ""
@@ -206,21 +216,26 @@ func (p *planner) readPool() {
 			s.Reboot.Lost = nil
 		}
 	}
-	p.id = p.idOf(p.pins)
+	p.id = p.idOf(p.target)
 	p.isUndo = undoing(p.Pool)
-	if p.isUndo && s.Previous != nil && Revision(s.Previous.Components) == s.Revision {
+	if p.isUndo && s.Previous != nil && storedTarget(*s.Previous).Revision() == s.Revision {
 		// These pins have passed a soak before, and the undone ones must pass another.
 		s.Approved, s.Previous = *s.Previous, nil
 	}
-	p.unapproved = Revision(s.Approved.Components) != s.Revision
+	p.unapproved = p.invalid != "" || storedTarget(s.Approved).Revision() != s.Revision
 	if !p.unapproved {
-		s.Approved.Components = p.pins // a new mirror or signature needs no trial
+		s.Approved = p.target.stored() // a new mirror or signature needs no trial
+	} else if p.invalid == "" && p.target.Config != nil {
+		s.OnTrial = p.target.Config
 	}
+	p.approved = storedTarget(s.Approved)
 }
 
-func (p *planner) idOf(pins Pins) string { return fmt.Sprint(Revision(pins), "-", p.Status.Attempt) }
+func (p *planner) idOf(t Target) string { return fmt.Sprint(t.Revision(), "-", p.Status.Attempt) }
 
-func (p *planner) stopped() bool { return p.paused || p.halted || p.groupWithoutCanary != "" }
+func (p *planner) stopped() bool {
+	return p.paused || p.halted || p.invalid != "" || p.groupWithoutCanary != ""
+}
 
 // countFailures keeps names in the status, so that deleting a failed node does not restart a bad rollout.
 func (p *planner) countFailures() {
@@ -251,7 +266,8 @@ func (p *planner) assignOrder(m *member) {
 	case m.goal != nil:
 		// Nothing runs on a new node yet, so it needs no slot.
 		m.spec.Order = p.order(m, api.ActionSwitch, true)
-		m.spec.Order.ID, m.spec.Order.Components = p.idOf(*m.goal), PinsFor(p.Pool, &m.Record.Status, *m.goal)
+		m.spec.Order.ID, m.spec.Order.Config = p.idOf(*m.goal), m.goal.Config
+		m.spec.Order.Components = PinsFor(p.Pool, &m.Record.Status, m.goal.Pins)
 	case m.State == Failed:
 		// The agent reports the failure for as long as it sees the id.
 		m.spec.Order = p.order(m, api.ActionStage, false)
@@ -264,8 +280,9 @@ func (p *planner) assignOrder(m *member) {
 
 func (p *planner) order(m *member, action api.Action, drained bool) *api.Order {
 	return &api.Order{
-		ID: p.id, Action: action, Components: m.pins, RetryFor: metav1.Duration{Duration: p.policy.retryFor},
-		Drained: drained, Canary: action == api.ActionSwitch && m.spec.Canary,
+		ID: p.id, Action: action, Components: m.target.Pins, Config: m.target.Config,
+		RetryFor: metav1.Duration{Duration: p.policy.retryFor}, Drained: drained,
+		Canary: action == api.ActionSwitch && m.spec.Canary,
 	}
 }
 

@@ -172,10 +172,10 @@ func (w *world) undo() {
 	if !ok {
 		w.t.Fatalf("there is nothing to undo")
 	} else if !undoing(w.pool) {
-		w.annotate(UndoneKey, Undone(PinsOf(w.pool), previous))
+		w.annotate(UndoneKey, Undone(PinsOf(w.pool), previous.Pins))
 	}
-	w.edit(func(p *api.KilnPool) { p.Spec.Components = previous })
-	w.annotate(PausedKey, UndoPrefix+Revision(previous))
+	w.edit(func(p *api.KilnPool) { p.Spec.Components, p.Spec.Config = previous.Pins, previous.Config })
+	w.annotate(PausedKey, UndoPrefix+previous.Revision())
 }
 
 func TestUndoHoldsAgainstASyncOfTheBadPin(t *testing.T) {
@@ -336,7 +336,7 @@ func TestPinsMeanTheSameHoweverTheyAreTyped(t *testing.T) {
 	begun := slices.Clone(w.begun)
 	w.edit(func(p *api.KilnPool) { p.Spec.Components = Pins{api.Containerd: typed} })
 	w.run(10)
-	if !slices.Equal(begun, w.begun) || Approved(w.pool)[api.Containerd].URL != typed.URL {
+	if !slices.Equal(begun, w.begun) || Approved(w.pool).Pins[api.Containerd].URL != typed.URL {
 		t.Errorf("%v began, and %+v is approved", w.begun, Approved(w.pool))
 	}
 }

@@ -101,37 +101,43 @@ func Paused(pool *api.KilnPool) bool {
 }
 
 func undoing(pool *api.KilnPool) bool {
-	return pool.Annotations[PausedKey] == UndoPrefix+Revision(PinsOf(pool))
+	revision, isUndo := strings.CutPrefix(pool.Annotations[PausedKey], UndoPrefix)
+	return isUndo && revision == TargetOf(pool).Revision()
 }
 
-// Approved returns the pins that new nodes get.
-func Approved(pool *api.KilnPool) Pins {
+// Approved returns what new nodes get.
+func Approved(pool *api.KilnPool) Target {
 	if pool.Status.Rollout == nil {
-		return nil
+		return Target{}
 	}
-	return pool.Status.Rollout.Approved.Components
+	return storedTarget(pool.Status.Rollout.Approved)
 }
 
-// Previous returns a copy of what an undo goes back to: the approved pins or, if the pool has those, the ones before.
-func Previous(pool *api.KilnPool) (Pins, bool) {
-	s, pins := pool.Status.Rollout, Pins{}
-	switch revision := Revision(PinsOf(pool)); {
+// Previous returns a copy of what an undo goes back to: what is approved or, if the pool has that, what was before.
+func Previous(pool *api.KilnPool) (Target, bool) {
+	var previous Target
+	switch s, present := pool.Status.Rollout, TargetOf(pool); {
 	case s == nil:
-		return nil, false
+		return Target{}, false
 	case undoing(pool):
-		maps.Copy(pins, PinsOf(pool)) // a second undo must not go further back
-	case revision != Revision(s.Approved.Components):
-		maps.Copy(pins, s.Approved.Components)
+		previous = present // a second undo must not go further back
+	case present.Revision() != Approved(pool).Revision():
+		previous = Approved(pool)
 	case s.Previous != nil:
-		maps.Copy(pins, s.Previous.Components)
+		previous = storedTarget(*s.Previous)
 	default:
-		return nil, false
+		return Target{}, false
 	}
-	return pins, true
+	pins := Pins{}
+	maps.Copy(pins, previous.Pins)
+	return newTarget(pins, previous.Config.DeepCopy()), true
 }
 
-func trigger(pool *api.KilnPool) string {
-	text, _ := json.Marshal(PinsOf(pool)) // maps of strings always encode
+func trigger(pool *api.KilnPool, t Target) string {
+	text, _ := json.Marshal(t.Pins) // maps of strings always encode
+	if t.Config != nil {
+		text = append(text, t.ConfigID+t.Config.Signature...)
+	}
 	return digest(string(text), pool.Annotations[RetryKey])
 }
 

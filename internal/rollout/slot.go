@@ -129,6 +129,7 @@ func (p *planner) switching(m *member, u *api.Update) (wait string, stall api.St
 	// An agent takes one order at a time, so its answer to a recall shows that no switch is under way.
 	recall := "recall-" + u.Order
 	switch progress := m.progress(u.Order); {
+	case progress.Phase == api.OrderDone && u.Order == p.id && p.awaitsNewAgent(m):
 	case progress.Phase == api.OrderDone && u.Order == p.id:
 		u.Step, m.spec.Deferred = api.StepChecking, nil
 		// A node that was down before says nothing of the pins, whether or not it comes up.

@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nodekiln/nodekiln/api"
@@ -56,8 +57,8 @@ type Standing struct {
 	reboots bool
 	// recycles is true if the pool's request has yet to replace the node's pods.
 	recycles bool
-	// goal holds the approved pins, for a new node that lacks them.
-	goal *Pins
+	// goal is what is approved, for a new node that lacks it.
+	goal *Target
 }
 
 // Due reports whether the rollout has yet to bring the node to the pins, and may.
@@ -80,10 +81,13 @@ func (p *planner) classify(m *member) {
 		return
 	}
 	m.Keeps = p.keptVersions(report)
-	m.pins = withoutKept(p.pins, m.Keeps)
-	m.Changes = changes(report, m.pins)
+	m.target = p.target.withPins(withoutKept(p.target.Pins, m.Keeps))
+	m.Changes = changes(report, m.target)
 	if m.Changes != nil {
 		m.Needs = neededStep(m.Changes, p.policy.drain)
+	}
+	if slices.ContainsFunc(m.Changes, isConfig) || m.Changes != nil && m.progress(p.id).Cost != "" {
+		m.Needs = versions.Greater(m.Needs, p.configStep(m))
 	}
 	progress := m.progress(p.id)
 	switch {
@@ -104,12 +108,12 @@ func (p *planner) classify(m *member) {
 }
 
 func (p *planner) classifyNew(m *member) {
-	report, approved := &m.Record.Status, p.Status.Approved.Components
+	report, approved := &m.Record.Status, p.approved
 	m.State = Starting
 	if MayStart(p.Pool, report, m.Node.Node.Labels) || hasSkipLabel(report.Labels) {
 		return
 	}
-	if err := p.refusal(m, PinsFor(p.Pool, report, approved), true); err != nil {
+	if err := p.refusal(m, approved.withPins(PinsFor(p.Pool, report, approved.Pins)), true); err != nil {
 		m.set(Refused, api.StallRefused, err.Error())
 		return
 	}
@@ -134,7 +138,7 @@ func (p *planner) classifyCurrent(m *member) {
 }
 
 func (p *planner) classifyDue(m *member, progress api.Progress) {
-	if err := p.refusal(m, m.pins, false); err != nil {
+	if err := p.refusal(m, m.target, false); err != nil {
 		m.set(Refused, api.StallRefused, err.Error())
 		return
 	}

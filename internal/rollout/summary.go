@@ -97,12 +97,14 @@ func (p *planner) count(states ...State) (n int) {
 // phase takes whether any node may yet be rebooted, which failed pins do not hold up.
 func (p *planner) phase(left work, rebootsGoOn bool) (phase api.RolloutPhase, message string) {
 	s := &p.Status
-	done := fmt.Sprintf("%d of %d nodes run the pins", p.count(Current, OldShims), len(p.Plan.Nodes))
+	done := fmt.Sprintf("%d of %d nodes run the %s", p.count(Current, OldShims), len(p.Plan.Nodes), p.targetInWords())
 	if len(p.Plan.Nodes) == 0 {
 		done = "the pool has no nodes"
 	}
 	idle := left.switches == 0 && left.recycles == 0
 	switch {
+	case p.invalid != "":
+		return api.PhaseHalted, p.invalid
 	case s.Reboot != nil && s.Reboot.Lost != nil:
 		return api.PhaseHalted,
 			"not back from a reboot in time: " + firstFew(s.Reboot.Lost, ", ") + ". Mend or delete those, and run `nodekiln rollout retry`"
@@ -149,7 +151,9 @@ func (p *planner) stalled(progress string) metav1.Condition {
 	if trial := p.Status.Trial; trial != nil && trial.Failure != "" {
 		lines[api.StallNodeFailed] = []string{trial.Failure}
 	}
-	if p.unconfirmed {
+	if p.invalid != "" {
+		lines[api.StallRefused] = []string{p.invalid}
+	} else if p.unconfirmed {
 		lines[api.StallRefused] = []string{unconfirmedReboot}
 	}
 	if p.blockingNodes != nil {

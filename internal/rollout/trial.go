@@ -100,7 +100,8 @@ func (p *planner) judgeTrial() {
 func (p *planner) passTrial(count canaryCount) {
 	s := &p.Status
 	if p.unapproved {
-		s.Previous, s.Approved = new(s.Approved), api.Pins{Components: p.pins}
+		s.OnTrial = nil
+		s.Previous, s.Approved = new(s.Approved), p.target.stored()
 	}
 	operations[p.onTrial].setProven(s, count.canaries > 0)
 	s.Untried = slices.DeleteFunc(s.Untried, func(u api.Untried) bool { return u.Operation == p.onTrial })

@@ -10,7 +10,7 @@ import (
 	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 )
 
-// Change is one component that differs from what is wanted.
+// Change is one component, or the config, that differs from what is wanted.
 type Change struct {
 	Component api.ComponentName `json:"component"`
 	From      string            `json:"from"`
@@ -35,8 +35,12 @@ func ImageChanges(report *api.KilnNodeStatus, pins Pins) []Change {
 	return differences(report.Baked, Wanted(report, pins))
 }
 
-func changes(report *api.KilnNodeStatus, pins Pins) []Change {
-	return differences(report.Installed, Wanted(report, pins))
+func changes(report *api.KilnNodeStatus, t Target) []Change {
+	found := differences(report.Installed, Wanted(report, t.Pins))
+	if report.Config.ID != t.ConfigID {
+		found = append(found, Change{ConfigChange, cmp.Or(report.Config.ID, "none"), cmp.Or(t.ConfigID, "none")})
+	}
+	return found
 }
 
 func differences(from, to map[api.ComponentName]api.Release) (found []Change) {
@@ -59,8 +63,8 @@ func MayStart(pool *api.KilnPool, report *api.KilnNodeStatus, labels map[string]
 	if hasSkipLabel(labels) {
 		return true
 	}
-	runs := func(pins Pins) bool { return changes(report, PinsFor(pool, report, pins)) == nil }
-	return !inSwitch(report) && report.Broken == "" && (runs(Approved(pool)) || runs(PinsOf(pool)))
+	runs := func(t Target) bool { return changes(report, t.withPins(PinsFor(pool, report, t.Pins))) == nil }
+	return !inSwitch(report) && report.Broken == "" && (runs(Approved(pool)) || runs(TargetOf(pool)))
 }
 
 func hasSkipLabel(labels map[string]string) bool {
@@ -95,12 +99,20 @@ func neededStep(list []Change, drain api.DrainPolicy) versions.Step {
 }
 
 // refusal returns an error if the node must not be brought to the pins. One that has run no workload may skip releases.
-func (p *planner) refusal(m *member, pins Pins, fresh bool) error {
+func (p *planner) refusal(m *member, t Target, fresh bool) error {
 	report := &m.Record.Status
+	if report.Config.ID != t.ConfigID {
+		if err := configRefusal(report, t, changes(report, t)); err != nil {
+			return err
+		}
+	}
+	if !fresh && p.policy.drain == api.DrainNever && m.Needs == versions.Drain {
+		return errors.New("its config would change in a way that needs a drain; set rollout.drain to Auto")
+	}
 	key := verdictKey{keyOf(report), report.Image.Distro, report.Image.Release, fresh}
 	verdict, known := p.verdicts[key]
 	if !known {
-		verdict = p.checkPins(report, pins, fresh)
+		verdict = p.checkPins(report, t.Pins, fresh)
 		p.verdicts[key] = verdict
 	}
 	return verdict
@@ -129,7 +141,7 @@ type verdictKey struct {
 
 func (p *planner) checkPins(report *api.KilnNodeStatus, pins Pins, fresh bool) error {
 	wanted := Wanted(report, pins)
-	for _, c := range changes(report, pins) {
+	for _, c := range differences(report.Installed, wanted) {
 		if conflict := versions.OnDistro(report.Image.Distro, report.Image.Release, c.Component, c.To); conflict != nil {
 			return errors.New(conflict.Cause + "; " + conflict.Remedy)
 		}

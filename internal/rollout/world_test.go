@@ -179,7 +179,12 @@ func (w *world) act(m *machine) {
 		} else if m.record.Spec.Update == nil && !cluster.Starting(m.node) {
 			w.t.Fatalf("%s switches without a slot", m.record.Name)
 		}
-		m.report(func(s *api.KilnNodeStatus) { s.Installed = api.WithPins(s.Baked, o.Components, s.Image.Arch) })
+		m.report(func(s *api.KilnNodeStatus) {
+			s.Installed = api.WithPins(s.Baked, o.Components, s.Image.Arch)
+			if canConfigure(s) {
+				s.Config.ID = o.Config.ID()
+			}
+		})
 		enter(o.ID, api.OrderSwitching)
 	}
 }
@@ -327,5 +332,5 @@ func (m *machine) label(key string) {
 
 // request asks anew for a recycle, or for the windows to be ignored.
 func (w *world) request(key string) {
-	w.annotate(key, fmt.Sprint(Revision(PinsOf(w.pool)), ",", w.now.Unix()))
+	w.annotate(key, fmt.Sprint(TargetOf(w.pool).Revision(), ",", w.now.Unix()))
 }

@@ -56,7 +56,14 @@ type splitter struct {
 }
 
 func badMIME(err error) error {
+	if _, ok := errors.AsType[textproto.ProtocolError](err); ok || strings.HasPrefix(err.Error(), "malformed header line") {
+		return noEmptyLine(err)
+	}
 	return fmt.Errorf("is damaged MIME (%w); check its headers and boundaries, or make it with `cloud-init devel make-mime`", err)
+}
+
+func noEmptyLine(err error) error {
+	return fmt.Errorf("lacks the empty line that ends a block of MIME headers (%w); add one before that line", err)
 }
 
 func (s *splitter) message(text string) error {
@@ -71,12 +78,25 @@ func (s *splitter) message(text string) error {
 }
 
 func (s *splitter) entity(header textproto.MIMEHeader, body io.Reader, depth int) error {
+	for name := range header {
+		if strings.HasPrefix(name, "#") { // a first line with a colon in it reads as a header
+			return noEmptyLine(fmt.Errorf("%q is no header", name))
+		}
+	}
 	kind, params, err := mime.ParseMediaType(cmp.Or(header.Get("Content-Type"), "text/plain"))
 	if err != nil {
 		return badMIME(err)
 	}
 	if strings.HasPrefix(kind, "multipart/") {
-		return s.children(multipart.NewReader(body, params["boundary"]), depth+1)
+		err := s.children(multipart.NewReader(body, params["boundary"]), depth+1)
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			if _, err := io.Copy(io.Discard, body); err != nil {
+				return badMIME(err) // it is the enclosing part that has no end
+			}
+			last := "--" + params["boundary"] + "--"
+			return fmt.Errorf("lacks the line %q that ends its MIME parts; add it, unless the file was cut short", last)
+		}
+		return err
 	}
 	switch encoding := strings.ToLower(header.Get(transferEncoding)); encoding {
 	case "base64":

@@ -55,7 +55,7 @@ func TestStockCluster(t *testing.T) {
 			"token stock1 has the wrong secret":    func(c *api.NodeConfig) { c.Cluster.Token = "stock1.zzzzzzzzzzzzzzzz" },
 			"refuses token nosuch":                 func(c *api.NodeConfig) { c.Cluster.Token = "nosuch.zzzzzzzzzzzzzzzz" },
 			"token stock1 does not belong to pool": func(c *api.NodeConfig) { c.Pool = "web" },
-			"which containerd 2.3.7 would not read": func(c *api.NodeConfig) {
+			"pinned_images.sandbox, which the agent sets": func(c *api.NodeConfig) {
 				c.Containerd.Config = "[plugins.'io.containerd.grpc.v1.cri']\nsandbox_image = 'x'"
 			},
 		} {
@@ -133,7 +133,7 @@ func TestStockCluster(t *testing.T) {
 		node.Sh(`printf '#!/bin/sh\ntouch /run/wrapped\nexec runc "$@"\n' >/usr/local/bin/wrapper; chmod +x /usr/local/bin/wrapper`).Out(t)
 		config.Containerd.Runtimes = map[string]api.RuntimeHandler{"wrapped": {Binary: "/usr/local/bin/wrapper"}}
 		node.Configure(t, config)
-		lab.AwaitUp(t, node)
+		node.Sh("nodekiln-agent up --timeout 3m").Out(t) // systemd may not have started its own yet
 		if lab.Status(t, node).Set == set || containerPID(t, node) != pids {
 			t.Errorf("the set is still %s, or the processes %q became %q", set, pids, containerPID(t, node))
 		}

@@ -7,6 +7,7 @@
 //	workload get URL                         prints the status of the answer, or fails if there is none
 //	workload impersonate ADDRESS             answers every LLMNR query with that IPv4 address
 //	workload say TEXT                        prints the text
+//	workload identity                        prints its effective user id, as critest expects it
 //	workload count END                       prints numbered lines and then "end", once END has come: a duration, or a file
 //	workload linger DURATION FILE TEXT       once it is told to stop, takes that long, and then does as note does
 //	workload note FILE TEXT                  adds the text to the file, as a line
@@ -59,6 +60,9 @@ func run(args []string) error {
 		return impersonate(ctx, args[1])
 	case args[0] == "say" && len(args) == 2:
 		fmt.Println(args[1])
+		return nil
+	case args[0] == "identity":
+		fmt.Println("Effective uid:", os.Geteuid())
 		return nil
 	case args[0] == "hear":
 		heard, err := ra.Hear(2 * time.Second)

@@ -19,10 +19,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodekiln/nodekiln/agent/internal/apply"
 	"github.com/nodekiln/nodekiln/agent/internal/boot"
+	"github.com/nodekiln/nodekiln/agent/internal/node/applied"
 	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
@@ -216,7 +219,10 @@ func moveServices(ctx context.Context, m *machine.Machine) error {
 	if err := errors.Join(errConfig, errJournal); err != nil {
 		return err
 	}
-	plan, err := boot.NewPlan(service.Runner{Machine: m, Journal: j}, config)
+	plan, err := apply.Stored(service.Runner{Machine: m, Journal: j}, store.Current)
+	if errors.Is(err, applied.ErrNone) {
+		plan, err = apply.New(service.Runner{Machine: m, Journal: j}, render.Config{Node: config})
+	}
 	if err == nil {
 		_, err = plan.Restore(ctx) // its copies are fresh
 	}

@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/nodekiln/nodekiln/agent/internal/apply/canary"
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
@@ -18,7 +19,6 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
-	"github.com/nodekiln/nodekiln/agent/internal/update/canary"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/node/store"
@@ -93,6 +93,9 @@ func giveBack(ctx context.Context, m *machine.Machine, image store.Image) error 
 			return err
 		}
 		removeIfEmpty(m, path.Dir(file.Path))
+	}
+	if err := errors.Join(host.Tune(ctx, m, &api.NodeConfig{}), containerd.WriteRegistryFiles(m, store.Set{}, nil)); err != nil {
+		return err
 	}
 	if err := errors.Join(m.ReloadSystemd(ctx), restartOwn(ctx, m, image)); err != nil {
 		return err

@@ -4,71 +4,56 @@ package boot
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"log/slog"
 	"slices"
 
+	"github.com/nodekiln/nodekiln/agent/internal/apply"
 	"github.com/nodekiln/nodekiln/agent/internal/cloud"
 	"github.com/nodekiln/nodekiln/agent/internal/join"
+	"github.com/nodekiln/nodekiln/agent/internal/join/token"
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
-	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
-	"github.com/nodekiln/nodekiln/agent/internal/node/host"
-	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/node/spare"
 	"github.com/nodekiln/nodekiln/agent/internal/report"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
 )
 
+// Node is a machine on its way through the steps.
+type Node struct {
+	*apply.Plan
+
+	// file is the NodeConfig as its file has it, with its token. It is nil if that cannot be read.
+	file *api.NodeConfig
+	// hasRun is false until the kubelet has first been started. From then on, only package apply changes the set.
+	hasRun bool
+}
+
 // Step is one stage of the boot. Run again, it changes nothing.
 type Step struct {
 	Name string
-	Run  func(*Plan, context.Context) error
+	Run  func(*Node, context.Context) error
 }
 
 // Local lists the steps that need no cluster.
-var Local = []Step{{"host", (*Plan).host}, {"guard", (*Plan).guard}, {"runtime", (*Plan).runtime}}
+var Local = []Step{{"host", (*Node).PrepareHost}, {"guard", (*Node).Guard}, {"runtime", (*Node).runtime}}
 
 // All is the whole boot, in order.
-var All = append(slices.Clone(Local), Step{"join", (*Plan).join}, Step{"report", (*Plan).report})
+var All = append(slices.Clone(Local), Step{"join", (*Node).join}, Step{"report", (*Node).report})
 
-func (p *Plan) host(ctx context.Context) error {
-	j := p.services.Journal
-	n := host.Node{
-		Image: p.Image.BootImage, Name: p.node.Name, Config: p.node.Config,
-		KeepsSwap: string(p.node.ExplicitSettings()["failSwapOn"]) == "false",
-	}
-	if j.Member != nil {
-		n.Direct = j.Member.Service
-	}
-	var domain string
-	if json.Unmarshal(p.node.ExplicitSettings()["clusterDomain"], &domain) == nil && domain != "" && domain != "cluster.local" {
-		n.Direct = append(slices.Clone(n.Direct), "."+domain)
-	}
-	if p.first != nil && cloud.CNIAttachesNICs(j.Instance) {
-		n.OwnENIs = p.first.NICs
-	}
-	return p.Setup.PrepareHost(ctx, p.services.Machine, n)
-}
-
-func (p *Plan) guard(ctx context.Context) error {
-	m, config := p.services.Machine, p.node.Config
-	if err := guard.Enforce(ctx, m, config.RouterAdvertisements); err != nil {
-		return err
-	}
-	return guard.EnforceMetadata(ctx, m, config, p.first != nil)
-}
-
-func (p *Plan) runtime(ctx context.Context) error {
+func (n *Node) runtime(ctx context.Context) error {
+	m := n.Services.Machine
 	// The daemon alone decides which set a switch that was cut short ends on.
-	if p.update.Phase.InSwitch() {
-		return cmp.Or(p.startDaemon(ctx), errors.New("the daemon is finishing a switch that was cut short"))
+	if update, err := journal.ReadUpdate(m); err != nil {
+		return err
+	} else if update.Phase.InSwitch() {
+		return cmp.Or(n.startDaemon(ctx), errors.New("the daemon is finishing a switch that was cut short"))
 	}
 	// On a first boot there is nothing to restore from, and no time goes into reading the programs.
-	if m := p.services.Machine; spare.Kept(m) {
-		warnings, err := spare.Restore(m, p.set)
+	if spare.Kept(m) {
+		warnings, err := spare.Restore(m, n.Set)
 		if err != nil {
 			return err
 		}
@@ -76,92 +61,124 @@ func (p *Plan) runtime(ctx context.Context) error {
 			slog.Warn(warning)
 		}
 	}
-	if err := containerd.Start(ctx, p.services, p.set, p.Setup.Containerd(), p.node.Config.Containerd.Mirrors); err != nil {
+	if err := n.Tune(ctx); err != nil && !n.hasRun {
+		return err
+	} else if err != nil {
+		slog.Warn(err.Error()) // a new kernel may have dropped a sysctl, which must not keep its node down
+	}
+	if err := n.StartContainerd(ctx); err != nil {
 		return err
 	}
-	return containerd.Preload(ctx, p.services.Machine, p.Setup.Containerd(), p.node.Config)
+	return containerd.Preload(ctx, m, n.Setup.Containerd(), n.Config)
 }
 
-func (p *Plan) join(ctx context.Context) error {
-	m, j := p.services.Machine, p.services.Journal
+func (n *Node) join(ctx context.Context) error {
+	m, j := n.Services.Machine, n.Services.Journal
 	before := len(m.Changes)
-	config := p.node.Config
-	applicant := join.Applicant{Name: p.node.Name, Config: config, Method: p.Setup.JoinMethod(config, j.Instance), First: p.first}
+	withToken := *n.Config
+	if n.file != nil {
+		withToken.Cluster.Token = n.file.Cluster.Token
+	}
+	applicant := join.Applicant{Name: n.Name, Config: &withToken, Method: n.Setup.JoinMethod(n.Config, j.Instance), First: n.First}
 	if err := join.EnsureCredential(ctx, m, j, applicant); err != nil {
 		return err
 	}
-	if err := p.askCluster(ctx); err != nil {
+	if err := n.askCluster(ctx); err != nil {
 		return err
 	}
-	if err := p.applyClusterSettings(ctx); err != nil {
+	if err := n.applyClusterSettings(ctx); err != nil {
 		return err
 	}
-	if err := p.StartKubelet(ctx, p.set); err != nil {
+	if err := n.StartKubelet(ctx); err != nil {
 		return err
 	}
-	j.Applied = journal.Digest(p.node.Config)
+	j.Applied = journal.Digest(cmp.Or(n.file, n.Config))
 	if m.DryRun && join.Name(m) == "" {
 		return nil
 	}
-	if err := join.AwaitNode(ctx, p.services, p.node, len(m.Changes) > before); err != nil {
+	if err := join.AwaitNode(ctx, n.Services, n.Kubelet(), len(m.Changes) > before); err != nil {
 		// The daemon looks after the node while the API server is away.
-		return cmp.Or(p.startDaemon(ctx), err)
+		return cmp.Or(n.startDaemon(ctx), err)
 	}
-	return nil
+	return n.followCARotation(ctx)
+}
+
+// followCARotation leaves a node that gets no new certificate running on its old one.
+func (n *Node) followCARotation(ctx context.Context) error {
+	if !n.hasRun || !n.Setup.OwnsHost() {
+		return nil
+	}
+	if err := token.RenewForNewCA(ctx, n.Services.Machine, n.Services.Journal, n.Config, n.Name); err != nil {
+		slog.Warn(err.Error())
+	}
+	return n.StartKubelet(ctx)
 }
 
 // askCluster lets a node that has joined go on without an API server.
-func (p *Plan) askCluster(ctx context.Context) error {
-	m := p.services.Machine
+func (n *Node) askCluster(ctx context.Context) error {
+	m := n.Services.Machine
 	if m.DryRun {
 		return nil
 	}
-	err := p.Setup.AskCluster(ctx, m, p.services.Journal, p.node.Config)
-	if err != nil && kubelet.Configured(m) && ctx.Err() == nil {
+	err := n.Setup.AskCluster(ctx, m, n.Services.Journal, n.Config)
+	if err != nil && n.hasRun && ctx.Err() == nil {
 		slog.Warn(err.Error() + "; the node has joined, and goes on with what it knew")
 		return nil
 	}
 	return err
 }
 
-// applyClusterSettings completes the earlier steps with what the cluster has just said: addresses that no proxy reaches, and whether swap
-// stays on.
-func (p *Plan) applyClusterSettings(ctx context.Context) error {
-	if err := p.loadFirstJoin(); err != nil || p.services.Machine.DryRun {
-		return err
-	}
-	if p.node.Config.Proxy == nil && p.node.Inherited["failSwapOn"] == nil {
+// applyClusterSettings completes the earlier steps with what the cluster has just said: the kubelet's settings, addresses that no proxy
+// reaches, and whether swap stays on.
+func (n *Node) applyClusterSettings(ctx context.Context) error {
+	if n.Services.Machine.DryRun || n.hasRun && n.Config.Proxy == nil {
 		return nil
 	}
-	quiet := *p
-	quiet.services.Machine = p.services.Machine.Quiet()
-	if err := quiet.host(ctx); err != nil {
+	if !n.hasRun {
+		next, err := n.Refreshed()
+		if err != nil {
+			return err
+		}
+		n.Plan = next
+	}
+	quiet := n.Quiet()
+	if err := cmp.Or(quiet.PrepareHost(ctx), quiet.StartContainerd(ctx)); err != nil || n.Config.Proxy == nil {
 		return err
 	}
-	return quiet.runtime(ctx)
+	return containerd.Preload(ctx, quiet.Services.Machine, n.Setup.Containerd(), n.Config)
 }
 
-func (p *Plan) report(ctx context.Context) error {
-	m, config := p.services.Machine, p.node.Config
+func (n *Node) report(ctx context.Context) error {
+	m, j := n.Services.Machine, n.Services.Journal
 	if m.DryRun && join.Name(m) == "" {
-		return p.startDaemon(ctx)
+		return n.startDaemon(ctx)
 	}
-	client, err := m.AsNode(config.Cluster.Server)
+	client, err := m.AsNode(n.Config.Cluster.Server)
 	if err != nil {
 		return err
 	}
-	if config.Pool == "" {
-		err = report.Label(ctx, m, p.services.Journal, client, cloud.Labels(p.services.Journal.Instance, config.Labels))
-	} else if p.services.Journal.Member.Managed() {
-		var status api.KilnNodeStatus
-		if status, err = report.Observe(ctx, m, config, p.services.Journal.Instance, p.update); err == nil {
-			err = report.Send(ctx, m, client, p.node.Name, status, report.EqualButForDropCount)
-		}
+	if n.Config.Pool == "" {
+		err = report.Label(ctx, m, j, client, cloud.Labels(j.Instance, n.Config.Labels))
+	} else if j.Member.Managed() {
+		err = n.sendReport(ctx, client)
 	}
 	// The daemon also keeps the guard, so it starts whether or not the report got through.
-	return cmp.Or(p.startDaemon(ctx), err)
+	return cmp.Or(n.startDaemon(ctx), err)
 }
 
-func (p *Plan) startDaemon(ctx context.Context) error {
-	return p.services.Ensure(ctx, systemd.AgentUnit, p.set.Components[api.Agent].SHA256)
+func (n *Node) sendReport(ctx context.Context, client kube.Client) error {
+	m := n.Services.Machine
+	update, err := journal.ReadUpdate(m)
+	if err != nil {
+		return err
+	}
+	status, err := report.Observe(ctx, m, n.Config, n.Services.Journal, update)
+	if err != nil {
+		return err
+	}
+	return report.Send(ctx, m, client, n.Name, status, report.EqualButForDropCount)
+}
+
+func (n *Node) startDaemon(ctx context.Context) error {
+	return n.Services.Ensure(ctx, systemd.AgentUnit, n.Set.Components[api.Agent].SHA256)
 }

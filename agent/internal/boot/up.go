@@ -13,28 +13,24 @@ import (
 
 	notify "github.com/coreos/go-systemd/v22/daemon"
 
-	"github.com/nodekiln/nodekiln/agent/internal/cloud"
+	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/system/service"
-	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
-	"github.com/nodekiln/nodekiln/internal/node/place"
 	"github.com/nodekiln/nodekiln/internal/retry"
-	"github.com/nodekiln/nodekiln/internal/spec"
 )
-
-// ConfigStep is the journal's name for reading the config and the cloud's metadata, which comes before the steps.
-const ConfigStep = "config"
 
 // Up retries until the node has joined, an error is terminal, or ctx ends. Each
 // attempt reads the config anew, so a mended one takes effect by itself.
 func Up(ctx context.Context, m *machine.Machine, configPath string) error {
 	delays := retry.Growing(500*time.Millisecond, 30*time.Second)
 	var last error
-	for {
+	// Someone who asks again on a running node gets another try of an edit that has failed. A boot does not risk it.
+	process, _ := m.Systemd.Inspect(ctx, kubelet.Unit) // the attempt reports a systemd that does not answer
+	for retryEdit := process.PID != 0; ; retryEdit = false {
 		before, _ := os.ReadFile(configPath) // the attempt reports a file that cannot be read
-		err := attempt(ctx, m, configPath)
+		err := attempt(ctx, m, configPath, retryEdit)
 		m.ForgetEdits()
 		// systemd does not start this again for a change that came while it ran.
 		if after, _ := os.ReadFile(configPath); !bytes.Equal(before, after) && ctx.Err() == nil {
@@ -56,7 +52,7 @@ func Up(ctx context.Context, m *machine.Machine, configPath string) error {
 	}
 }
 
-func attempt(ctx context.Context, m *machine.Machine, configPath string) error {
+func attempt(ctx context.Context, m *machine.Machine, configPath string, retryEdit bool) error {
 	unlock, err := m.AwaitLock(ctx)
 	if err != nil {
 		return err
@@ -69,39 +65,28 @@ func attempt(ctx context.Context, m *machine.Machine, configPath string) error {
 	if j.Damaged {
 		m.Changed("replaced the damaged journal")
 	}
-	var (
-		plan   *Plan
-		config *api.NodeConfig
-	)
-	err = run(m, j, ConfigStep, func() (err error) {
-		if config, _, err = spec.LoadNodeConfig(configPath); err != nil {
+	if edit, err := journal.ReadEdit(m); err == nil && retryEdit && edit.Phase.IsFailure() {
+		if err := journal.ClearEdit(m); err != nil {
 			return err
 		}
-		if err := cloud.Learn(ctx, m, j, config); err != nil {
-			return err
-		}
-		if plan, err = NewPlan(service.Runner{Machine: m, Journal: j}, config); err != nil {
-			return err
-		}
-		m.Repairing = j.Applied == journal.Digest(config)
-		if !m.Repairing {
-			// The daemon must not put back what the steps are about to change.
-			j.Applied = ""
-			// cloud-init writes the config once, and does not wait for the disk. A pipe cannot be synced.
-			_ = m.DoQuietly(func() error { return place.Sync(configPath) })
-		}
-		return nil
-	})
-	if err != nil {
-		return err
 	}
+	var node *Node
+	m.Repairing = false
+	unapplied := run(m, j, journal.ConfigStep, func() (err error) {
+		node, err = configure(ctx, service.Runner{Machine: m, Journal: j}, configPath)
+		return err
+	})
+	if node == nil || ctx.Err() != nil {
+		return cmp.Or(unapplied, ctx.Err())
+	}
+	m.Repairing = node.hasRun && !m.DryRun
 	for _, step := range All {
 		_, _ = notify.SdNotify(false, "STATUS="+step.Name) // only for `systemctl status`
-		if err := run(m, j, step.Name, func() error { return step.Run(plan, ctx) }); err != nil {
+		if err := run(m, j, step.Name, func() error { return step.Run(node, ctx) }); err != nil {
 			return err
 		}
 	}
-	return nil
+	return unapplied
 }
 
 // run records a step's outcome, and words it as one line.

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nodekiln/nodekiln/agent/internal/apply"
 	"github.com/nodekiln/nodekiln/agent/internal/boot"
 	"github.com/nodekiln/nodekiln/agent/internal/fakenode"
 	"github.com/nodekiln/nodekiln/agent/internal/fakenode/booted"
@@ -13,9 +14,8 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
-	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/node/proxy"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 )
 
 // isUp fails the test unless the node has joined, and needs no more changes.
@@ -79,41 +79,6 @@ func TestADryRunListsTheChangesAndMakesNone(t *testing.T) {
 	}
 }
 
-func TestAnEditOfTheConfigRestartsOnlyWhatReadsIt(t *testing.T) {
-	for want, edit := range map[string]func(*api.NodeConfig){
-		"":                           func(c *api.NodeConfig) { c.Labels = map[string]string{"team": "a"} },
-		"restart kubelet.service":    func(c *api.NodeConfig) { c.Kubelet = api.KubeletSettings{"maxPods": []byte("7")} },
-		"restart containerd.service": func(c *api.NodeConfig) { c.Containerd.Config = "[debug]\nlevel = 'warn'" },
-	} {
-		n := booted.New(t)
-		edit(n.Config)
-		n.WriteConfig()
-		_, err := booted.Up(t, n)
-		if calls := n.TakeCalls(); err != nil || calls != want {
-			t.Errorf("want %q, got %q: %v", want, calls, err)
-		}
-	}
-}
-
-func TestAConfigForAnotherNodeIsRefusedAndChangesNothing(t *testing.T) {
-	for want, edit := range map[string]func(*api.NodeConfig){
-		"joined as web-1, not other": func(c *api.NodeConfig) { c.Name = "other" },
-		`not "db"`:                   func(c *api.NodeConfig) { c.Pool = "db" },
-		"with another CA":            func(c *api.NodeConfig) { c.Cluster.CAHash = "sha256:" + fetch.Sum(nil) },
-		"`adopted` must be false": func(c *api.NodeConfig) {
-			c.Adopted, c.Cloud, c.Cluster = true, api.CloudNone, api.Cluster{Server: c.Cluster.Server}
-		},
-	} {
-		n := booted.New(t)
-		edit(n.Config)
-		n.WriteConfig()
-		changes, err := booted.Up(t, n)
-		if exit.Code(err) != exit.BadInput || !strings.Contains(err.Error(), want) || changes != "" {
-			t.Errorf("want %q, got %v, after:\n%s", want, err, changes)
-		}
-	}
-}
-
 func TestAProxyIsKeptFromTheClustersOwnAddresses(t *testing.T) {
 	n := booted.New(t, func(n *fakenode.Node) {
 		n.Config.Proxy = &api.Proxy{HTTPS: "http://proxy.example:3128"}
@@ -137,7 +102,7 @@ func TestRestorePutsBackWhatWasEdited(t *testing.T) {
 	n := booted.New(t)
 	before := n.Read(file)
 	n.Write(file, "edited")
-	plan, err := boot.NewPlan(booted.Services(n), n.Config)
+	plan, err := apply.Stored(booted.Services(n), store.Current)
 	n.Must(err)
 	if warnings, err := plan.Restore(t.Context()); err != nil || warnings != nil || n.Read(file) != before {
 		t.Errorf("got %q, %v, and the unit is:\n%s", warnings, err, n.Read(file))

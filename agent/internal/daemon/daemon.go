@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,16 +14,15 @@ import (
 	notify "github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/nodekiln/nodekiln/agent/internal/daemon/metrics"
+	"github.com/nodekiln/nodekiln/agent/internal/node/applied"
 	"github.com/nodekiln/nodekiln/agent/internal/repair"
 	"github.com/nodekiln/nodekiln/agent/internal/report"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
-	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/update"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/retry"
-	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
 const (
@@ -34,9 +34,9 @@ const (
 type daemon struct {
 	machine    *machine.Machine
 	configPath string
-	// config is the last one that was valid.
+	// config is that of the current set.
 	config atomic.Pointer[api.NodeConfig]
-	// loaded is the digest of that file.
+	// loaded is the id of that set.
 	loaded    string
 	reloading sync.Mutex
 
@@ -44,9 +44,9 @@ type daemon struct {
 	repairer *repair.Repairer
 	// repaired holds repairs that are logged, and not yet in the journal or the cluster.
 	repaired chan []string
+	// asked holds the id of a request of `nodekiln doctor`.
+	asked chan string
 
-	server string
-	client kube.Client
 	sent   api.KilnNodeStatus
 	sentAt time.Time
 }
@@ -58,13 +58,12 @@ func Run(ctx context.Context, m *machine.Machine, configPath string) error {
 		return fmt.Errorf("%w; see `systemctl status nodekiln-agent`", err)
 	}
 	defer unlock()
-	config, _, err := spec.LoadNodeConfig(configPath)
-	if err != nil {
+	d := &daemon{machine: m, configPath: configPath, repairer: repair.New(m), repaired: make(chan []string, 64)}
+	d.asked = make(chan string, 1)
+	if err := d.reload(); err != nil {
 		return err
 	}
-	d := &daemon{machine: m, configPath: configPath, repairer: repair.New(m), repaired: make(chan []string, 64)}
-	d.config.Store(config)
-	if d.updater, err = update.New(m.Copy(), d.config.Load); err != nil {
+	if d.updater, err = update.New(m.Copy()); err != nil {
 		return err
 	}
 	var workers sync.WaitGroup
@@ -75,6 +74,7 @@ func Run(ctx context.Context, m *machine.Machine, configPath string) error {
 	workers.Go(func() { shrinkOnceSettled(ctx, m.Clock) })
 	workers.Go(func() { d.keepGuard(ctx) })
 	workers.Go(func() { d.keepNode(ctx) })
+	workers.Go(func() { d.answerDoctor(ctx) })
 	workers.Go(func() { d.follow(ctx, "KilnNode", d.followOrders) })
 	workers.Go(func() { d.follow(ctx, "Node", d.followNode) })
 	if _, err := notify.SdNotify(false, notify.SdNotifyReady); err != nil {
@@ -117,17 +117,17 @@ func (c *errorLog) log(ctx context.Context, err error) {
 	c.last = fmt.Sprint(err)
 }
 
-// reload parses only a file that has changed, which spares an idle node most of the daemon's work.
+// reload reads only a set that has changed, which spares an idle node most of the daemon's work.
 func (d *daemon) reload() error {
 	d.reloading.Lock()
 	defer d.reloading.Unlock()
-	digest, err := fetch.Digest(d.configPath)
-	if err == nil && digest == d.loaded {
+	id, err := os.Readlink(d.machine.Path(store.Current))
+	if err == nil && id == d.loaded {
 		return nil
 	}
-	config, _, err := spec.LoadNodeConfig(d.configPath)
+	config, err := applied.Config(d.machine, d.configPath)
 	if err == nil {
-		d.loaded = digest
+		d.loaded = id
 		d.config.Store(config)
 	}
 	return err
@@ -140,7 +140,7 @@ func (d *daemon) report(ctx context.Context) error {
 		return err
 	}
 	state := d.updater.State()
-	status, err := report.Observe(ctx, d.machine, d.config.Load(), j.Instance, state)
+	status, err := report.Observe(ctx, d.machine, d.config.Load(), j, state)
 	if d.updater.State() != state {
 		return err // what was read may be from either side of that step, and the next round comes at once
 	}
@@ -151,13 +151,11 @@ func (d *daemon) report(ctx context.Context) error {
 	if err != nil || d.machine.Clock.Since(d.sentAt) < resync && same(status, d.sent) {
 		return err
 	}
-	if server := d.config.Load().Cluster.Server; server != d.server {
-		if d.client, err = d.machine.AsNode(server); err != nil {
-			return err
-		}
-		d.server = server
+	client, err := d.machine.AsNode(d.config.Load().Cluster.Server)
+	if err != nil {
+		return err
 	}
-	if err := report.Send(ctx, d.machine, d.client, j.Member.Name, status, same); err != nil {
+	if err := report.Send(ctx, d.machine, client, j.Member.Name, status, same); err != nil {
 		return err
 	}
 	d.sent, d.sentAt = status, d.machine.Clock.Now()

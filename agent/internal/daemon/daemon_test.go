@@ -10,6 +10,8 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/fakenode"
 	"github.com/nodekiln/nodekiln/agent/internal/fakenode/booted"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/cluster"
+	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
 // start runs the daemon until the test ends.
@@ -66,4 +68,21 @@ func TestANodeAtRestWritesNoReport(t *testing.T) {
 			t.Errorf("it wrote %d reports, and did %q", n.Cluster.Reports-reports, n.Calls)
 		}
 	})
+}
+
+func TestTheDoctorAnswersThroughTheNodeAndShowsNoSecret(t *testing.T) {
+	n := booted.New(t, func(n *fakenode.Node) { n.Config.Proxy = &api.Proxy{HTTPS: "http://user:s3cret@proxy.example:3128"} })
+	n.Write(spec.NodeConfigPath, n.Read(spec.NodeConfigPath)+"cloud: [http://user:s3cret@proxy.example, "+fakenode.Token+"]")
+	n.Cluster.Node.Annotations = map[string]string{cluster.DoctorRequestKey: "one"}
+	start(t, n)
+	var text string
+	n.Await("the answer", func() bool {
+		answer, found := cluster.ReadDoctorAnswer(n.Cluster.Node.Annotations)
+		text = fmt.Sprint(answer)
+		return found
+	})
+	fakenode.Contains(t, text, "config", "node.yaml", "guard")
+	if strings.Contains(text, "s3cret") || strings.Contains(text, fakenode.Token[7:]) {
+		t.Errorf("it says %s", text)
+	}
 }

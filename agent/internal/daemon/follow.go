@@ -47,7 +47,10 @@ func (d *daemon) followOrders(ctx context.Context, member *journal.Member) error
 }
 
 func (d *daemon) followNode(ctx context.Context, member *journal.Member) error {
-	return kube.FollowNode(ctx, d.machine.Cluster, d.access(), member.Name, d.repairer.SeeNode)
+	return kube.FollowNode(ctx, d.machine.Cluster, d.access(), member.Name, func(exists bool, annotations map[string]string) {
+		d.repairer.SeeNode(exists, annotations)
+		d.seeDoctorRequest(annotations)
+	})
 }
 
 func (d *daemon) access() rest.Config {

@@ -51,7 +51,7 @@ func (d *daemon) keepGuard(ctx context.Context) {
 func (d *daemon) keepNode(ctx context.Context) {
 	var failure errorLog
 	for rounds := retry.Every(interval); retry.Sleep(ctx, d.machine.Clock, rounds.Step()) == nil; {
-		repairs, err := d.repairer.Round(ctx, d.config.Load())
+		repairs, err := d.repairer.Round(ctx)
 		failure.log(ctx, err)
 		d.queueRepairs(repairs)
 	}

@@ -96,6 +96,10 @@ func (d *doctor) membership(ctx context.Context) {
 		return
 	}
 	d.add("certificate", checks.OK, held.Subject.CommonName+", until "+held.NotAfter.UTC().Format(time.RFC3339))
+	if pair, _ := d.machine.ReadFile(kube.CredentialFile); !join.FromFirstCA(d.machine, pair) {
+		d.add("certificate", checks.Warning, "it is not from the first CA of the node's bundle; "+
+			"if that is a new one, have the cluster sign with it, and run `nodekiln-agent up`")
+	}
 	if slices.ContainsFunc(d.Checks, func(c checks.Check) bool { return c.Name == "api" }) {
 		return
 	}

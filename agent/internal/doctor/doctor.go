@@ -6,6 +6,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/nodekiln/nodekiln/agent/internal/node/applied"
 	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/node/setup"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
@@ -25,7 +26,7 @@ type doctor struct {
 	Result
 	machine *machine.Machine
 	setup   setup.Setup
-	// config is empty if the file is not valid.
+	// config is the one that the node runs on. It is empty if there is none.
 	config *api.NodeConfig
 }
 
@@ -34,9 +35,10 @@ func Examine(ctx context.Context, m *machine.Machine, configPath string) Result 
 	d := &doctor{Result: Result{Links: []guard.Link{}}, machine: m.Dry()}
 	image, _ := m.Store().Image() // the check of drift names one that cannot be read
 	d.setup = setup.Of(image)
-	config, _, err := spec.LoadNodeConfig(configPath)
+	_, _, errFile := spec.LoadNodeConfig(configPath)
+	config, _ := applied.Config(m, configPath) // it can fail only as the file does
 	d.config = cmp.Or(config, &api.NodeConfig{RouterAdvertisements: api.RouterAdvertisements{Policy: api.GuardUplink}})
-	d.addOutcome("config", configPath+" is valid", err)
+	d.addOutcome("config", configPath+" is valid", errFile)
 	d.steps()
 	if config != nil {
 		d.dns(ctx)
@@ -53,6 +55,7 @@ func Examine(ctx context.Context, m *machine.Machine, configPath string) Result 
 	d.overrides()
 	if config != nil {
 		d.mirrors()
+		d.dropIns()
 		d.drift(ctx)
 	}
 	return d.Result

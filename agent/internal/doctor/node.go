@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/nodekiln/nodekiln/agent/internal/apply"
 	"github.com/nodekiln/nodekiln/agent/internal/boot"
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
@@ -19,6 +20,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/checks"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 )
 
 func (d *doctor) steps() {
@@ -30,9 +32,13 @@ func (d *doctor) steps() {
 	for _, step := range boot.All {
 		if found := cmp.Or(j.Steps[step.Name], journal.Step{State: journal.Pending}); found.State != journal.Done {
 			d.add("steps", checks.Fault, fmt.Sprintf("%s is %s: %s", step.Name, found.State,
-				cmp.Or(found.Error, j.Steps[boot.ConfigStep].Error, "see `journalctl -u nodekiln-up`")))
+				cmp.Or(found.Error, j.Steps[journal.ConfigStep].Error, "see `journalctl -u nodekiln-up`")))
 			return
 		}
+	}
+	if unapplied := j.Steps[journal.ConfigStep].Error; unapplied != "" {
+		d.add("steps", checks.Fault, unapplied)
+		return
 	}
 	d.add("steps", checks.OK, "all are done")
 }
@@ -128,12 +134,12 @@ func (d *doctor) drift(ctx context.Context) {
 		return // the steps tell of that
 	}
 	var warnings []string
-	plan, err := boot.NewPlan(service.Runner{Machine: d.machine, Journal: j}, d.config)
+	plan, err := apply.Stored(service.Runner{Machine: d.machine, Journal: j}, store.Current)
 	if err == nil {
 		warnings, err = plan.Restore(ctx)
 	}
 	switch changes := d.machine.Flush(); {
-	case errors.Is(err, boot.ErrUpdating):
+	case errors.Is(err, apply.ErrUpdating):
 		d.add("drift", checks.Warning, err.Error()+"; see `nodekiln-agent status`")
 	case err != nil:
 		d.addOutcome("drift", "", err)

@@ -11,9 +11,11 @@ import (
 
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
+	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/confdir"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/checks"
+	"github.com/nodekiln/nodekiln/internal/settings"
 	"github.com/nodekiln/nodekiln/units"
 )
 
@@ -50,6 +52,18 @@ func (d *doctor) mirrors() {
 	for _, file := range containerd.ForeignHosts(d.machine, d.config.Containerd.Mirrors) {
 		d.add("mirrors", checks.Warning, "someone else wrote "+file+
 			", so it counts in place of containerd.mirrors; name your mirrors to that program, or remove the file")
+	}
+}
+
+// dropIns names the files of other programs that undo a setting of containerd's, as a copy of an earlier config does.
+func (d *doctor) dropIns() {
+	set, _, _ := d.machine.Store().Current() // the check of drift names one that cannot be read
+	for _, file := range containerd.DropIns(d.machine) {
+		text, _ := d.machine.ReadFile(file) // containerd names one that cannot be read
+		if keys := settings.Clashes(set.Config[render.ConfigFile], string(text)); keys != nil {
+			d.add("overrides", checks.Warning, file+" wins over the node's "+strings.Join(keys, ", ")+
+				"; have the program that wrote it write it again, or remove those keys from it")
+		}
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/nodekiln/nodekiln/agent/internal/render"
+	"github.com/nodekiln/nodekiln/internal/node/runtimeconfig"
 )
 
 // startRuntimes serves containerd's gRPC in this process: once as the node's, and once for a rehearsal.
@@ -48,7 +48,7 @@ type runtimeDialer struct{ *process }
 
 func (d runtimeDialer) Dial(socket string) (*grpc.ClientConn, error) {
 	listener := d.rehearsal
-	if socket == d.Path(render.Socket) {
+	if socket == d.Path(runtimeconfig.Socket) {
 		listener = d.containerd
 	}
 	count := func(

@@ -125,6 +125,9 @@ func (n *Node) Reboot() {
 	n.units, n.holds = map[string]*unit{}, map[string]time.Time{}
 	n.Must(os.RemoveAll(n.Path("/run")), os.Mkdir(n.Path("/run"), 0o755))
 	n.Write("/proc/sys/kernel/random/boot_id", fmt.Sprint("boot-", n.boots))
+	n.Write("/proc/sys/fs/inotify/max_user_instances", "128")
+	n.Write("/proc/sys/fs/inotify/max_user_watches", "1048576")
+	n.Write("/proc/sys/net/core/somaxconn", "4096")
 	n.Network.reset()
 }
 

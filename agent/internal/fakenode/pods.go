@@ -22,6 +22,8 @@ type Pod struct {
 	Containers []*cri.Container
 	// Address is empty on the host's network.
 	Address string
+	// OwnerKind is ReplicaSet if it is empty.
+	OwnerKind string
 	// Harmed is true once containerd has restarted while the pod was not frozen.
 	Harmed bool
 	// HasNoProcess stands for a cgroup in which runc finds nothing.
@@ -77,6 +79,15 @@ func (n *Node) stopPod(pod *Pod) {
 func (n *Node) removePod(pod *Pod) {
 	n.stopPod(pod)
 	n.Pods = slices.DeleteFunc(n.Pods, func(other *Pod) bool { return other == pod })
+}
+
+// Drain removes each pod that is not a DaemonSet's.
+func (n *Node) Drain() {
+	for _, pod := range slices.Clone(n.Pods) {
+		if pod.OwnerKind != "DaemonSet" {
+			n.removePod(pod)
+		}
+	}
 }
 
 // Runs reports whether the pod still runs, and has come to no harm.

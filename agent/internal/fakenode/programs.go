@@ -3,6 +3,7 @@ package fakenode
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"slices"
 	"strings"
@@ -10,6 +11,9 @@ import (
 
 // programs runs nothing. It answers from a program's file, or from Outputs.
 type programs struct{ *process }
+
+// MissingModule is one that the kernel lacks.
+const MissingModule = "missing"
 
 const configDump = `[plugins.'io.containerd.cri.v1.images']
 pinned_images.sandbox = 'registry.example/pause:1'
@@ -25,7 +29,9 @@ func (p programs) CombinedOutput(ctx context.Context, program string, args ...st
 
 func (p programs) Output(_ context.Context, program string, args ...string) (string, error) {
 	defer p.enter()()
-	if !strings.Contains(program, "/") {
+	if program == "modprobe" && slices.Contains(args, MissingModule) {
+		return "", errors.New("module not found")
+	} else if !strings.Contains(program, "/") {
 		return p.runSystems(program, args), nil
 	}
 	// The link to a process's program starts with Root too.

@@ -76,12 +76,10 @@ func (c *Cluster) routes() http.Handler {
 		return &corev1.Service{Spec: corev1.ServiceSpec{ClusterIPs: []string{"10.96.0.1"}}}
 	})
 	handle(c, routes, "GET "+kube.Nodes+"/{name}", nodeItself, func(*http.Request) *corev1.Node { return c.Node })
-	handle(c, routes, "PATCH "+kube.Nodes+"/{name}", nodeItself, c.label)
+	handle(c, routes, "PATCH "+kube.Nodes+"/{name}", nodeItself, c.patchNode)
 	handle(c, routes, "GET "+kube.KilnNodes+"/{name}", nodeItself, func(*http.Request) *api.KilnNode { return c.Record })
 	handle(c, routes, "PATCH "+kube.KilnNodes+"/{name}/status", nodeItself, c.takeReport)
-	handle(c, routes, "GET /api/v1/pods", nodeItself, func(*http.Request) *metav1.Table {
-		return &metav1.Table{Rows: make([]metav1.TableRow, c.PodCount)}
-	})
+	handle(c, routes, "GET /api/v1/pods", nodeItself, c.listPods)
 	handle(c, routes, "GET /api/v1/namespaces/default/pods/{name}", nodeItself,
 		func(r *http.Request) *corev1.Pod { return c.Pods[r.PathValue("name")] })
 	handle(c, routes, "POST /api/v1/namespaces/default/events", nodeItself, func(r *http.Request) *corev1.Event {
@@ -138,14 +136,38 @@ func (c *Cluster) kubeletConfig(*http.Request) *corev1.ConfigMap {
 	return &corev1.ConfigMap{Data: map[string]string{"kubelet": c.KubeletConfig}}
 }
 
-func (c *Cluster) label(r *http.Request) *corev1.Node {
-	for key, value := range body[struct {
-		Metadata struct{ Labels map[string]*string }
-	}](r).Metadata.Labels {
+// podList serves both those who ask for a table and those who ask for metadata.
+type podList struct {
+	Rows  []metav1.TableRow              `json:"rows"`
+	Items []metav1.PartialObjectMetadata `json:"items"`
+}
+
+func (c *Cluster) listPods(*http.Request) *podList {
+	list := &podList{Rows: make([]metav1.TableRow, c.PodCount)}
+	for _, pod := range c.node.Pods {
+		owner := metav1.OwnerReference{Kind: cmp.Or(pod.OwnerKind, "ReplicaSet"), Controller: new(true)}
+		list.Items = append(list.Items, metav1.PartialObjectMetadata{
+			ObjectMeta: metav1.ObjectMeta{Name: pod.Sandbox.GetMetadata().GetName(), OwnerReferences: []metav1.OwnerReference{owner}},
+		})
+	}
+	return list
+}
+
+func (c *Cluster) patchNode(r *http.Request) *corev1.Node {
+	patch := body[struct {
+		Metadata struct {
+			Labels      map[string]*string
+			Annotations map[string]string
+		}
+	}](r).Metadata
+	for key, value := range patch.Labels {
 		delete(c.Node.Labels, key)
 		if value != nil {
 			c.Node.Labels[key] = *value
 		}
+	}
+	for key, value := range patch.Annotations {
+		metav1.SetMetaDataAnnotation(&c.Node.ObjectMeta, key, value)
 	}
 	return c.Node
 }

@@ -82,7 +82,9 @@ func (n *Node) run(name string, command []string) error {
 		n.Write(proc+"/cmdline", strings.Join(command, "\x00"))
 		n.Write(proc+"/environ", "PATH=/usr/bin")
 	}
-	n.units[name] = u
+	if name != kubeletUnit || n.kubeletRuns() {
+		n.units[name] = u
+	}
 	return nil
 }
 

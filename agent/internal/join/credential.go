@@ -41,7 +41,7 @@ func EnsureCredential(ctx context.Context, m *machine.Machine, j *journal.Journa
 		return err
 	}
 	if held != nil {
-		return updateMember(m, j, a.Config.Cluster.CA, member)
+		return updateMember(m, j, a.Config, member)
 	}
 	credential, err := a.Method.Request(ctx, m, a.Config, a.Name)
 	switch {
@@ -59,18 +59,26 @@ func EnsureCredential(ctx context.Context, m *machine.Machine, j *journal.Journa
 		}
 	}
 
-	// A kubelet that still runs would go on with the old certificate.
-	delete(j.Units, kubelet.Unit)
 	member.Proven = credential.Proven
 	if j.Member != nil {
 		member.DNS, member.Service = j.Member.DNS, j.Member.Service
 	}
-	// The kubelet's own layout, which lets it rotate. The link comes last, and commits the join.
-	dated := path.Join(path.Dir(kube.CredentialFile), m.Clock.Now().Format("kubelet-client-2006-01-02-15-04-05.pem"))
 	j.Member = member
-	if err := errors.Join(m.WriteFile(kube.CAFile, credential.CA, 0o644), m.WriteFile(dated, credential.PEM, 0o600), j.Save()); err != nil {
+	if err := m.WriteFile(kube.CAFile, credential.CA, 0o644); err != nil {
 		return err
 	}
+	return Install(m, j, credential.PEM)
+}
+
+// Install makes a certificate and its key the node's, in the kubelet's own layout, which lets it rotate.
+func Install(m *machine.Machine, j *journal.Journal, pair []byte) error {
+	// A kubelet that still runs would go on with the old certificate.
+	delete(j.Units, kubelet.Unit)
+	dated := path.Join(path.Dir(kube.CredentialFile), m.Clock.Now().Format("kubelet-client-2006-01-02-15-04-05.pem"))
+	if err := errors.Join(m.WriteFile(dated, pair, 0o600), j.Save()); err != nil {
+		return err
+	}
+	// The link comes last, and commits the join.
 	if err := m.Symlink(m.Path(dated), kube.CredentialFile); err != nil {
 		return err
 	}
@@ -126,19 +134,37 @@ func Check(m *machine.Machine, joined *journal.Member, config *api.NodeConfig, n
 	return nil
 }
 
-// updateMember takes over what Check has let through: a CA bundle that overlaps the stored one.
-func updateMember(m *machine.Machine, j *journal.Journal, ca string, member *journal.Member) error {
+func updateMember(m *machine.Machine, j *journal.Journal, config *api.NodeConfig, member *journal.Member) error {
+	if err := UpdateCA(m, j, config); err != nil {
+		return err
+	}
 	// If the journal was lost, only a serving certificate tells that the node was proven.
 	_, unproven := os.Stat(m.Path(kubelet.ServingFile))
 	joined := cmp.Or(j.Member, &journal.Member{Proven: unproven == nil})
-	if ca != "" && joined.Trust != member.Trust {
+	member.DNS, member.Service, member.Proven, member.Left = joined.DNS, joined.Service, joined.Proven, joined.Left
+	j.Member = member
+	return errors.Join(j.Save(), m.Remove(PendingKey))
+}
+
+// ReplacesCA reports whether the config's trust differs from that which the node has taken over.
+func ReplacesCA(j *journal.Journal, config *api.NodeConfig) bool {
+	return j.Member == nil || j.Member.Trust != trustOf(config.Cluster)
+}
+
+// UpdateCA takes over what Check has let through: a CA bundle that overlaps the stored one.
+func UpdateCA(m *machine.Machine, j *journal.Journal, config *api.NodeConfig) error {
+	if !ReplacesCA(j, config) {
+		return nil
+	}
+	if ca := config.Cluster.CA; ca != "" {
 		if err := m.WriteFile(kube.CAFile, []byte(ca), 0o644); err != nil {
 			return err
 		}
 	}
-	member.DNS, member.Service, member.Proven, member.Left = joined.DNS, joined.Service, joined.Proven, joined.Left
-	j.Member = member
-	return errors.Join(j.Save(), m.Remove(PendingKey))
+	if j.Member != nil {
+		j.Member.Trust = trustOf(config.Cluster)
+	}
+	return j.Save()
 }
 
 func trustOf(c api.Cluster) string { return fetch.Sum([]byte(c.CA + c.CAHash)) }

@@ -43,7 +43,8 @@ func AwaitNode(ctx context.Context, services service.Runner, node kubelet.Node, 
 		return err == nil || m.DryRun, nil
 	})
 	if errors.Is(err, retry.ErrTimeout) {
-		return errors.New("the kubelet has not registered its Node; see `journalctl -u kubelet`")
+		err = errors.New("the kubelet has not registered its Node; see `journalctl -u kubelet`")
+		return services.Explain(ctx, err, kubelet.Unit, m.Clock.Now().Add(-10*time.Second))
 	}
 	return err
 }

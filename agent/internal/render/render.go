@@ -1,47 +1,79 @@
-// Package render turns an image, a NodeConfig and components into a set. It reads no file and changes nothing.
+// Package render turns an image, a config and components into a set. It reads no file and changes nothing.
 package render
 
 import (
+	"io/fs"
+	"strings"
+	"sync"
+
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/node/runtimeconfig"
 	"github.com/nodekiln/nodekiln/internal/node/store"
+	"github.com/nodekiln/nodekiln/units"
 )
 
-// Where a node has what containerd's config names.
-const (
-	Socket    = "/run/containerd/containerd.sock"
-	Endpoint  = "unix://" + Socket
-	PluginDir = "/opt/cni/bin"
-	HostsDir  = "/etc/containerd/certs.d"
-)
+// Endpoint is where the kubelet and crictl reach containerd.
+const Endpoint = "unix://" + runtimeconfig.Socket
 
-// The files of a set that containerd.service reads.
+// The files of a set.
 const (
+	// ConfigFile and EnvironmentFile are read by containerd.service.
 	ConfigFile      = "containerd.toml"
 	EnvironmentFile = "containerd.env"
+	// KubeletFile and CAsFile are copied to where their readers look.
+	KubeletFile = "kubelet.yaml"
+	CAsFile     = "trusted-cas.pem"
+	// NodeFile and PoolFile hold the Config that the set was rendered from.
+	NodeFile = "node.json"
+	PoolFile = "pool.json"
+	// UnitsFile makes a set differ when a new agent brings other units.
+	UnitsFile = "units.sha256"
 )
 
-// Managed returns the set with the whole config for its containerd.
-func Managed(set store.Set, image store.Image, settings api.ContainerdSettings) (store.Set, error) {
-	config, err := containerdConfig(set.Components[api.Containerd].Version, image.Sandbox(), settings)
-	set.Config = map[string]string{
-		ConfigFile:      config,
-		EnvironmentFile: environment(set, "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+// Managed returns the set with the whole config for its containerd and its kubelet.
+func Managed(set store.Set, image store.Image, config Config, facts Facts) (store.Set, error) {
+	runtime, err := runtimeconfig.Render(set.Components[api.Containerd].Version, image.Sandbox(), config.ContainerdLayers()...)
+	if err != nil {
+		return set, exit.Refuse("containerd.config %w", err)
 	}
+	kubelet, err := kubeletConfig(config.Merged(), facts)
+	set = withCommonFiles(set, config, "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
+	set.Config[ConfigFile], set.Config[KubeletFile] = runtime, string(kubelet)
 	return set, err
 }
 
-// Adopted leaves containerd's config to the machine's owner.
-func Adopted(set store.Set, adoption *store.Adoption) (store.Set, error) {
-	if adoption.PluginDir != PluginDir && set.Components[api.CNI].SHA256 != adoption.Plugins {
+// Adopted leaves the config of containerd and the kubelet to the machine's owner.
+func Adopted(set store.Set, adoption *store.Adoption, config Config) (store.Set, error) {
+	if adoption.PluginDir != runtimeconfig.PluginDir && set.Components[api.CNI].SHA256 != adoption.Plugins {
 		return set, exit.Refuse("this node's containerd takes its CNI plugins from %s, where no pin reaches; "+
-			"remove the pin of cni, or release the node, point it at %s and adopt it again", adoption.PluginDir, PluginDir)
+			"remove the pin of cni, or release the node, point it at %s and adopt it again", adoption.PluginDir, runtimeconfig.PluginDir)
 	}
-	set.Config = map[string]string{EnvironmentFile: environment(set, adoption.Path)}
-	return set, nil
+	if pool := config.Pool; pool != nil && (len(pool.Kubelet) > 0 || !pool.Containerd.IsZero()) {
+		return set, exit.Refuse("this node was adopted, so another tool owns its kubelet's and containerd's settings; " +
+			"take kubelet and containerd out of spec.config")
+	}
+	return withCommonFiles(set, config, adoption.Path), nil
 }
 
-// environment puts the current set on the PATH, where shims and wrappers such as NVIDIA's find runc.
-func environment(set store.Set, systemPath string) string {
-	return "PATH=" + set.Dir(api.Containerd) + ":" + store.Current + ":" + systemPath + "\n"
+func withCommonFiles(set store.Set, config Config, systemPath string) store.Set {
+	set.Config = config.Files()
+	// The current set is on the PATH, where shims and wrappers such as NVIDIA's find runc.
+	set.Config[EnvironmentFile] = "PATH=" + set.Dir(api.Containerd) + ":" + store.Current + ":" + systemPath + "\n"
+	set.Config[UnitsFile] = unitsDigest()
+	if bundles := config.Merged().TrustedCAs; len(bundles) > 0 {
+		set.Config[CAsFile] = strings.Join(bundles, "\n") + "\n"
+	}
+	return set
 }
+
+var unitsDigest = sync.OnceValue(func() string {
+	var all []byte
+	names, _ := fs.Glob(units.Files(), "etc/systemd/system/*") // they are embedded
+	for _, name := range names {
+		text, _ := fs.ReadFile(units.Files(), name)
+		all = append(all, text...)
+	}
+	return fetch.Sum(all) + "\n"
+})

@@ -2,19 +2,18 @@
 package repair
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/nodekiln/nodekiln/agent/internal/boot"
+	"github.com/nodekiln/nodekiln/agent/internal/apply"
 	"github.com/nodekiln/nodekiln/agent/internal/join"
+	"github.com/nodekiln/nodekiln/agent/internal/node/applied"
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/node/spare"
@@ -33,12 +32,14 @@ const goneFor = time.Minute
 // Repairer serves one goroutine, but for SeeNode.
 type Repairer struct {
 	machine *machine.Machine
-	// applied is the config that the boot steps last carried out. A later one is theirs to apply.
-	applied *api.NodeConfig
+	// handedOver is the id of the latest set that the boot steps were started for.
+	handedOver string
+	// sandboxes is how many the node had when it was last found not to be drained.
+	sandboxes int
 
 	containerd, kubelet healthHistory
 	rejoin, register    backoff
-	askDNS              backoff
+	askDNS, askDrain    backoff
 	goneSince           atomic.Pointer[time.Time]
 	// left is nil until the Node has said whether a controller looks after it.
 	left atomic.Pointer[bool]
@@ -64,25 +65,25 @@ func (r *Repairer) SeeNode(exists bool, annotations map[string]string) {
 }
 
 // Round returns what it has done. On a node that is as it should be, it writes nothing.
-func (r *Repairer) Round(ctx context.Context, latest *api.NodeConfig) ([]string, error) {
+func (r *Repairer) Round(ctx context.Context) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
-	err := r.round(ctx, latest)
+	err := r.round(ctx)
 	r.machine.ForgetEdits()
-	if errors.Is(err, machine.ErrBusy) || errors.Is(err, boot.ErrUpdating) {
+	if errors.Is(err, machine.ErrBusy) || errors.Is(err, apply.ErrUpdating) {
 		err = nil
 	}
 	return r.machine.Flush(), err
 }
 
-func (r *Repairer) round(ctx context.Context, latest *api.NodeConfig) error {
+func (r *Repairer) round(ctx context.Context) error {
 	// What can take long comes before the lock, which a rollout may be waiting for.
-	set, _, err := r.machine.Store().Current()
+	set, config, err := applied.Load(r.machine, store.Current)
 	if err != nil {
 		return err
 	}
 	errSpare := spare.Keep(r.machine, set)
-	criWorks, hung := r.check(ctx, cmp.Or(r.applied, latest))
+	criWorks, hung := r.check(ctx, config.Merged())
 
 	unlock, err := r.machine.Lock()
 	if err != nil {
@@ -97,58 +98,30 @@ func (r *Repairer) round(ctx context.Context, latest *api.NodeConfig) error {
 	if j.Member == nil || join.Name(r.machine) == "" {
 		return r.joinAgain(ctx, services)
 	}
-	if journal.Digest(latest) == j.Applied {
-		r.applied = latest
-	} else if r.applied == nil || journal.Digest(r.applied) != j.Applied {
-		return nil
-	}
-	if err := r.applyManagedAnnotation(ctx, j, set); err != nil {
+	plan, err := apply.Stored(services, store.Current)
+	if err != nil || !plan.Setup.HasRun(r.machine, j) {
 		return err
 	}
-	plan, err := boot.NewPlan(services, r.applied)
-	if err != nil {
+	errFacts := r.learn(ctx, plan)
+	if started, err := r.handOver(ctx, plan); started {
 		return err
-	}
-	var errDNS error
-	if plan.Setup.LacksDNS(j, r.applied) && r.askDNS.allow(r.machine.Clock.Now()) {
-		errDNS = plan.Setup.AskCluster(ctx, r.machine, j, r.applied)
-		// The answer may hold settings for the kubelet.
-		if plan, err = boot.NewPlan(services, r.applied); err != nil {
-			return err
-		}
+	} else if err != nil {
+		errFacts = errors.Join(errFacts, err)
 	}
 	warnings, err := plan.Restore(ctx)
-	if errors.Is(err, boot.ErrUpdating) {
+	if errors.Is(err, apply.ErrUpdating) {
 		return err
 	}
-	errs := []error{errSpare, errDNS, err}
+	errs := []error{errSpare, errFacts, err}
 	for _, warning := range warnings {
 		errs = append(errs, errors.New(warning))
 	}
 	if hung != "" {
 		errs = append(errs, r.restart(ctx, services, hung, "it had stopped answering"))
 	} else if criWorks {
-		errs = append(errs, containerd.Preload(ctx, r.machine, plan.Setup.Containerd(), r.applied))
+		errs = append(errs, containerd.Preload(ctx, r.machine, plan.Setup.Containerd(), plan.Config))
 	}
-	return errors.Join(append(errs, r.registerAgain(ctx, services))...)
-}
-
-// applyManagedAnnotation follows the controller's going or coming. The kubelet's files change with it, which is no repair.
-func (r *Repairer) applyManagedAnnotation(ctx context.Context, j *journal.Journal, set store.Set) error {
-	left := r.left.Load()
-	if left == nil || *left == j.Member.Left || j.Member.Pool == "" {
-		return nil
-	}
-	plan, err := boot.NewPlan(service.Runner{Machine: r.machine.Quiet(), Journal: j, SkipIfChanging: true}, r.applied)
-	if err != nil {
-		return err
-	} else if plan.Updating() {
-		return boot.ErrUpdating
-	}
-	// An adoption proves no instance, so its controller approves no serving certificate.
-	j.Member.Left, j.Member.Proven = *left, j.Member.Proven && *left
-	slog.Info(fmt.Sprintf("the Node says %s=%t", cluster.ManagedKey, !*left))
-	return errors.Join(j.Save(), plan.StartKubelet(ctx, set))
+	return errors.Join(append(errs, r.registerAgain(ctx, services, plan.Config))...)
 }
 
 // check names a unit that hangs. The kubelet is not judged while containerd fails it.
@@ -177,23 +150,23 @@ func (r *Repairer) restart(ctx context.Context, services service.Runner, unit, w
 
 // joinAgain has the boot steps run on a node whose certificate has expired, or whose journal is lost. A terminal error stands.
 func (r *Repairer) joinAgain(ctx context.Context, services service.Runner) error {
-	for _, step := range services.Journal.Steps {
-		if step.State == journal.Failed {
+	for name, step := range services.Journal.Steps {
+		if step.State == journal.Failed && name != journal.ConfigStep {
 			return nil
 		}
 	}
 	if !r.rejoin.allow(r.machine.Clock.Now()) {
 		return nil
 	}
-	return services.Start(ctx, "nodekiln-up.service")
+	return services.Start(ctx, upUnit)
 }
 
 // registerAgain restarts the kubelet of a deleted Node, which registers only when it starts.
-func (r *Repairer) registerAgain(ctx context.Context, services service.Runner) error {
+func (r *Repairer) registerAgain(ctx context.Context, services service.Runner, config *api.NodeConfig) error {
 	if since := r.goneSince.Load(); since == nil || r.machine.Clock.Since(*since) < goneFor || !r.register.allow(r.machine.Clock.Now()) {
 		return nil
 	}
-	client, err := r.machine.AsNode(r.applied.Cluster.Server)
+	client, err := r.machine.AsNode(config.Cluster.Server)
 	if err != nil {
 		return err
 	}

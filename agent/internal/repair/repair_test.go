@@ -2,6 +2,7 @@ package repair
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -18,7 +19,13 @@ import (
 func rounds(t *testing.T, n *fakenode.Node, r *Repairer, d time.Duration) (repairs string, last error) {
 	t.Helper()
 	for start := n.Clock.Now(); n.Clock.Since(start) <= d; n.Clock.Advance(10 * time.Second) {
-		done, err := r.Round(t.Context(), n.Config)
+		done, err := r.Round(t.Context())
+		// systemd would run the boot steps.
+		if slices.Contains(n.Calls, "restart "+upUnit) {
+			n.TakeCalls()
+			_, _ = booted.Up(t, n) // each test looks at what came of it
+			n.Crash(upUnit)
+		}
 		for _, repair := range done {
 			repairs += repair + "\n"
 		}
@@ -113,4 +120,22 @@ func TestTheClustersDNSIsTakenOnceTheNodeMayReadIt(t *testing.T) {
 	_, err := rounds(t, n, r, firstPause)
 	n.Must(err)
 	fakenode.Contains(t, n.Read("/var/lib/kubelet/config.yaml"), "10.96.0.99")
+}
+
+func TestAnEditThatNeedsADrainIsCarriedOutOnceOnlyDaemonSetsAreLeft(t *testing.T) {
+	n, r := watched(t)
+	n.AddPod("app")
+	n.AddPod("cni").OwnerKind = "DaemonSet"
+	n.Config.Kubelet = api.KubeletSettings{"maxPods": []byte("7")}
+	n.WriteConfig()
+	_, err := booted.Up(t, n)
+	fakenode.Contains(t, fmt.Sprint(err), "kubelet.maxPods waits for a drain", "kubectl drain web-1")
+	_, err = rounds(t, n, r, time.Minute)
+	n.Must(err)
+	fakenode.Contains(t, n.Read(fakenode.KubeletConfig), "maxPods: 50")
+
+	n.Drain()
+	_, err = rounds(t, n, r, 0)
+	n.Must(err)
+	fakenode.Contains(t, n.Read(fakenode.KubeletConfig), "maxPods: 7")
 }

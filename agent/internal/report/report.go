@@ -4,6 +4,7 @@ package report
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -20,12 +21,16 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/node/setup"
+	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/redact"
 	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/rollout/versions"
+	"github.com/nodekiln/nodekiln/internal/settings"
 	"github.com/nodekiln/nodekiln/internal/version"
 )
 
@@ -34,11 +39,12 @@ const (
 	maxUplinks = 64
 	maxPods    = 256
 	maxPlugins = 32
+	maxKubelet = 4096
 )
 
 // Observe reads the node's state. While CRI does not answer, containerd is not listed as running.
 func Observe(
-	ctx context.Context, m *machine.Machine, config *api.NodeConfig, instance *journal.Instance, update journal.Update,
+	ctx context.Context, m *machine.Machine, config *api.NodeConfig, j *journal.Journal, update journal.Update,
 ) (api.KilnNodeStatus, error) {
 	s := m.Store()
 	set, id, errSet := s.Current()
@@ -60,7 +66,7 @@ func Observe(
 	}
 	filter.Uplinks = filter.Uplinks[:min(len(filter.Uplinks), maxUplinks)]
 	status := api.KilnNodeStatus{
-		Labels: cloud.Labels(instance, config.Labels), Taints: config.Taints, Image: image.BootImage, Guard: filter.GuardStatus,
+		Labels: cloud.Labels(j.Instance, config.Labels), Taints: config.Taints, Image: image.BootImage, Guard: filter.GuardStatus,
 		Set: id, Running: maps.Clone(set.Components), Installed: set.Components, Baked: baked.Components,
 		Repairs: repairs, MTU: host.MTU(m), Kernel: host.Kernel(m), BootID: boot, RebootPending: host.RebootPending(m, image.BootImage),
 		Restarts: int32(runtime.Restarts + node.Restarts + agent.Restarts), Broken: update.Broken, Capabilities: api.Capabilities,
@@ -73,8 +79,9 @@ func Observe(
 		}
 	}
 	if update.Order != "" {
-		status.Progress = &api.Progress{Order: update.Order, Phase: update.Phase, Message: update.Message}
+		status.Progress = &api.Progress{Order: update.Order, Phase: update.Phase, Message: update.Message, Cost: update.Cost}
 	}
+	status.Config = configStatus(m, j, set)
 	layout := setup.Of(image).Containerd()
 	answer, errVersion := daemon.Version(ctx)
 	old, errOld := daemon.OnOtherShims(ctx, layout, set.Components[api.Containerd].SHA256)
@@ -86,6 +93,24 @@ func Observe(
 	foreign := containerd.ForeignPlugins(m, set, layout)
 	status.OldShims, status.ForeignPlugins = oldShims(old), foreign[:min(len(foreign), maxPlugins)]
 	return status, nil
+}
+
+func configStatus(m *machine.Machine, j *journal.Journal, set store.Set) (status api.ConfigStatus) {
+	config, err := render.ConfigOf(set)
+	if err != nil {
+		return status // a set of agent 0.1.0 has none
+	}
+	status.ID, status.Adopted = config.Pool.ID(), config.Node.Adopted
+	status.Unapplied = fmt.Sprintf("%.1000s", redact.Of(config.Node).Hide(j.Steps[journal.ConfigStep].Error))
+	own := config.Node.Kubelet
+	if first, _ := journal.ReadFirstJoin(m); first != nil { // they serve only an estimate
+		own = settings.OverlayKubelet(first.Kubelet, own)
+	}
+	own = settings.MayDrain(own)
+	if text, _ := json.Marshal(own); len(own) > 0 && len(text) <= maxKubelet {
+		status.Kubelet = string(text)
+	}
+	return status
 }
 
 func oldShims(pods []containerd.ShimmedPod) *api.OldShims {

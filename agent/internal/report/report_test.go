@@ -14,7 +14,7 @@ import (
 
 func observe(t *testing.T, n *fakenode.Node) api.KilnNodeStatus {
 	t.Helper()
-	status, err := report.Observe(t.Context(), n.Machine(), n.Config, nil, journal.Update{})
+	status, err := report.Observe(t.Context(), n.Machine(), n.Config, booted.Services(n).Journal, journal.Update{})
 	n.Must(err)
 	return status
 }

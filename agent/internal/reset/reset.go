@@ -11,7 +11,8 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/nodekiln/nodekiln/agent/internal/doctor/redact"
+	"github.com/nodekiln/nodekiln/agent/internal/apply/canary"
+	"github.com/nodekiln/nodekiln/agent/internal/apply/trial"
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
@@ -20,9 +21,8 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/report"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/redact"
 	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
-	"github.com/nodekiln/nodekiln/agent/internal/update/canary"
-	"github.com/nodekiln/nodekiln/agent/internal/update/trial"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )

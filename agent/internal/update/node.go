@@ -2,124 +2,64 @@ package update
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
-	"github.com/nodekiln/nodekiln/agent/internal/boot"
+	"github.com/nodekiln/nodekiln/agent/internal/apply"
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
-	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/node/store"
-	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 )
 
-// node runs a set as the boot steps would. Nothing in it needs the API server.
-type node struct {
-	services service.Runner
-	config   *api.NodeConfig
-	plan     *boot.Plan
-	// retrying spares the kubelet, which would else be stopped at each of endless tries.
-	retrying bool
+// orderRecord is the journal of a pool's order.
+type orderRecord struct{ *Updater }
+
+func (r orderRecord) Save(state journal.Update) error { return r.saveState(state) }
+
+func (r orderRecord) Force(state journal.Update) error { return r.setState(state) }
+
+func (u *Updater) switchOf(services service.Runner) apply.Switch {
+	return apply.Switch{Services: services, Record: orderRecord{u}, FromLink: store.Previous, ToLink: store.Staged}
 }
 
-func (u *Updater) openNode() (*node, error) {
+func (u *Updater) services() (service.Runner, error) {
 	j, err := journal.Open(u.machine)
-	if err != nil {
-		return nil, err
-	}
-	n := &node{services: service.Runner{Machine: u.machine, Journal: j}, config: u.config()}
-	n.plan, err = boot.NewPlan(n.services, n.config)
-	return n, err
+	return service.Runner{Machine: u.machine, Journal: j}, err
 }
 
-func (u *Updater) withLock(do func(*node) error) error {
+func (u *Updater) withLock(do func(service.Runner) error) error {
 	unlock, err := u.machine.Lock()
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	n, err := u.openNode()
+	services, err := u.services()
 	if err != nil {
 		return err
 	}
-	return do(n)
+	return do(services)
 }
 
-func (n *node) startRuntime(ctx context.Context, set store.Set) error {
-	return containerd.Run(ctx, n.services, set, n.plan.Setup.Containerd(), n.config)
-}
-
-// verifySet starts a container on the set's containerd, and then sees to the kubelet.
-func (n *node) verifySet(ctx context.Context, set store.Set, newKubelet bool) error {
-	m := n.services.Machine
-	daemon, err := containerd.Connect(m)
-	if err != nil {
-		return err
-	}
-	defer daemon.Close()
-	answer, err := daemon.Version(ctx)
-	if err != nil {
-		return err
-	} else if pinned := set.Components[api.Containerd].Version; !versions.Same(answer, pinned) {
-		return fmt.Errorf("CRI says it is containerd %s, not %s", answer, pinned)
-	}
-	image, err := n.plan.Setup.SandboxImage(ctx, m, set)
-	if err != nil {
-		return err
-	}
-	if err := n.probe(ctx, func() error { return daemon.Probe(ctx, image) }); err != nil {
-		return err
-	}
-	before := len(m.Changes)
-	if err := n.plan.StartKubelet(ctx, set); err != nil || !newKubelet && len(m.Changes) == before {
-		return err
-	}
-	return kubelet.AwaitHealthy(ctx, m, n.config.Kubelet)
-}
-
-// probe fails a set only on a try that no kubelet can have disturbed.
-func (n *node) probe(ctx context.Context, try func() error) (err error) {
-	for range 4 {
-		if err = try(); !errors.Is(err, containerd.ErrContainer) {
+// withPlan is withLock for work on the current set.
+func (u *Updater) withPlan(do func(*apply.Plan) error) error {
+	return u.withLock(func(services service.Runner) error {
+		plan, err := apply.Stored(services, store.Current)
+		if err != nil {
 			return err
 		}
-	}
-	if n.retrying {
-		return err
-	}
-	if err := n.services.Machine.Systemd.Stop(ctx, kubelet.Unit); err != nil {
-		return err
-	}
-	return try()
+		return do(plan)
+	})
 }
 
 // retryBroken clears Broken once the current set starts a container again.
-func (u *Updater) retryBroken(ctx context.Context, n *node) error {
-	set, _, err := u.store.Current()
-	if err != nil {
-		return err
-	}
-	n.retrying = true
-	if err := n.run(ctx, set); err != nil {
+func (u *Updater) retryBroken(ctx context.Context, p *apply.Plan) error {
+	if err := p.Run(ctx, true); err != nil {
 		return fmt.Errorf("the node is still broken: %w", err)
 	}
 	state := u.State()
 	state.Broken = ""
 	return u.setState(state)
-}
-
-// run leaves the kubelet running even if the set fails, so that the cluster hears of it.
-func (n *node) run(ctx context.Context, set store.Set) error {
-	err := n.startRuntime(ctx, set)
-	if err == nil {
-		err = n.verifySet(ctx, set, true)
-	}
-	if err != nil {
-		return errors.Join(err, n.plan.StartKubelet(ctx, set))
-	}
-	return nil
 }
 
 func (u *Updater) prune() error {

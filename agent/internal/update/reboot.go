@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/nodekiln/nodekiln/agent/internal/apply"
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
@@ -31,23 +32,19 @@ func (u *Updater) reboot(ctx context.Context, o *api.Order) error {
 	} else if state.Phase == api.OrderDone {
 		return nil
 	}
-	err := u.withLock(func(n *node) error {
+	err := u.withPlan(func(p *apply.Plan) error {
 		if mark, err := u.machine.ReadFile(rebootMark); err != nil {
 			return err
 		} else if string(mark) == o.ID {
-			return n.rebootMachine(ctx)
+			return rebootMachine(ctx, p)
 		}
-		set, _, err := u.store.Current()
-		if err == nil {
-			err = n.run(ctx, set)
-		}
-		if err != nil {
+		if err := p.Run(ctx, false); err != nil {
 			return err
 		}
 		return u.enterPhase(api.OrderDone, "")
 	})
 	if err != nil && ctx.Err() == nil && !errors.Is(err, machine.ErrBusy) {
-		_ = u.enterPhase(api.OrderRebooting, shortMessage(err)) // it only explains the wait
+		_ = u.enterPhase(api.OrderRebooting, apply.ShortMessage(err.Error())) // it only explains the wait
 	}
 	return err
 }
@@ -56,14 +53,14 @@ func (u *Updater) reboot(ctx context.Context, o *api.Order) error {
 const shutdownPatience = 10 * time.Minute
 
 // rebootMachine ends the pods that are left, and reboots. It keeps the lock until then, so that no repair starts the kubelet again.
-func (n *node) rebootMachine(ctx context.Context) error {
-	m := n.services.Machine
+func rebootMachine(ctx context.Context, p *apply.Plan) error {
+	m := p.Services.Machine
 	if err := m.Systemd.CheckInhibitors(ctx); err != nil {
 		return err
 	}
 	// A kubelet that is set up for it hears of the reboot from logind, and ends the pods as its owner has chosen.
 	if settings, _ := kubelet.ReadSettings(m); !settings.EndsPodsAtShutdown() {
-		if err := n.endPods(ctx); err != nil {
+		if err := endPods(ctx, p); err != nil {
 			slog.Warn("ending the pods before the reboot: " + err.Error())
 		}
 	}
@@ -76,8 +73,8 @@ func (n *node) rebootMachine(ctx context.Context) error {
 	return errors.New("the machine has not gone down; see `systemd-inhibit --list`")
 }
 
-func (n *node) endPods(ctx context.Context) error {
-	m := n.services.Machine
+func endPods(ctx context.Context, p *apply.Plan) error {
+	m := p.Services.Machine
 	if err := m.Systemd.Stop(ctx, kubelet.Unit); err != nil {
 		return err
 	}
@@ -86,5 +83,5 @@ func (n *node) endPods(ctx context.Context) error {
 		return err
 	}
 	defer daemon.Close()
-	return shutdown.EndPods(ctx, m, daemon, n.config.Cluster.Server)
+	return shutdown.EndPods(ctx, m, daemon, p.Config.Cluster.Server)
 }

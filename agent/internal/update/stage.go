@@ -10,7 +10,9 @@ import (
 	"os"
 	"slices"
 
+	"github.com/nodekiln/nodekiln/agent/internal/apply"
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 	"github.com/nodekiln/nodekiln/internal/artifact/mirror"
@@ -45,58 +47,75 @@ func (u *Updater) readSets(o *api.Order) (s sets, err error) {
 
 func (u *Updater) runsOrderedSet(o *api.Order) bool {
 	s, err := u.readSets(o)
-	return err == nil && maps.Equal(s.current.Components, s.wanted.Components)
+	config, _ := render.ConfigOf(s.current) // a set of agent 0.1.0 has none
+	ordered, _ := o.Config.Checked()
+	return err == nil && maps.Equal(s.current.Components, s.wanted.Components) && config.Pool.ID() == ordered.ID()
 }
 
 // stage leaves the ordered set in the store, checked, under the link Staged. What runs is not touched.
-func (u *Updater) stage(ctx context.Context, o *api.Order) error {
+func (u *Updater) stage(ctx context.Context, o *api.Order) (c apply.Change, err error) {
 	s, err := u.readSets(o)
 	if err != nil {
-		return err
+		return c, err
 	}
-	if err := s.checkOrder(o); err != nil {
-		return err
+	config, errConfig := s.checkConfig(o)
+	services, errJournal := u.services()
+	if err := cmp.Or(s.checkOrder(o), errConfig, errJournal); err != nil {
+		return c, err
 	}
-	n, err := u.openNode()
-	if err != nil {
-		return err
+	if c.From, err = apply.Stored(services, store.Current); err != nil {
+		return c, err
 	}
-	set, err := n.plan.Render(s.wanted)
-	if err != nil {
-		return err
+	if c.To, err = c.From.Render(s.wanted.Components, render.Config{Node: c.From.Written.Node, Pool: config}); err != nil {
+		return c, err
 	}
 	for _, name := range api.SetComponents {
 		// What the machine came with has run here before.
-		native := set.Components[name] == s.baked.Components[name] && !n.plan.Setup.HasOrigin(name)
-		if native || set.Components[name] == s.current.Components[name] {
+		wanted := s.wanted.Components[name]
+		if native := wanted == s.baked.Components[name] && !c.To.Setup.HasOrigin(name); native || wanted == s.current.Components[name] {
 			continue
 		}
-		if err := u.fetch(ctx, name, set.Components[name].SHA256, release.Location(name, o.Components[name], s.image.Arch)); err != nil {
-			return err
-		}
-		if err := containerd.Check(ctx, u.machine, set, name, "the pool", "correct the pin"); err != nil {
-			return err
-		}
-		switch name {
-		case api.Agent:
-			err = u.checkAgent(ctx, set)
-		case api.Containerd:
-			err = n.plan.Setup.CheckContainerd(ctx, u.machine, s.current, set)
-		}
-		if err != nil {
-			return err
+		if err := u.stageComponent(ctx, c, name, release.Location(name, o.Components[name], s.image.Arch)); err != nil {
+			return c, err
 		}
 	}
-	id, err := u.store.Add(set)
-	if err != nil {
+	if err := c.Verify(ctx); err != nil {
+		return c, err
+	}
+	state := u.State()
+	state.Cost = c.Impact().Cost
+	u.publishState(state) // the next phase saves it
+	return c, u.store.Link(store.Staged, c.To.Set.ID())
+}
+
+func (u *Updater) stageComponent(ctx context.Context, c apply.Change, name api.ComponentName, location string) error {
+	if err := u.fetch(ctx, c.To, name, location); err != nil {
 		return err
 	}
-	if set.Components[api.Containerd] != s.current.Components[api.Containerd] {
-		if err := containerd.Rehearse(ctx, u.machine, id, n.plan.Setup.Containerd()); err != nil {
-			return err
+	if err := containerd.Check(ctx, u.machine, c.To.Set, name, "the pool", "correct the pin"); err != nil {
+		return err
+	}
+	switch name {
+	case api.Agent:
+		return u.checkAgent(ctx, c)
+	case api.Containerd:
+		return c.To.Setup.CheckContainerd(ctx, u.machine, c.From.Set, c.To.Set)
+	}
+	return nil
+}
+
+// checkConfig returns the order's config as the node takes it. A runtime handler or a sysctl can run code as root.
+func (s sets) checkConfig(o *api.Order) (*api.PoolConfig, error) {
+	config, problems := o.Config.Checked()
+	if problems != nil {
+		return nil, exit.Refuse("%s", problems[0].Brief())
+	}
+	if config != nil && len(s.image.TrustedKeys) > 0 {
+		if err := signature.Verify(s.image.TrustedKeys, fetch.Sum(config.Payload()), config.Signature); err != nil {
+			return nil, exit.Refuse("spec.config %w; run `nodekiln sign`, and put what it prints in spec.config.signature", err)
 		}
 	}
-	return u.store.Link(store.Staged, id)
+	return config, nil
 }
 
 // checkOrder checks an order as if the controller had not. A digest becomes a path, and its file runs as root.
@@ -104,7 +123,7 @@ func (s sets) checkOrder(o *api.Order) error {
 	pool := api.KilnPool{Spec: api.KilnPoolSpec{Components: o.Components}}
 	pool.Name = "order"
 	if problems := pool.Validate(); len(problems) > 0 {
-		return exit.Refuse("%s: %s; %s", problems[0].Field, problems[0].Cause, problems[0].Remedy)
+		return exit.Refuse("%s", problems[0].Brief())
 	}
 	for _, name := range slices.Sorted(maps.Keys(o.Components)) {
 		digest := s.wanted.Components[name].SHA256
@@ -123,7 +142,8 @@ func (s sets) checkOrder(o *api.Order) error {
 	return nil
 }
 
-func (u *Updater) fetch(ctx context.Context, name api.ComponentName, digest, location string) error {
+func (u *Updater) fetch(ctx context.Context, p *apply.Plan, name api.ComponentName, location string) error {
+	digest := p.Set.Components[name].SHA256
 	if err := u.store.DropDamaged(name, digest); err != nil {
 		return fmt.Errorf("removing a damaged %s: %w", name, err)
 	}
@@ -135,7 +155,7 @@ func (u *Updater) fetch(ctx context.Context, name api.ComponentName, digest, loc
 	if release.IsLocal(location) {
 		err = readFile(u.machine.Path(location), unpack)
 	} else {
-		err = mirror.Download(ctx, u.config(), location, digest, unpack)
+		err = mirror.Download(ctx, p.Config, location, digest, unpack)
 	}
 	_, mismatch := errors.AsType[*fetch.MismatchError](err)
 	_, misshapen := errors.AsType[*store.ShapeError](err)

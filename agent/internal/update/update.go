@@ -13,9 +13,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 
+	"github.com/nodekiln/nodekiln/agent/internal/apply"
+	"github.com/nodekiln/nodekiln/agent/internal/apply/canary"
+	"github.com/nodekiln/nodekiln/agent/internal/node/applied"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/update/canary"
+	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/node/store"
@@ -35,7 +38,6 @@ type Updater struct {
 
 	machine *machine.Machine
 	store   store.Store
-	config  func() *api.NodeConfig
 	ordered chan struct{}
 
 	mutex sync.Mutex
@@ -48,11 +50,11 @@ type Updater struct {
 }
 
 // New reads the journal.
-func New(m *machine.Machine, config func() *api.NodeConfig) (*Updater, error) {
+func New(m *machine.Machine) (*Updater, error) {
 	state, err := journal.ReadUpdate(m)
 	return &Updater{
 		Changed: make(chan struct{}, 1), ordered: make(chan struct{}, 1),
-		machine: m, store: m.Store(), config: config, state: state, interrupt: func() {},
+		machine: m, store: m.Store(), state: state, interrupt: func() {},
 	}, err
 }
 
@@ -113,7 +115,8 @@ func (u *Updater) Run(ctx context.Context) {
 // step returns an error if it should run again soon.
 func (u *Updater) step(ctx context.Context) error {
 	if u.State().Phase.InSwitch() {
-		if err := u.withLock(func(n *node) error { return u.finishSwitch(ctx, n) }); err != nil {
+		err := u.withLock(func(services service.Runner) error { return u.switchOf(services).Finish(ctx) })
+		if err != nil && !errors.Is(err, apply.ErrOtherAgent) {
 			return err
 		}
 	}
@@ -132,14 +135,14 @@ func (u *Updater) step(ctx context.Context) error {
 	case o != nil && o.Action == api.ActionReboot:
 		err = u.reboot(ctx, o)
 	case o != nil:
-		if err = u.runOrder(ctx, staging, o); err == nil {
+		if err = u.runOrder(ctx, staging, o); err == nil || errors.Is(err, apply.ErrOtherAgent) {
 			err = u.restartAsCurrentAgent(ctx)
 		}
 	case heard:
 		err = u.clearOrder()
 	}
 	if u.State().Broken != "" && staging.Err() == nil {
-		err = errors.Join(err, u.withLock(func(n *node) error { return u.retryBroken(ctx, n) }))
+		err = errors.Join(err, u.withPlan(func(p *apply.Plan) error { return u.retryBroken(ctx, p) }))
 	}
 	if err != nil || !heard {
 		return err // what a staging has fetched so far is kept for its next try
@@ -164,9 +167,9 @@ func (u *Updater) runOrder(ctx, staging context.Context, o *api.Order) error {
 	case state.Phase.IsFailure(), state.Phase == api.OrderDone, state.Phase == api.OrderStaged && o.Action != api.ActionSwitch:
 		return nil
 	}
-	err := u.stage(staging, o)
+	change, err := u.stage(staging, o)
 	if err == nil && o.Action == api.ActionSwitch {
-		err = u.switchSets(ctx, staging, o)
+		err = u.switchSets(ctx, staging, o, change)
 	} else if err == nil {
 		err = u.enterPhase(api.OrderStaged, "")
 	}
@@ -180,10 +183,12 @@ func (u *Updater) runOrder(ctx, staging context.Context, o *api.Order) error {
 }
 
 // switchSets can be called off by staging until the journal knows of the switch.
-func (u *Updater) switchSets(ctx, staging context.Context, o *api.Order) error {
-	worked, err := u.baseline(staging, o)
-	if err != nil {
-		return err
+func (u *Updater) switchSets(ctx, staging context.Context, o *api.Order, staged apply.Change) (err error) {
+	var worked journal.Worked
+	if o.Canary {
+		if worked, err = staged.Baseline(staging); err != nil {
+			return err
+		}
 	}
 	// It waits for the lock, since another try would repeat the rehearsal and the baseline.
 	unlock, err := u.machine.AwaitLock(staging)
@@ -191,27 +196,42 @@ func (u *Updater) switchSets(ctx, staging context.Context, o *api.Order) error {
 		return err
 	}
 	defer unlock()
-	n, err := u.openNode()
-	if err := cmp.Or(err, staging.Err()); err != nil {
+	services, errJournal := u.services()
+	edit, errEdit := journal.ReadEdit(u.machine)
+	if err := cmp.Or(errJournal, errEdit, staging.Err()); err != nil {
 		return err
 	}
-	if err := u.beginSwitch(ctx, n, o, worked); err != nil {
+	if current, _, err := applied.Load(u.machine, store.Current); err != nil {
+		return err
+	} else if edit.Phase.InSwitch() || current.ID() != staged.From.Set.ID() {
+		return fmt.Errorf("%w: the NodeConfig was edited meanwhile", machine.ErrBusy)
+	}
+	baked, _, err := u.store.Baked()
+	if err == nil {
+		err = u.store.AddAs(store.Baked, store.Set{Components: baked.Components})
+	}
+	if err != nil {
 		return err
 	}
-	return u.finishSwitch(ctx, n)
+	s := u.switchOf(services)
+	if err := s.Begin(ctx, staged, o.Drained, worked); err != nil {
+		return err
+	}
+	return s.Finish(ctx)
 }
 
 // recordError records an error that has left the node as it was. It returns nil unless that is worth a retry.
 func (u *Updater) recordError(o *api.Order, err error) error {
 	state := u.State()
-	state.Phase, state.Message = api.OrderRetrying, shortMessage(err)
+	state.Phase, state.Message = api.OrderRetrying, apply.ShortMessage(err.Error())
 	if state.Failing.IsZero() {
 		state.Failing = u.machine.Clock.Now().UTC().Truncate(time.Second)
 	}
 	if exit.Code(err) == exit.BadInput {
 		state.Phase, err = api.OrderFailed, nil
 	} else if u.machine.Clock.Since(state.Failing) >= o.RetryFor.Duration {
-		state.Phase, state.Message, err = api.OrderFailed, shortMessage(fmt.Errorf("gave up after %s: %w", o.RetryFor.Duration, err)), nil
+		state.Message = apply.ShortMessage(fmt.Sprintf("gave up after %s: %v", o.RetryFor.Duration, err))
+		state.Phase, err = api.OrderFailed, nil
 	}
 	return errors.Join(err, u.setState(state))
 }
@@ -245,9 +265,4 @@ func (u *Updater) publishState(state journal.Update) {
 	}
 	u.state = state
 	signal(u.Changed)
-}
-
-// shortMessage fits an error into a KilnNode.
-func shortMessage(err error) string {
-	return fmt.Sprintf("%.1000s", strings.ToValidUTF8(strings.Join(strings.Fields(err.Error()), " "), "?"))
 }

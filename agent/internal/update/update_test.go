@@ -13,10 +13,10 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodekiln/nodekiln/agent/internal/apply/trial"
 	"github.com/nodekiln/nodekiln/agent/internal/fakenode"
 	"github.com/nodekiln/nodekiln/agent/internal/fakenode/booted"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
-	"github.com/nodekiln/nodekiln/agent/internal/update/trial"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 )
@@ -39,7 +39,7 @@ func newRig(t *testing.T) *rig {
 }
 
 func (r *rig) newUpdater(m *machine.Machine) *Updater {
-	u, err := New(m, func() *api.NodeConfig { return r.Config })
+	u, err := New(m)
 	r.Must(err)
 	return u
 }
@@ -306,10 +306,15 @@ func TestANewAgentBecomesCurrentOnlyAfterItsTrial(t *testing.T) {
 		var daemon sync.WaitGroup
 		daemon.Go(func() { _ = r.updater.step(ctx) })
 		r.Await("the end of the order", func() bool {
-			return r.updater.State().Phase == want && slices.Contains(r.Calls, "queue restart nodekiln-agent.service") == reports
+			return r.updater.State().Phase == want || slices.Contains(r.Calls, "queue restart nodekiln-agent.service")
 		})
 		stop()
 		daemon.Wait()
+		// The agent that is current ends the switch.
+		r.RunAgentOf(r.Current())
+		r.restartDaemon()
+		r.Must(r.updater.step(t.Context()))
+		r.expect(want, "", "2.3.6")
 		if isCurrent := r.Current().Components[api.Agent].SHA256 == next.SHA256; isCurrent != reports {
 			t.Errorf("with an agent that reports: %t, it is current: %t", reports, isCurrent)
 		}

@@ -1,4 +1,4 @@
-// Package signature checks a component against an image's trusted keys.
+// Package signature checks a component or a config against an image's trusted keys.
 package signature
 
 import (

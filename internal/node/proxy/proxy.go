@@ -51,9 +51,9 @@ func For(config *api.NodeConfig, target *url.URL) (*url.URL, error) {
 	return settings.ProxyFunc()(target)
 }
 
-// Transport is a node's way out. It trusts the CAs of its proxy and its mirror too.
+// Transport is a node's way out. It trusts the CAs of its proxy and its mirror, and its trustedCAs, too.
 func Transport(config *api.NodeConfig) (http.RoundTripper, error) {
-	if config.Proxy == nil && config.Mirror == nil {
+	if config.Proxy == nil && config.Mirror == nil && len(config.TrustedCAs) == 0 {
 		return http.DefaultTransport, nil
 	}
 	roots, err := x509.SystemCertPool()
@@ -61,6 +61,7 @@ func Transport(config *api.NodeConfig) (http.RoundTripper, error) {
 		return nil, fmt.Errorf("reading the system's CAs: %w", err)
 	}
 	roots.AppendCertsFromPEM([]byte(cmp.Or(config.Proxy, &api.Proxy{}).CA + "\n" + cmp.Or(config.Mirror, &api.Mirror{}).CA))
+	roots.AppendCertsFromPEM([]byte(strings.Join(config.TrustedCAs, "\n")))
 	return &http.Transport{
 		Proxy:           func(r *http.Request) (*url.URL, error) { return For(config, r.URL) },
 		TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true,

@@ -38,15 +38,16 @@ func (s Store) list(pattern string) []string {
 // Prune removes each component that no link's set holds, and that no path from inUse lies in. It returns what it removed.
 // No one else may be adding to the store.
 func (s Store) Prune(inUse func() ([]string, error)) (removed []string, err error) {
-	var kept []string
-	for _, link := range []string{Current, Baked, Previous, Staged} {
+	var kept, linked []string
+	for _, link := range []string{Current, Baked, Previous, Staged, Unedited, Edited} {
 		if _, err := os.Lstat(s.Path(link)); errors.Is(err, fs.ErrNotExist) && link != Current {
 			continue
 		}
-		set, _, err := s.Linked(link)
+		set, id, err := s.Linked(link)
 		if err != nil {
 			return nil, err
 		}
+		linked = append(linked, SetDir(id))
 		for name := range set.Components {
 			kept = append(kept, set.Dir(name))
 		}
@@ -61,14 +62,7 @@ func (s Store) Prune(inUse func() ([]string, error)) (removed []string, err erro
 			return slices.ContainsFunc(used, func(file string) bool { return strings.HasPrefix(file+"/", dir+"/") })
 		})
 	}
-	// A set stays for as long as its containerd does: it tells the version of an old shim.
-	for _, dir := range s.list("sets/*") {
-		var set Set
-		if strings.HasPrefix(path.Base(dir), partial) || readJSON(s.Path(path.Join(dir, setFile)), &set) == nil &&
-			(slices.Contains(spare, set.Dir(api.Containerd)) || !s.Has(api.Containerd, set.Components[api.Containerd].SHA256)) {
-			spare = append(spare, dir)
-		}
-	}
+	spare = append(spare, s.spareSets(linked, spare)...)
 	for _, dir := range spare {
 		if err := discard(s.Path(dir)); err != nil {
 			return removed, fmt.Errorf("removing %s: %w", dir, err)
@@ -79,6 +73,25 @@ func (s Store) Prune(inUse func() ([]string, error)) (removed []string, err erro
 		removed = append(removed, dir)
 	}
 	return removed, nil
+}
+
+// spareSets keeps one set for each containerd that stays, which tells the version of an old shim. Any other may hold an old password.
+func (s Store) spareSets(linked, spareComponents []string) (spare []string) {
+	described := map[string]bool{}
+	for _, dir := range append(slices.Clone(linked), s.list("sets/*")...) {
+		var set Set
+		if strings.HasPrefix(path.Base(dir), partial) {
+			spare = append(spare, dir)
+		} else if readJSON(s.Path(path.Join(dir, setFile)), &set) == nil {
+			digest := set.Components[api.Containerd].SHA256
+			needless := described[digest] || slices.Contains(spareComponents, set.Dir(api.Containerd)) || !s.Has(api.Containerd, digest)
+			if needless && !slices.Contains(linked, dir) {
+				spare = append(spare, dir)
+			}
+			described[digest] = true
+		}
+	}
+	return spare
 }
 
 // discard renames first, so that no half of a folder is ever taken for the whole.

@@ -82,6 +82,15 @@ func (s Store) Add(set Set) (string, error) {
 	return id, nil
 }
 
+// AddAs is Add and Link.
+func (s Store) AddAs(link string, set Set) error {
+	id, err := s.Add(set)
+	if err != nil {
+		return err
+	}
+	return s.Link(link, id)
+}
+
 // Switch makes a set current, in one step that a power cut cannot split.
 func (s Store) Switch(id string) error { return s.Link(Current, id) }
 

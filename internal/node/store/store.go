@@ -23,6 +23,9 @@ const (
 	// Previous is the set from before the latest switch, and Staged the one for the next.
 	Previous = Dir + "/previous"
 	Staged   = Dir + "/staged"
+	// Unedited and Edited are the same for an edit of the NodeConfig. They last only while that is tried.
+	Unedited = Dir + "/unedited"
+	Edited   = Dir + "/edited"
 )
 
 // partial starts the name of a folder that is being filled or removed.

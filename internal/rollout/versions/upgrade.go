@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/version"
@@ -59,11 +60,25 @@ func CheckSkew(kubelet, server string) error {
 	return nil
 }
 
-// IsOlder counts a release candidate as below its release, and what is no version as below all.
+// prerelease finds the mark of a version that comes before its release. Any other suffix is a vendor's, such as ~ds1 or -eks-1.
+var prerelease = regexp.MustCompile(`(?i)^v?\d+\.\d+\.\d+[-~](alpha|beta|pre|rc|dev)[.-]?(\d{0,9})\b`)
+
+// semantic returns nil for what is no version.
+func semantic(text string) *version.Version {
+	v := parse(text)
+	if mark := prerelease.FindStringSubmatch(text); v != nil && mark != nil {
+		count, _ := strconv.Atoi(mark[2]) // it may have none
+		return version.MustParseSemantic(fmt.Sprintf("%d.%d.%d-%s.%d", v.Major(), v.Minor(), v.Patch(), strings.ToLower(mark[1]), count))
+	} else if v != nil {
+		return version.MustParseSemantic(fmt.Sprintf("%d.%d.%d", v.Major(), v.Minor(), v.Patch()))
+	}
+	return nil
+}
+
+// IsOlder counts a release candidate as below its release, a vendor's build as that release, and what is no version as below all.
 func IsOlder(have, want string) bool {
-	h, errHave := version.Parse(have)
-	w, errWant := version.Parse(want)
-	return errHave != nil || errWant == nil && h.LessThan(w)
+	h, w := semantic(have), semantic(want)
+	return h == nil || w != nil && h.LessThan(w)
 }
 
 var number = regexp.MustCompile(`\d+\.\d+\.\d+`)

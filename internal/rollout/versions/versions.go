@@ -3,6 +3,7 @@ package versions
 
 import (
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/util/version"
 
@@ -117,4 +118,10 @@ func StepFor(name api.ComponentName, from, to string) Step {
 		return Restart
 	}
 	return Drain
+}
+
+// Greater returns the step that takes more.
+func Greater(a, b Step) Step {
+	order := []Step{Switch, Restart, Drain, Replace}
+	return order[max(slices.Index(order, a), slices.Index(order, b), 0)]
 }

@@ -82,6 +82,7 @@ func (p Plane) Start(t T) *Cluster {
 	for _, user := range []string{"super-admin", "controller-manager", "scheduler"} {
 		Run("kubeadm", "init", "phase", "kubeconfig", user, "--config", config, "--kubeconfig-dir", c.dir).Out(t)
 	}
+	WriteFile(t, c.path("pki/trusted.crt"), ReadFile(t, c.path("pki/ca.crt")))
 	serve := func(commandLine string, more ...string) {
 		words := strings.Fields(commandLine)
 		cmd := Command(words[0], append(words[1:], more...)...)
@@ -96,7 +97,7 @@ func (p Plane) Start(t T) *Cluster {
 	serve(fmt.Sprintf(`kube-apiserver --advertise-address %[1]s --bind-address %[1]s --secure-port %[2]d
 		--etcd-servers http://127.0.0.1:%[3]d
 		--authorization-mode Node,RBAC --enable-bootstrap-token-auth --allow-privileged
-		--client-ca-file pki/ca.crt --tls-cert-file pki/apiserver.crt --tls-private-key-file pki/apiserver.key
+		--client-ca-file pki/trusted.crt --tls-cert-file pki/apiserver.crt --tls-private-key-file pki/apiserver.key
 		--kubelet-client-certificate pki/apiserver-kubelet-client.crt --kubelet-client-key pki/apiserver-kubelet-client.key
 		--kubelet-preferred-address-types InternalIP --service-cluster-ip-range 10.112.0.0/16
 		--service-account-issuer https://kubernetes.default.svc --service-account-key-file pki/sa.pub

@@ -35,16 +35,19 @@ var masked = []string{
 	"console-getty.service", "getty@.service", "grub-common.service", "fstrim.timer",
 }
 
-// firstProcess hides the machine's swap from the agent, and gives the kubelet copies of the sysctls that it sets.
+// firstProcess hides the machine's swap from the agent, and gives it and the kubelet copies of the global sysctls that they set.
 const firstProcess = `
 mount --make-rshared /
 mkdir -p /run/lab
 cover() { printf "$2" >"/run/lab/${1##*/}"; mount --bind "/run/lab/${1##*/}" "$1"; }
 cover /proc/swaps 'Filename Type Size Used Priority\n'
-cover /proc/sys/vm/overcommit_memory 1
+cover /proc/sys/fs/inotify/max_user_instances 128
+cover /proc/sys/fs/inotify/max_user_watches 1048576
+cover /proc/sys/vm/max_map_count 65530
+cover /proc/sys/vm/overcommit_memory 0
 cover /proc/sys/vm/panic_on_oom 0
-cover /proc/sys/kernel/panic 10
-cover /proc/sys/kernel/panic_on_oops 1
+cover /proc/sys/kernel/panic 0
+cover /proc/sys/kernel/panic_on_oops 0
 cover /proc/sys/kernel/keys/root_maxkeys 1000000
 cover /proc/sys/kernel/keys/root_maxbytes 25000000
 ln -s null /dev/kmsg

@@ -2,9 +2,15 @@ package lab
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
@@ -84,4 +90,60 @@ func (f *Fleet) SurvivesBadSet(t *testing.T, bad Part, cause string) {
 	Await(t, f.Cluster, node.Name, "to forget the undone order", func(n *api.KilnNode) bool {
 		return n.Status.Progress == nil || n.Status.Progress.Phase != "RolledBack"
 	})
+}
+
+// KillAgentAtEachStep kills the daemon whenever its journal moves on. stop returns the steps at which it died.
+func (n *Container) KillAgentAtEachStep(t T) (stop func() []string) {
+	t.Helper()
+	n.Sh(`dir=/run/systemd/system/nodekiln-agent.service.d; mkdir -p $dir; printf '[Service]\nRestartSec=200ms' >$dir/lab.conf
+		systemctl daemon-reload`).Out(t)
+	var (
+		steps []string
+		group sync.WaitGroup
+	)
+	done := make(chan struct{})
+	group.Go(func() {
+		for last := n.Phase(); ; time.Sleep(time.Millisecond) {
+			select {
+			case <-done:
+				return
+			default:
+			}
+			if phase := n.Phase(); phase != last {
+				last = phase
+				if n.KillAgent() && n.Phase() == phase {
+					steps = append(steps, phase)
+				}
+			}
+		}
+	})
+	return sync.OnceValue(func() []string {
+		close(done)
+		group.Wait()
+		return steps
+	})
+}
+
+// KillAgent reports whether the node had a daemon to kill. It is quicker than anything run in the node.
+func (n *Container) KillAgent() bool {
+	files, _ := filepath.Glob("/proc/[0-9]*/cgroup") // the pattern is constant
+	for _, file := range files {
+		text, _ := os.ReadFile(file) // the process has just ended
+		if !strings.Contains(string(text), n.id()+"/system.slice/nodekiln-agent.service") {
+			continue
+		}
+		line, _ := os.ReadFile(filepath.Join(filepath.Dir(file), "cmdline"))
+		if pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file))); strings.HasSuffix(string(line), "nodekiln-agent\x00run\x00") {
+			return syscall.Kill(pid, syscall.SIGKILL) == nil
+		}
+	}
+	return false
+}
+
+// CutOffAtKubeletConfig has the node lose its network as its kubelet starts with a config that holds the word.
+func (n *Container) CutOffAtKubeletConfig(t T, word string) {
+	t.Helper()
+	WriteFile(t, n.Path("/root/cut.sh"), "grep -q "+word+" "+KubeletConfig+" || exit 0\n"+cutOff+"\n")
+	n.Sh(`dir=/run/systemd/system/kubelet.service.d; mkdir -p $dir; printf '[Service]\nExecStartPre=/bin/sh /root/cut.sh' >$dir/lab.conf
+		systemctl daemon-reload`).Out(t)
 }

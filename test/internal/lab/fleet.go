@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
@@ -144,4 +145,26 @@ func (f *Fleet) Untouched(t *testing.T) func() {
 func (f *Fleet) Halts(t *testing.T, wants ...string) {
 	t.Helper()
 	Contains(t, f.Wait().Stdout, append(wants, "web: Halted")...)
+}
+
+// PoolFile writes the pool with a spec.config in YAML, and with the rules and the pins that it has.
+func (f *Fleet) PoolFile(t T, config string) string {
+	t.Helper()
+	pool := JSON[api.KilnPool](t, f.Kubectl("get", "kilnpool", "web", "-o", "json"))
+	pool.Spec.Config = nil
+	rest, err := json.Marshal(pool.Spec)
+	Must(t, err)
+	return WriteFile(t, Dir(t, "pool")+"/pool.yaml", fmt.Sprintf(
+		"---\n{apiVersion: %s, kind: KilnPool, metadata: {name: web}, spec: {config: {%s}, %s}", api.Version, config, rest[1:]))
+}
+
+// SetConfig signs the fields of a spec.config, and makes them the pool's.
+func (f *Fleet) SetConfig(t T, config string) {
+	t.Helper()
+	if config != "" {
+		signed := JSON[struct{ Pools []struct{ Signature string } }](t,
+			Run("nodekiln", "sign", f.PoolFile(t, config), "--key", f.Mirror.key, "-o", "json"))
+		config += fmt.Sprintf(", signature: %q", signed.Pools[0].Signature)
+	}
+	f.Kubectl("patch", "kilnpool", "web", "--type", "json", "-p", "[{op: add, path: /spec/config, value: {"+config+"}}]").Out(t)
 }

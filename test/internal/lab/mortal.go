@@ -11,11 +11,9 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 
 	"k8s.io/client-go/rest"
 
@@ -142,20 +140,4 @@ func (m *Controller) live(relay http.Handler, dir string, log *os.File, end <-ch
 		m.kills.Add(1)
 		return true
 	}
-}
-
-// KillAgent reports whether the node had a daemon to kill. It is quicker than anything run in the node.
-func (n *Container) KillAgent() bool {
-	files, _ := filepath.Glob("/proc/[0-9]*/cgroup") // the pattern is constant
-	for _, file := range files {
-		text, _ := os.ReadFile(file) // the process has just ended
-		if !strings.Contains(string(text), n.id()+"/system.slice/nodekiln-agent.service") {
-			continue
-		}
-		line, _ := os.ReadFile(filepath.Join(filepath.Dir(file), "cmdline"))
-		if pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file))); strings.HasSuffix(string(line), "nodekiln-agent\x00run\x00") {
-			return syscall.Kill(pid, syscall.SIGKILL) == nil
-		}
-	}
-	return false
 }

@@ -69,7 +69,7 @@ func TestDebian12BootsAndNetworkdFollowsThePolicy(t *testing.T) {
 	lab.AwaitUp(t, vm)
 	vm.Sh("sed -i 's/policy: uplink/policy: typo/' /etc/nodekiln/node.yaml").Out(t)
 	lab.Eventually(t, "the terminal error", func() error { return vm.Sh("systemctl is-failed nodekiln-up.service").Err() })
-	lab.Contains(t, vm.Console(t), "nodekiln-agent: config: /etc/nodekiln/node.yaml:",
+	lab.Contains(t, vm.Console(t), "nodekiln-agent: config: the node keeps its last good config: /etc/nodekiln/node.yaml:",
 		`"typo" is not supported; use uplink, deny or unmanaged`)
 }
 

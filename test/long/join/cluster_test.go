@@ -4,6 +4,7 @@ package join
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -31,8 +32,10 @@ func TestNodeOutlivesItsFirstCertificate(t *testing.T) {
 	})
 
 	// The daemon that started with the first certificate reports with a later one.
-	node.Sh("systemctl stop nodekiln-up.path; printf 'labels: {rotated: yes}\n' >>/etc/nodekiln/node.yaml").Out(t)
-	lab.Await(t, c, node.Name, "to be labelled", func(n *corev1.Node) bool { return n.Labels["rotated"] == "yes" && cluster.Ready(n) })
+	node.Sh("nft flush ruleset").Out(t)
+	lab.Await(t, c, node.Name, "to report the repair", func(n *api.KilnNode) bool {
+		return strings.Contains(fmt.Sprint(n.Status.Repairs), "nodekiln_guard")
+	})
 	lab.Contains(t, node.Sh("systemctl show -p InvocationID nodekiln-agent").Out(t), daemon)
 	c.RunPod(t, "later", node.Name)
 }
@@ -50,8 +53,8 @@ func TestDaemonKeepsTheGuardAndSystemdKeepsTheDaemon(t *testing.T) {
 	lab.Contains(t, node.Sh("journalctl -o cat -u nodekiln-agent").Out(t), "Watchdog timeout", "installed the nftables tables")
 
 	// containerd does not start without the guard.
-	node.Sh("systemctl stop nodekiln-up.path kubelet nodekiln-guard; " +
-		"echo 'routerAdvertisements: {uplinks: [eth9]}' >/etc/nodekiln/node.yaml").Out(t)
+	node.Sh(`systemctl stop nodekiln-agent kubelet nodekiln-guard; dir=/run/systemd/system/nodekiln-guard.service.d; mkdir $dir
+		printf '[Service]\nExecStartPre=/bin/false' >$dir/lab.conf; systemctl daemon-reload`).Out(t)
 	lab.Contains(t, node.Sh("systemctl start containerd").Stderr, "A dependency job for containerd.service failed")
 }
 

@@ -38,7 +38,7 @@ func editKubeletConfig(t *testing.T, c *lab.Cluster, script string) {
 
 func TestNodeLivesWithItsNeighbours(t *testing.T) {
 	n := neighbourhood{Cluster: lab.NewCluster(t), node: lab.NewContainer(t, lab.Example(t).Disk(), "neighbour")}
-	editKubeletConfig(t, n.Cluster, "s/cluster.local/corp.example/; $a maxPods: 77\\npodPidsLimit: 999")
+	editKubeletConfig(t, n.Cluster, "s/cluster.local/corp.example/; $a maxPods: 77\\nregistryBurst: 999")
 	instance := &fakecloud.Instance{ID: "i-0aaa", Zone: "eu-west-1a", Type: "t3.medium", Address: n.node.Address}
 	n.config, n.name = lab.StartClouds(t).Launch(t, instance).Config(n.Join, ""), instance.Name()
 	n.config.Cluster.DNS, n.config.Kubelet["maxPods"] = []string{"10.112.0.53"}, json.RawMessage("42")
@@ -73,7 +73,7 @@ func podGets(c *lab.Cluster, node lab.Node, pod, url string) lab.Result {
 
 func (n neighbourhood) inherits(t *testing.T) {
 	before := n.node.Sh("cat " + lab.KubeletConfig).Out(t)
-	lab.Contains(t, before, "podPidsLimit: 999", "maxPods: 42", "clusterDomain: corp.example", "- 10.112.0.53",
+	lab.Contains(t, before, "registryBurst: 999", "maxPods: 42", "clusterDomain: corp.example", "- 10.112.0.53",
 		"clientCAFile: /etc/kubernetes/pki/ca.crt")
 	editKubeletConfig(t, n.Cluster, "s/999/1000/")
 	if after := n.node.Sh("nodekiln-agent up >/dev/null; cat " + lab.KubeletConfig).Out(t); after != before ||
@@ -157,7 +157,7 @@ func (n neighbourhood) former(t *testing.T) {
 	n.node.Sh("rm /var/lib/nodekiln/first-join.json").Out(t)
 	n.setAccess(t, "", true)
 	lab.Contains(t, n.doctor(), "warning metadata", "set `metadataAccess: Host`")
-	n.node.Sh("! grep podPidsLimit " + lab.KubeletConfig).Out(t)
+	n.node.Sh("! grep registryBurst " + lab.KubeletConfig).Out(t)
 	n.setAccess(t, api.MetadataHost, false)
 }
 
@@ -183,5 +183,5 @@ func (n neighbourhood) asksAgain(t *testing.T) {
 	lab.AwaitUp(t, n.node)
 	lab.Contains(t, n.doctor(), "pods cannot look up Services; set cluster.dns")
 	n.Kubectl("create", "-f", lab.WriteFile(t, lab.Dir(t, "binding")+"/binding.yaml", binding)).Out(t)
-	lab.AwaitOutput(t, n.node, "cat "+lab.KubeletConfig, "- "+lab.ClusterDNS, "podPidsLimit: 1000")
+	lab.AwaitOutput(t, n.node, "cat "+lab.KubeletConfig, "- "+lab.ClusterDNS, "registryBurst: 1000")
 }

@@ -87,6 +87,7 @@ func (f fleet) reconfigure(t *testing.T, edit func(*api.NodeConfig)) {
 	edit(config)
 	f.Nodes[0].Configure(t, config)
 	f.Nodes[0].Sh("nodekiln-agent up --timeout 2m").Out(t)
+	lab.AwaitOutput(t, f.Nodes[0], "echo tasks $("+runningTasks+" | wc -l)", "tasks 2") // an edit may start the pod anew
 }
 
 func (f fleet) rehearsed(t *testing.T) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -138,41 +137,10 @@ func (f fleet) statefulSet(t *testing.T) {
 	f.Undo(t)
 }
 
-// killAtEachStep kills a node's agent whenever its journal moves on. stop returns the steps at which it died.
-func killAtEachStep(node *lab.Container) (stop func() []string) {
-	var (
-		steps []string
-		group sync.WaitGroup
-	)
-	done := make(chan struct{})
-	group.Go(func() {
-		for last := node.Phase(); ; time.Sleep(time.Millisecond) {
-			select {
-			case <-done:
-				return
-			default:
-			}
-			if phase := node.Phase(); phase != last {
-				last = phase
-				if node.KillAgent() && node.Phase() == phase {
-					steps = append(steps, phase)
-				}
-			}
-		}
-	})
-	return sync.OnceValue(func() []string {
-		close(done)
-		group.Wait()
-		return steps
-	})
-}
-
 func (f fleet) agentsKilled(t *testing.T) {
-	f.Each(t, `dir=/run/systemd/system/nodekiln-agent.service.d; mkdir -p $dir; printf '[Service]\nRestartSec=200ms' >$dir/lab.conf
-		systemctl daemon-reload`)
 	var stops []func() []string
 	for _, node := range f.Nodes {
-		stops = append(stops, killAtEachStep(node))
+		stops = append(stops, node.KillAgentAtEachStep(t))
 		defer stops[len(stops)-1]()
 	}
 	f.Start(t, lab.Patched)

@@ -52,6 +52,7 @@ func TestAdoptPatchAndReleaseUnderAPod(t *testing.T) {
 		t.Run("a runtime that does not come up is given back", a.backsOut) &&
 		t.Run("adoption keeps the pod and the settings", a.adopts) &&
 		t.Run("a patch reaches new pods, and the old one counts as unpatched", a.patches) &&
+		t.Run("it takes a pool's sysctl, and is refused a kubelet setting by name", a.configures) &&
 		t.Run("release gives it back to kubeadm", a.releases) &&
 		t.Run("adopted again, it outlasts a reboot and a minor release", a.again)
 }
@@ -164,6 +165,19 @@ func (a *adoptee) patches(t *testing.T) {
 		"rm /etc/systemd/system/kubelet.service.d/zz-nodekiln.conf").Out(t)
 	a.files = a.node.Sh(ownersFiles).Out(t)
 	lab.AwaitOutput(t, a.node, "nodekiln-agent status", "wrote /etc/systemd/system/kubelet.service.d/zz-nodekiln.conf")
+	a.undisturbed(t)
+}
+
+const somaxconn = "cat /proc/sys/net/core/somaxconn"
+
+func (a *adoptee) configures(t *testing.T) {
+	a.SetConfig(t, "kubelet: {maxPods: 200}")
+	lab.Contains(t, a.AwaitCondition(t, api.ConditionStalled, "Refused"), "old-1: it was adopted")
+	for _, step := range [][2]string{{"sysctls: {net.core.somaxconn: 8192}", "8192"}, {"", a.node.Sh(somaxconn).Out(t)}} {
+		a.SetConfig(t, step[0])
+		a.Wait().Out(t)
+		lab.Contains(t, a.node.Sh(somaxconn).Out(t), step[1])
+	}
 	a.undisturbed(t)
 }
 

@@ -35,8 +35,12 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 	_ = t.Run("the old agents take a patch from the new controller", func(t *testing.T) {
 		patch(t, lab.NewerRunc, "AllCurrent")
 		lab.Contains(t, r.Each(t, "/opt/nodekiln/current/runc --version"), lab.NewerRunc.Version)
-	}) && t.Run("a pin brings the new agent, which leaves the node's settings alone", func(t *testing.T) {
+	}) && t.Run("a config stalls the pool, which says to pin the agent", func(t *testing.T) {
+		r.SetConfig(t, "sysctls: {net.core.somaxconn: 8192}")
+		lab.Contains(t, r.AwaitCondition(t, api.ConditionStalled, "Refused"), "pin a later agent")
+	}) && t.Run("a pin brings the new agent, which takes that config and leaves all else alone", func(t *testing.T) {
 		patch(t, builtAgent(), "AllCurrent")
+		lab.Contains(t, r.Each(t, somaxconn), "8192\n8192\n8192")
 		for _, node := range r.Nodes {
 			lab.AwaitOutput(t, node, runningAgent, builtAgent().Digest(t))
 			lab.AwaitOutput(t, node, "nodekiln-agent up", "nothing to change")
@@ -64,6 +68,7 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 		lab.Await(t, r.Cluster, late.Name, "to lose its startup taint", func(node *corev1.Node) bool {
 			return node.Labels[api.PoolLabel] == "web" && !cluster.Starting(node)
 		})
+		lab.Contains(t, late.Sh(somaxconn).Out(t), "8192")
 		lab.AwaitOutput(t, late, runningAgent, builtAgent().Digest(t))
 		lab.AwaitOutput(t, late, lab.Daemon, lab.Patched.Version)
 	})

@@ -9,10 +9,12 @@ import (
 	"os"
 	"strings"
 
+	"github.com/nodekiln/nodekiln/agent/internal/apply"
 	"github.com/nodekiln/nodekiln/agent/internal/boot"
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
+	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/system/service"
@@ -34,7 +36,7 @@ func Run(ctx context.Context, m *machine.Machine) error {
 			result.AddOutcome(name, detail, err)
 		}
 	}
-	var plan *boot.Plan
+	var plan *apply.Plan
 	try("root", func() (string, error) { return host.RootFillsDisk(m) })
 	try("image", func() (string, error) {
 		j, err := journal.Open(m)
@@ -45,7 +47,7 @@ func Run(ctx context.Context, m *machine.Machine) error {
 		config := &api.NodeConfig{
 			Name: "selfcheck", Cloud: api.CloudNone, RouterAdvertisements: api.RouterAdvertisements{Policy: api.GuardUplink},
 		}
-		if plan, err = boot.NewPlan(service.Runner{Machine: m, Journal: j}, config); err != nil {
+		if plan, err = apply.New(service.Runner{Machine: m, Journal: j}, render.Config{Node: config}); err != nil {
 			return "", err
 		}
 		return fmt.Sprintf("%s, %s %s", plan.Image.Name, plan.Image.Distro, plan.Image.Release), nil
@@ -53,7 +55,7 @@ func Run(ctx context.Context, m *machine.Machine) error {
 	for _, step := range boot.Local {
 		try(step.Name, func() (string, error) {
 			m.Changes = nil
-			err := step.Run(plan, ctx)
+			err := step.Run(&boot.Node{Plan: plan}, ctx)
 			return fmt.Sprintf("the step made %d changes", len(m.Changes)), err
 		})
 	}

@@ -14,8 +14,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodekiln/nodekiln/agent/internal/doctor/redact"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/redact"
 )
 
 // maxFile bounds each file. A longer one keeps its end.

@@ -8,10 +8,10 @@ import (
 	"os"
 	"path"
 
-	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/node/runtimeconfig"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 )
 
@@ -33,7 +33,7 @@ func installPlugins(m *machine.Machine, j *journal.Journal, digest string) error
 		if err != nil {
 			return fmt.Errorf("reading a CNI plugin: %w", err)
 		}
-		if err := m.WriteFile(path.Join(render.PluginDir, plugin.Name()), content, 0o755); err != nil {
+		if err := m.WriteFile(path.Join(runtimeconfig.PluginDir, plugin.Name()), content, 0o755); err != nil {
 			return err
 		}
 	}
@@ -43,12 +43,12 @@ func installPlugins(m *machine.Machine, j *journal.Journal, digest string) error
 
 // needsCopy is true for a missing plugin, and for our own copy from an earlier component. Another's file stays.
 func needsCopy(m *machine.Machine, plugin, installed, wanted string) (bool, error) {
-	if _, err := os.Lstat(m.Path(path.Join(render.PluginDir, plugin))); errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Lstat(m.Path(path.Join(runtimeconfig.PluginDir, plugin))); errors.Is(err, fs.ErrNotExist) {
 		return true, nil
 	} else if err != nil || installed == "" || installed == wanted {
 		return false, err
 	}
-	present, errPresent := m.ReadFile(path.Join(render.PluginDir, plugin))
+	present, errPresent := m.ReadFile(path.Join(runtimeconfig.PluginDir, plugin))
 	ours, errOurs := m.ReadFile(path.Join(store.ComponentDir(api.CNI, installed), plugin))
 	return ours != nil && bytes.Equal(present, ours), errors.Join(errPresent, errOurs)
 }
@@ -73,7 +73,7 @@ func removePlugins(m *machine.Machine, digest string) (err error) {
 		ours, errOurs := needsCopy(m, plugin.Name(), digest, "")
 		err = errors.Join(err, errOurs)
 		if ours {
-			err = errors.Join(err, m.Remove(path.Join(render.PluginDir, plugin.Name())))
+			err = errors.Join(err, m.Remove(path.Join(runtimeconfig.PluginDir, plugin.Name())))
 		}
 	}
 	return err

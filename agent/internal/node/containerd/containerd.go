@@ -17,6 +17,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/node/runtimeconfig"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 )
 
@@ -33,6 +34,8 @@ type Layout struct {
 	Archives []store.Archive
 	// WritesCrictl has the agent point crictl at containerd.
 	WritesCrictl bool
+	// ImportsDropIns is true if the agent renders the config, which then imports other programs' files.
+	ImportsDropIns bool
 	// HasEarlierPods is true if pods may run on the machine's own shim, from before the agent came.
 	HasEarlierPods bool
 }
@@ -46,7 +49,7 @@ const (
 // Start switches to a configured set, and leaves its containerd running.
 func Start(ctx context.Context, services service.Runner, set store.Set, layout Layout, mirrors map[string][]string) error {
 	m := services.Machine
-	if err := writeMirrors(m, mirrors); err != nil {
+	if err := WriteRegistryFiles(m, set, mirrors); err != nil {
 		return err
 	}
 	if err := switchTo(ctx, m, set); err != nil {
@@ -74,12 +77,21 @@ func Run(ctx context.Context, services service.Runner, set store.Set, layout Lay
 }
 
 func launch(ctx context.Context, services service.Runner, set store.Set, layout Layout) error {
-	if layout.PluginDir == render.PluginDir {
+	if layout.PluginDir == runtimeconfig.PluginDir {
 		if err := installPlugins(services.Machine, services.Journal, set.Components[api.CNI].SHA256); err != nil {
 			return err
 		}
 	}
-	return services.Ensure(ctx, Unit, set.Config[render.ConfigFile], set.Config[render.EnvironmentFile])
+	return services.Ensure(ctx, Unit, Inputs(set)...)
+}
+
+// Inputs returns those of a set's files that containerd reads only when it starts.
+func Inputs(set store.Set) []string {
+	inputs := []string{set.Config[render.ConfigFile], set.Config[render.EnvironmentFile]}
+	if bundle := set.Config[render.CAsFile]; bundle != "" {
+		inputs = append(inputs, bundle)
+	}
+	return inputs
 }
 
 // Preload returns once CRI answers and has the image's archives.
@@ -115,7 +127,7 @@ func Preload(ctx context.Context, m *machine.Machine, layout Layout, config *api
 
 // Undo takes back what Start wrote outside the store, and returns to the image's own set.
 func Undo(m *machine.Machine, j *journal.Journal) error {
-	errs := []error{writeMirrors(m, nil), removePlugins(m, j.CNI)}
+	errs := []error{WriteRegistryFiles(m, store.Set{}, nil), removePlugins(m, j.CNI)}
 	if text, _ := m.ReadFile(crictlFile); string(text) == crictlConfig {
 		errs = append(errs, m.Remove(crictlFile))
 	}
@@ -129,7 +141,9 @@ func Undo(m *machine.Machine, j *journal.Journal) error {
 	if err := addAndSwitch(m, set); err != nil {
 		return errors.Join(append(errs, err)...)
 	}
-	errs = append(errs, m.Remove(store.Baked), m.Remove(store.Previous), m.Remove(store.Staged))
+	for _, link := range []string{store.Baked, store.Previous, store.Staged, store.Unedited, store.Edited} {
+		errs = append(errs, m.Remove(link))
+	}
 	configured, _ := filepath.Glob(m.Path(path.Join(store.Dir, "sets/*", render.ConfigFile))) // the pattern is constant
 	for _, file := range configured {
 		errs = append(errs, m.RemoveAll(path.Join(store.Dir, "sets", filepath.Base(filepath.Dir(file)))))
@@ -145,6 +159,9 @@ func switchTo(ctx context.Context, m *machine.Machine, set store.Set) error {
 		return err
 	} else if maps.Equal(current.Components, set.Components) && maps.Equal(current.Config, set.Config) {
 		return restoreSet(m, set)
+	}
+	if current.Config != nil && maps.Equal(current.Components, set.Components) {
+		return addAndSwitch(m.Quiet(), set) // its programs have been checked
 	}
 	// Side by side: on a first boot, each program has yet to be read from the disk.
 	var checks errgroup.Group
@@ -164,13 +181,7 @@ func addAndSwitch(m *machine.Machine, set store.Set) error {
 	if _, current, _ := s.Current(); current == set.ID() {
 		return nil
 	}
-	return m.Do("switched to set "+set.ID(), func() error {
-		id, err := s.Add(set)
-		if err != nil {
-			return err
-		}
-		return s.Switch(id)
-	})
+	return m.Do("switched to set "+set.ID(), func() error { return s.AddAs(store.Current, set) })
 }
 
 // restoreSet puts back the files and links of the current set's folder.

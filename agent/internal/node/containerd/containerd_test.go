@@ -5,11 +5,11 @@ import (
 	"os"
 	"testing"
 
-	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/node/runtimeconfig"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 )
 
@@ -27,7 +27,7 @@ func withPrograms(t *testing.T) *machine.Machine {
 
 func TestMirrorsKeepTheirOrderAndSpareForeignFiles(t *testing.T) {
 	m := &machine.Machine{Root: t.TempDir()}
-	const ours, theirs = render.HostsDir + "/docker.io/hosts.toml", render.HostsDir + "/quay.io/hosts.toml"
+	const ours, theirs = runtimeconfig.HostsDir + "/docker.io/hosts.toml", runtimeconfig.HostsDir + "/quay.io/hosts.toml"
 	must(t, m.WriteFile(theirs, []byte("theirs"), 0o644),
 		writeMirrors(m, map[string][]string{"docker.io": {"https://z.example", "https://a.example/v2/hub"}}))
 	const capabilities = "capabilities = [\"pull\", \"resolve\"]\n"
@@ -50,17 +50,18 @@ func TestMirrorsKeepTheirOrderAndSpareForeignFiles(t *testing.T) {
 func TestPluginsReplaceOnlyOurOwnCopies(t *testing.T) {
 	m := &machine.Machine{Root: t.TempDir()}
 	j, err := journal.Open(m)
-	must(t, err, m.WriteFile(render.PluginDir+"/earlier", []byte("theirs"), 0o755))
+	must(t, err, m.WriteFile(runtimeconfig.PluginDir+"/earlier", []byte("theirs"), 0o755))
 	for _, digest := range []string{"old", "new"} {
 		for _, plugin := range []string{"earlier", "later", "ours", "deleted"} {
 			must(t, m.WriteFile(store.ComponentDir(api.CNI, digest)+"/"+plugin, []byte(digest), 0o755))
 		}
 	}
-	must(t, installPlugins(m, j, "old"), os.WriteFile(m.Path(render.PluginDir+"/later"), []byte("theirs"), 0o755),
-		m.Remove(render.PluginDir+"/deleted"), installPlugins(m, j, "new"))
+	must(t, installPlugins(m, j, "old"), os.WriteFile(m.Path(runtimeconfig.PluginDir+"/later"), []byte("theirs"), 0o755),
+		m.Remove(runtimeconfig.PluginDir+"/deleted"), installPlugins(m, j, "new"))
 	for file, want := range map[string]string{
-		render.PluginDir + "/earlier": "theirs", render.PluginDir + "/later": "theirs", render.PluginDir + "/ours": "new",
-		render.PluginDir + "/deleted":                 "new",
+		runtimeconfig.PluginDir + "/earlier": "theirs", runtimeconfig.PluginDir + "/later": "theirs",
+		runtimeconfig.PluginDir + "/ours":             "new",
+		runtimeconfig.PluginDir + "/deleted":          "new",
 		store.ComponentDir(api.CNI, "old") + "/later": "old",
 	} {
 		if got, _ := m.ReadFile(file); string(got) != want {

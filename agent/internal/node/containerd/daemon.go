@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/internal/node/runtimeconfig"
 	"github.com/nodekiln/nodekiln/internal/retry"
 )
 
@@ -27,7 +27,7 @@ type Daemon struct {
 }
 
 // Connect dials at the first call, so it succeeds while containerd is down.
-func Connect(m *machine.Machine) (*Daemon, error) { return connect(m, render.Socket) }
+func Connect(m *machine.Machine) (*Daemon, error) { return connect(m, runtimeconfig.Socket) }
 
 func connect(m *machine.Machine, socket string) (*Daemon, error) {
 	conn, err := m.Runtime.Dial(m.Path(socket))

@@ -13,15 +13,28 @@ import (
 
 	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/internal/node/runtimeconfig"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 )
 
 const hostsHeader = "# Written by nodekiln-agent, from containerd.mirrors.\n"
 
+// trustedCAs is in the folder from which every Go program takes CAs, on each distro.
+const trustedCAs = "/etc/ssl/certs/nodekiln-trusted.pem"
+
+// WriteRegistryFiles writes the mirrors, and the set's CAs.
+func WriteRegistryFiles(m *machine.Machine, set store.Set, mirrors map[string][]string) error {
+	if bundle := set.Config[render.CAsFile]; bundle != "" {
+		return errors.Join(writeMirrors(m, mirrors), m.WriteFile(trustedCAs, []byte(bundle), 0o644))
+	}
+	return errors.Join(writeMirrors(m, mirrors), m.Remove(trustedCAs))
+}
+
 // writeMirrors keeps one hosts file for each registry. containerd reads them at each pull, with no restart.
 func writeMirrors(m *machine.Machine, mirrors map[string][]string) error {
-	existing, err := os.ReadDir(m.Path(render.HostsDir))
+	existing, err := os.ReadDir(m.Path(runtimeconfig.HostsDir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("listing %s: %w", render.HostsDir, err)
+		return fmt.Errorf("listing %s: %w", runtimeconfig.HostsDir, err)
 	}
 	registries := slices.Sorted(maps.Keys(mirrors))
 	for _, dir := range existing {
@@ -46,7 +59,9 @@ func writeMirrors(m *machine.Machine, mirrors map[string][]string) error {
 	return nil
 }
 
-func hostsPath(registry string) string { return path.Join(render.HostsDir, registry, "hosts.toml") }
+func hostsPath(registry string) string {
+	return path.Join(runtimeconfig.HostsDir, registry, "hosts.toml")
+}
 
 // isForeign reports whether someone else, such as a registry cache, has put anything at that path.
 func isForeign(m *machine.Machine, file string) bool {

@@ -33,7 +33,7 @@ var layout = setup.Of(fakenode.Image()).Containerd()
 func stage(n *fakenode.Node, r fakenode.Release) (store.Set, string) {
 	set := n.Current()
 	set.Components[r.Name] = api.Release{Version: r.Version, SHA256: r.SHA256}
-	set, err := render.Managed(set, fakenode.Image(), api.ContainerdSettings{})
+	set, err := render.Managed(set, fakenode.Image(), render.Config{Node: n.Config}, render.Facts{})
 	n.Must(err, n.Store().Unpack(r.Name, r.SHA256, bytes.NewReader(r.File)))
 	id, err := n.Store().Add(set)
 	n.Must(err)
@@ -83,7 +83,7 @@ func TestAProbeFindsEachFaultAndLeavesNothingRunning(t *testing.T) {
 
 func TestARehearsalBlamesOnlyTheNewContainerd(t *testing.T) {
 	n := booted.New(t)
-	_, bad := stage(n, fakenode.NewRelease(api.Containerd, "2.3.7", fakenode.Exits))
+	bad, _ := stage(n, fakenode.NewRelease(api.Containerd, "2.3.7", fakenode.Exits))
 	fakenode.Contains(t, fmt.Sprint(containerd.Rehearse(t.Context(), n.Machine(), bad, layout)), "fails a rehearsal", "it exits")
 	n.WriteProgram(n.Current().Dir(api.Containerd)+"/containerd", string(fakenode.Exits))
 	n.Must(containerd.Rehearse(t.Context(), n.Machine(), bad, layout))

@@ -9,8 +9,8 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
-	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/internal/node/runtimeconfig"
 )
 
 // Settings is what matters here of a config that someone else wrote.
@@ -70,7 +70,7 @@ func parseSettings(dump string) (Settings, error) {
 	}
 	return Settings{
 		Sandbox:   cmp.Or(config.Plugins.Images.Pinned.Sandbox, p.Sandbox),
-		PluginDir: path.Clean(cmp.Or(slices.Concat([]string{p.CNI.Dir}, p.CNI.Dirs, []string{render.PluginDir})...)),
+		PluginDir: path.Clean(cmp.Or(slices.Concat([]string{p.CNI.Dir}, p.CNI.Dirs, []string{runtimeconfig.PluginDir})...)),
 		Handlers:  p.Containerd.Runtimes, Default: p.Containerd.Default,
 	}, nil
 }

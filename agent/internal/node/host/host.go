@@ -52,7 +52,8 @@ func Prepare(ctx context.Context, m *machine.Machine, n Node) error {
 
 // Undo takes back what Prepare did for one node. Units, modules and the mount belong to the image.
 func Undo(ctx context.Context, m *machine.Machine) error {
-	return errors.Join(m.RemoveAll(proxy.Dir), listInHosts(m, ""), m.RestoreSysctls(), unmanageENIs(ctx, m, nil), restoreSwap(ctx, m))
+	return errors.Join(m.RemoveAll(proxy.Dir), listInHosts(m, ""), Tune(ctx, m, &api.NodeConfig{}), m.RestoreSysctls(),
+		unmanageENIs(ctx, m, nil), restoreSwap(ctx, m))
 }
 
 func writeProxy(m *machine.Machine, config *api.NodeConfig, direct []string) error {

@@ -4,11 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
+	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/nodekiln/nodekiln/agent/internal/system/confdir"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/units"
 )
 
@@ -51,4 +55,38 @@ func SysctlOverrides(m *machine.Machine, guarded bool) (found []string) {
 		}
 	}
 	return slices.DeleteFunc(last, func(override string) bool { return override == "" })
+}
+
+// leastSysctls are raised to these values, and never lowered.
+var leastSysctls = map[string]int64{
+	// All pods that run as one user share the limits of inotify. image-builder, EKS and kOps set the same.
+	"fs.inotify.max_user_instances": 8192, "fs.inotify.max_user_watches": 524288,
+	// Search engines refuse to start with fewer. kOps sets the same.
+	"vm.max_map_count": 262144,
+	// The kubelet sets these itself or, with protectKernelDefaults, exits. Its sixth, vm.panic_on_oom, is 0 on every distro.
+	"vm.overcommit_memory": 1, "kernel.panic": 10, "kernel.panic_on_oops": 1,
+	"kernel.keys.root_maxkeys": 1000000, "kernel.keys.root_maxbytes": 25000000,
+}
+
+// RaiseSysctls leaves alone each that the user has set, in the config or under /etc.
+func RaiseSysctls(m *machine.Machine, configured api.Sysctls) error {
+	var errs []error
+	for _, name := range slices.Sorted(maps.Keys(leastSysctls)) {
+		key := api.SysctlPath(name)
+		now, errRead := readSysctl(m, key)
+		value, errNumber := strconv.ParseInt(now, 10, 64)
+		if errRead != nil || errNumber != nil || value >= leastSysctls[name] || configured[name] != "" {
+			continue
+		}
+		isUsers := func(s confdir.Sysctl) bool { return s.Sets(key) && strings.HasPrefix(s.File, "/etc/") }
+		if !slices.ContainsFunc(confdir.Sysctls(m.Root), isUsers) {
+			errs = append(errs, m.Sysctl(key, fmt.Sprint(leastSysctls[name])))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func readSysctl(m *machine.Machine, key string) (string, error) {
+	text, err := os.ReadFile(m.KernelPath("/proc/sys/" + key))
+	return strings.TrimSpace(string(text)), err
 }

@@ -2,9 +2,7 @@ package kubelet
 
 import (
 	"encoding/json"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
 )
@@ -42,24 +40,4 @@ func inherit(object []byte, prefix string) (api.KubeletSettings, error) {
 		}
 	}
 	return kept, nil
-}
-
-// inherited leaves out the cluster's shutdown periods if the user sets one: the kubelet refuses most mixtures.
-func (n Node) inherited() api.KubeletSettings {
-	isPeriod := func(name string) bool { return strings.HasPrefix(name, "shutdownGracePeriod") }
-	ownPeriods := slices.ContainsFunc(slices.Collect(maps.Keys(n.Config.Kubelet)), isPeriod)
-	settings := api.KubeletSettings{}
-	for name, value := range n.Inherited {
-		if !ownPeriods || !isPeriod(name) {
-			settings[name] = value
-		}
-	}
-	return settings
-}
-
-// ExplicitSettings returns each field that the user or, failing that, the cluster has set.
-func (n Node) ExplicitSettings() api.KubeletSettings {
-	settings := n.inherited()
-	maps.Copy(settings, n.Config.Kubelet)
-	return settings
 }

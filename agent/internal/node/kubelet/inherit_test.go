@@ -8,8 +8,10 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 )
 
 // published has kubeadm's zeros and its control plane's own paths, beside what an administrator has set.
@@ -37,15 +39,18 @@ shutdownGracePeriodCriticalPods: 20s
 func TestANodeTakesWhatKubeadmWouldAndItsUserWins(t *testing.T) {
 	text, errText := yaml.YAMLToJSON([]byte(published))
 	inherited, errInherit := Inherit(text)
-	n := Node{Resolver: "/found", Inherited: inherited, Config: &api.NodeConfig{
+	node := &api.NodeConfig{
 		Cluster: api.Cluster{DNS: []string{"169.254.20.10"}},
 		Kubelet: api.KubeletSettings{
 			"maxPods": json.RawMessage(`42`), "evictionHard": json.RawMessage(`{"nodefs.available": "1%"}`),
 			"shutdownGracePeriod": json.RawMessage(`"5s"`),
 		},
-	}}
-	n.onCloud = cloudDefaults(n.ExplicitSettings(), false, 2, 4096)
-	config, errRender := n.render(nil)
+	}
+	facts := render.Facts{Resolver: "/found", Inherited: inherited, Cloud: &render.CloudMachine{Cores: 2, Mebibytes: 4096}}
+	set := store.Set{Components: map[api.ComponentName]api.Release{api.Containerd: {Version: "2.3.7"}}}
+	image := store.Image{Archives: []store.Archive{{Names: []string{"pause"}}}}
+	set, errRender := render.Managed(set, image, render.Config{Node: node}, facts)
+	config := set.Config[render.KubeletFile]
 	if err := errors.Join(errText, errInherit, errRender); err != nil {
 		t.Fatal(err)
 	}
@@ -55,12 +60,12 @@ func TestANodeTakesWhatKubeadmWouldAndItsUserWins(t *testing.T) {
 		"kubeReserved:\n  cpu: 1\n", "podPidsLimit: 9007199254740993", "shutdownGracePeriod: 5s", "cgroupDriver: systemd", kube.CAFile,
 		"resolvConf: /found",
 	} {
-		if !strings.Contains(string(config), want) {
+		if !strings.Contains(config, want) {
 			t.Errorf("want %q in:\n%s", want, config)
 		}
 	}
 	for _, unwanted := range []string{": 0s", "logging", "memorySwap", "elsewhere", "healthzPort", "CriticalPods", "ephemeral-storage"} {
-		if strings.Contains(string(config), unwanted) {
+		if strings.Contains(config, unwanted) {
 			t.Errorf("%q is in:\n%s", unwanted, config)
 		}
 	}

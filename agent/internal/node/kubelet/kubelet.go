@@ -3,6 +3,7 @@ package kubelet
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/clientcmd"
 	kubeconfig "k8s.io/client-go/tools/clientcmd/api"
+	"sigs.k8s.io/yaml"
 
 	"github.com/nodekiln/nodekiln/agent/internal/cloud"
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
@@ -20,37 +22,30 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/node/store"
+	"github.com/nodekiln/nodekiln/internal/settings"
+	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
 // Unit is the kubelet's service.
 const Unit = "kubelet.service"
 
-const staticPods = "/etc/kubernetes/manifests"
-
 // Node is all that the kubelet's files depend on.
 type Node struct {
-	Name     string
-	Config   *api.NodeConfig
-	Resolver string
-	DNS      journal.DNS
-	// Inherited is what the node took of the cluster's config when it joined.
-	Inherited api.KubeletSettings
-	// Binary is the digest of the kubelet component.
-	Binary    string
+	Name   string
+	Config *api.NodeConfig
+	// Set holds the kubelet and its config.
+	Set       store.Set
 	Providers []store.Provider
 
 	// instance is nil off cloud.
 	instance *journal.Instance
-	onCloud  onCloud
 }
 
 // Start restarts a running kubelet only for a change that it would act on.
 // Labels and taints are none: it reads them only to register.
 func Start(ctx context.Context, services service.Runner, n Node) error {
 	m := services.Machine
-	if err := n.setCloudDefaults(m, services.Journal); err != nil {
-		return err
-	}
+	n.instance = services.Journal.Instance
 	flags, providers, err := n.writeProviders(m)
 	if err != nil {
 		return err
@@ -63,8 +58,9 @@ func Start(ctx context.Context, services service.Runner, n Node) error {
 	} else if len(addresses) > 0 {
 		flags += " --node-ip=" + strings.Join(addresses, ",")
 	}
-	config, errConfig := n.render(n.taints(services.Journal.Member))
-	effective, errEffective := n.render(nil)
+	acted := render.KubeletOf(n.Set)
+	delete(acted, "registerWithTaints")
+	effective, errEffective := encodeSettings(acted)
 	access, errAccess := clientcmd.Write(kubeconfig.Config{
 		Clusters:       map[string]*kubeconfig.Cluster{"cluster": {Server: n.Config.Cluster.Server, CertificateAuthority: kube.CAFile}},
 		AuthInfos:      map[string]*kubeconfig.AuthInfo{"node": {ClientCertificate: kube.CredentialFile, ClientKey: kube.CredentialFile}},
@@ -72,12 +68,18 @@ func Start(ctx context.Context, services service.Runner, n Node) error {
 		CurrentContext: "node",
 	})
 	ca, errCA := m.ReadFile(kube.CAFile)
-	if err := errors.Join(errConfig, errEffective, errAccess, errCA); err != nil {
+	if err := errors.Join(errEffective, errAccess, errCA); err != nil {
 		return err
 	}
-	inputs := []string{n.Binary, n.Name, string(effective), string(access), string(ca)}
+	inputs := []string{n.Set.Components[api.Kubelet].SHA256, n.Name, string(effective), string(access), string(ca)}
 	if flags != "" {
 		inputs = append(inputs, flags, providers)
+	}
+	if pages := settings.HugePages(n.Config.Sysctls); pages != "" {
+		inputs = append(inputs, pages)
+	}
+	if err := dropStaleManagerState(ctx, m, acted, n.Config.Sysctls); err != nil {
+		return err
 	}
 	// Names and labels are validated, and hold nothing that needs quoting.
 	flags = "--hostname-override=" + n.Name + flags
@@ -85,9 +87,9 @@ func Start(ctx context.Context, services service.Runner, n Node) error {
 		flags += " --node-labels=" + labels.Set(own).String()
 	}
 	err = errors.Join(
-		m.DoQuietly(func() error { return os.MkdirAll(m.Path(staticPods), 0o755) }),
+		m.DoQuietly(func() error { return os.MkdirAll(m.Path(render.StaticPods), 0o755) }),
 		m.WriteFile("/etc/kubernetes/kubelet.conf", access, 0o600),
-		m.WriteFile(configFile, config, 0o600),
+		m.WriteFile(ConfigFile, []byte(n.Set.Config[render.KubeletFile]), 0o600),
 		m.WriteFile("/var/lib/kubelet/instance-config.yaml", []byte("containerRuntimeEndpoint: "+render.Endpoint+"\n"), 0o600),
 		m.WriteFile("/var/lib/kubelet/kubeadm-flags.env", fmt.Appendf(nil, "KUBELET_KUBEADM_ARGS=%q\n", flags), 0o600),
 	)
@@ -95,4 +97,12 @@ func Start(ctx context.Context, services service.Runner, n Node) error {
 		return err
 	}
 	return services.Ensure(ctx, Unit, inputs...)
+}
+
+func encodeSettings(settings api.KubeletSettings) ([]byte, error) {
+	text, err := json.Marshal(settings)
+	if err != nil {
+		return nil, err
+	}
+	return yaml.JSONToYAML(spec.ForYAML(text))
 }

@@ -11,7 +11,8 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 )
 
-const configFile = stateDir + "config.yaml"
+// ConfigFile is where kubeadm has it.
+const ConfigFile = stateDir + "config.yaml"
 
 // Settings is what the agent needs to know of the kubelet's config, whoever wrote that.
 type Settings struct {
@@ -26,18 +27,18 @@ type priorityGrace struct {
 
 // Configured reports whether the kubelet has been set up before.
 func Configured(m *machine.Machine) bool {
-	_, err := os.Stat(m.Path(configFile))
+	_, err := os.Stat(m.Path(ConfigFile))
 	return err == nil
 }
 
 // ReadSettings returns empty ones on a node that has no such file.
 func ReadSettings(m *machine.Machine) (s Settings, err error) {
-	text, err := m.ReadFile(configFile)
+	text, err := m.ReadFile(ConfigFile)
 	if err == nil {
 		err = yaml.Unmarshal(text, &s)
 	}
 	if err != nil {
-		return s, fmt.Errorf("reading %s: %w", configFile, err)
+		return s, fmt.Errorf("reading %s: %w", ConfigFile, err)
 	}
 	return s, nil
 }

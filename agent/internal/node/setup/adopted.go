@@ -34,9 +34,11 @@ func (s adopted) PrepareHost(ctx context.Context, m *machine.Machine, _ host.Nod
 
 func (adopted) OwnsHost() bool { return false }
 
-func (s adopted) Render(_ *machine.Machine, set store.Set, _ kubelet.Node) (store.Set, error) {
-	return render.Adopted(set, s.image.Adopted)
+func (s adopted) Render(_ *machine.Machine, set store.Set, config render.Config, _ render.Facts) (store.Set, error) {
+	return render.Adopted(set, s.image.Adopted, config)
 }
+
+func (adopted) HasRun(*machine.Machine, *journal.Journal) bool { return true }
 
 func (s adopted) Containerd() containerd.Layout {
 	return containerd.Layout{
@@ -77,7 +79,7 @@ func (adopted) HasOrigin(api.ComponentName) bool { return false }
 func (adopted) Resolver(*machine.Machine, *api.NodeConfig) (string, error) { return "", nil }
 
 func (adopted) StartKubelet(ctx context.Context, services service.Runner, node kubelet.Node) error {
-	return services.Ensure(ctx, kubelet.Unit, node.Binary)
+	return services.Ensure(ctx, kubelet.Unit, node.Set.Components[api.Kubelet].SHA256)
 }
 
 func (adopted) FirstJoin(*machine.Machine, *journal.Journal) *journal.FirstJoin { return nil }

@@ -15,6 +15,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/node/runtimeconfig"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 )
 
@@ -31,16 +32,21 @@ func (managed) PrepareHost(ctx context.Context, m *machine.Machine, node host.No
 
 func (managed) OwnsHost() bool { return true }
 
-func (s managed) Render(m *machine.Machine, set store.Set, node kubelet.Node) (store.Set, error) {
-	if err := host.CheckCgroups(m, set.Components[api.Kubelet].Version, node.ExplicitSettings()); err != nil {
+func (s managed) Render(m *machine.Machine, set store.Set, config render.Config, facts render.Facts) (store.Set, error) {
+	set, err := render.Managed(set, s.image, config, facts)
+	if err != nil {
 		return set, err
 	}
-	return render.Managed(set, s.image, node.Config.Containerd)
+	return set, host.CheckCgroups(m, set.Components[api.Kubelet].Version, render.KubeletOf(set))
+}
+
+func (managed) HasRun(m *machine.Machine, j *journal.Journal) bool {
+	return j.Applied != "" || kubelet.Configured(m)
 }
 
 func (s managed) Containerd() containerd.Layout {
 	return containerd.Layout{
-		PluginDir: render.PluginDir, Archives: s.image.Archives, WritesCrictl: true,
+		PluginDir: runtimeconfig.PluginDir, Archives: s.image.Archives, WritesCrictl: true, ImportsDropIns: true,
 		ConfigFile: func(setDir string) string { return path.Join(setDir, render.ConfigFile) },
 	}
 }

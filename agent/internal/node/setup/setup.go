@@ -8,6 +8,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/system/service"
@@ -29,7 +30,9 @@ type Setup interface {
 	OwnsHost() bool
 
 	// Render returns a set with the config that this node gives it, or says why it cannot run here.
-	Render(m *machine.Machine, set store.Set, node kubelet.Node) (store.Set, error)
+	Render(m *machine.Machine, set store.Set, config render.Config, facts render.Facts) (store.Set, error)
+	// HasRun reports whether the agent has ever started the node's services, so that its current set is worth keeping.
+	HasRun(m *machine.Machine, j *journal.Journal) bool
 	// Containerd says where containerd finds things.
 	Containerd() containerd.Layout
 	// SandboxImage returns the name of the image that a set's containerd starts sandboxes from.

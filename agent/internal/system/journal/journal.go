@@ -32,7 +32,7 @@ type Journal struct {
 	CNI string `json:"cni,omitempty"`
 	// Labels are the keys that a node with no pool has put on its own Node.
 	Labels []string `json:"labels,omitempty"`
-	// Applied is the digest of the NodeConfig that the kubelet was started for. It is empty while another is being applied.
+	// Applied is the digest of the NodeConfig file that the kubelet was last started for.
 	Applied string `json:"applied,omitempty"`
 	// Boot is the kernel's id of the boot that Steps describes.
 	Boot  string          `json:"boot,omitempty"`
@@ -84,6 +84,9 @@ type DNS struct {
 	Servers []string `json:"clusterDNS,omitempty"`
 	Domain  string   `json:"clusterDomain,omitempty"`
 }
+
+// ConfigStep is the name of the step that reads the config and applies an edit of it, which comes before the others.
+const ConfigStep = "config"
 
 // State is where a step stands.
 type State string

@@ -22,6 +22,10 @@ type Update struct {
 	// Boot is the kernel's id of the boot that a switch last ran in, and Boots counts them.
 	Boot  string `json:"boot,omitempty"`
 	Boots int    `json:"boots,omitempty"`
+	// Cost is what the staged set's config takes.
+	Cost api.Cost `json:"cost,omitempty"`
+	// MustReach is true if the switch could cut the node off, and the API server answered before it.
+	MustReach bool `json:"mustReach,omitempty"`
 	// Worked is what a canary found to work before its switch.
 	Worked Worked `json:"worked,omitzero"`
 	// Broken outlasts its order, until a container starts again.
@@ -46,3 +50,21 @@ func (u Update) Save(m *machine.Machine) error {
 	u.Version = version
 	return save(m, updateFile, u)
 }
+
+// editFile is an Update too, whose Order is the id of the set that the edit renders to. Its writer holds the machine's lock.
+const editFile = Dir + "/edit.json"
+
+// ReadEdit returns how far the latest edit of the NodeConfig has come. It is empty once that is in effect.
+func ReadEdit(m *machine.Machine) (Update, error) {
+	u, _, err := load[Update](m, editFile)
+	return u, err
+}
+
+// SaveAsEdit writes that file.
+func (u Update) SaveAsEdit(m *machine.Machine) error {
+	u.Version = version
+	return save(m, editFile, u)
+}
+
+// ClearEdit removes it.
+func ClearEdit(m *machine.Machine) error { return m.Quiet().Remove(editFile) }

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 
 	"github.com/nodekiln/nodekiln/api"
@@ -63,16 +65,25 @@ func (Direct) Connect(config rest.Config) (Client, error) {
 	return Client{client}, nil
 }
 
+// Close ends the connections of a client that has a dialer of its own. Any other shares them.
+func (c Client) Close() { utilnet.CloseIdleConnectionsFor(c.rest.Client.Transport) }
+
 // NodeAccess uses the kubelet's certificate, of the file system at root.
 func NodeAccess(root, server string) rest.Config {
-	credential := filepath.Join(root, CredentialFile)
-	return rest.Config{
-		Host: server, TLSClientConfig: rest.TLSClientConfig{CAFile: filepath.Join(root, CAFile), CertFile: credential, KeyFile: credential},
+	credential, ca := filepath.Join(root, CredentialFile), filepath.Join(root, CAFile)
+	// By its content, since client-go would keep a connection that trusts what the file held before. Connect reports a missing file.
+	bundle, _ := os.ReadFile(ca)
+	tls := rest.TLSClientConfig{CAData: bundle, CertFile: credential, KeyFile: credential}
+	if bundle == nil {
+		tls.CAFile = ca
 	}
+	return rest.Config{Host: server, TLSClientConfig: tls}
 }
 
 // limited bounds replies, the first of which comes from a server that is not trusted yet.
 type limited struct{ next http.RoundTripper }
+
+func (l limited) WrappedRoundTripper() http.RoundTripper { return l.next }
 
 func (l limited) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := l.next.RoundTrip(request)
@@ -95,6 +106,17 @@ func Count(ctx context.Context, c Client, collection, selector string) (int, err
 		return 0, err
 	}
 	return len(table.Rows), nil
+}
+
+// ListMetadata returns the metadata of the objects of a collection that match a field selector.
+func ListMetadata(ctx context.Context, c Client, collection, selector string) ([]metav1.PartialObjectMetadata, error) {
+	request := c.rest.Get().AbsPath(collection).Param("fieldSelector", selector)
+	request.SetHeader("Accept", "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadataList")
+	list, err := decode[metav1.PartialObjectMetadataList](request.Do(ctx))
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
 }
 
 // Create posts an object, and returns it as the server stored it.

@@ -1,12 +1,14 @@
 package machine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net/url"
 	"os"
 	"path"
+	"slices"
 	"strings"
 )
 
@@ -29,6 +31,12 @@ func (m *Machine) Sysctl(key, value string) error {
 	return err
 }
 
+// SetSysctl is Sysctl for a caller that keeps the former value itself.
+func (m *Machine) SetSysctl(key, value string) error {
+	_, err := m.setSysctl(key, value)
+	return err
+}
+
 // ChangedSysctl reports whether Sysctl has changed a key in this boot.
 func (m *Machine) ChangedSysctl(key string) bool {
 	_, err := os.Stat(m.Path(path.Join(formerDir, url.PathEscape(key))))
@@ -39,10 +47,11 @@ func (m *Machine) ChangedSysctl(key string) bool {
 func (m *Machine) setSysctl(key, value string) ([]byte, error) {
 	file := m.KernelPath("/proc/sys/" + key)
 	old, err := os.ReadFile(file)
-	if err == nil && strings.TrimSpace(string(old)) == value {
+	if err == nil && slices.Equal(strings.Fields(string(old)), strings.Fields(value)) {
 		return nil, nil
 	} else if err == nil {
-		err = m.Do("set "+key+" to "+value, func() error { return os.WriteFile(file, []byte(value), 0o644) })
+		// The kernel passes over an empty write.
+		err = m.Do("set "+key+" to "+value, func() error { return os.WriteFile(file, []byte(cmp.Or(value, "\n")), 0o644) })
 	}
 	if err != nil {
 		return nil, fmt.Errorf("setting %s: %w", key, err)

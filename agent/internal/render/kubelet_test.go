@@ -1,4 +1,4 @@
-package kubelet
+package render
 
 import (
 	"encoding/json"
@@ -15,14 +15,14 @@ import (
 )
 
 func TestSettingsMergeAsWritten(t *testing.T) {
-	n := Node{Resolver: "/found", DNS: journal.DNS{Servers: []string{"10.0.0.10"}, Domain: "published.example"}, Config: &api.NodeConfig{
+	facts := Facts{Resolver: "/found", DNS: journal.DNS{Servers: []string{"10.0.0.10"}, Domain: "published.example"}}
+	text, err := kubeletConfig(&api.NodeConfig{
 		Pool: "web", Cluster: api.Cluster{DNS: []string{"10.96.0.10"}},
 		Kubelet: api.KubeletSettings{
 			"rotateCertificates": json.RawMessage(`false`), "healthzPort": json.RawMessage(`0`), "resolvConf": json.RawMessage(`""`),
 			"authentication": json.RawMessage(`{"webhook": {"cacheTTL": "5s"}}`), "providerID": json.RawMessage("\"a\x7f\u0085b\""),
 		},
-	}}
-	text, err := n.render(n.taints(nil))
+	}, facts)
 	var got upstream.KubeletConfiguration
 	if err != nil || yaml.UnmarshalStrict(text, &got) != nil {
 		t.Fatalf("%v:\n%s", err, text)
@@ -41,7 +41,8 @@ func TestCloudJoinDefaultsFitTheMachineAndYieldToTheUser(t *testing.T) {
 	for size, want := range map[[2]int64]string{
 		{1, 512}: "60m 128Mi", {2, 4096}: "70m 1024Mi", {2, 8192}: "70m 1843Mi", {96, 384 << 10}: "310m 14786Mi",
 	} {
-		if got := cloudDefaults(nil, false, size[0], size[1]).KubeReserved; got["cpu"]+" "+got["memory"] != want {
+		got := (&CloudMachine{Cores: size[0], Mebibytes: size[1]}).defaults(nil).KubeReserved
+		if got["cpu"]+" "+got["memory"] != want {
 			t.Errorf("%v: got %v, want %s", size, got, want)
 		}
 	}
@@ -53,10 +54,9 @@ func TestCloudJoinDefaultsFitTheMachineAndYieldToTheUser(t *testing.T) {
 		`{"shutdownGracePeriodByPodPriority": []}`:                                                   "reserves serves",
 		`{"featureGates": {"GracefulNodeShutdown": false, "RotateKubeletServerCertificate": false}}`: "reserves",
 	} {
-		n := Node{Config: &api.NodeConfig{}}
-		err := json.Unmarshal([]byte(settings), &n.Config.Kubelet)
-		n.onCloud = cloudDefaults(n.Config.Kubelet, true, 2, 4096)
-		text, errRender := n.render(nil)
+		var node api.NodeConfig
+		err := json.Unmarshal([]byte(settings), &node.Kubelet)
+		text, errRender := kubeletConfig(&node, Facts{Cloud: &CloudMachine{Cores: 2, Mebibytes: 4096, HasServingApprover: true}})
 		var config upstream.KubeletConfiguration
 		if err := errors.Join(err, errRender, yaml.UnmarshalStrict(text, &config)); err != nil {
 			t.Fatal(err)

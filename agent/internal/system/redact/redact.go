@@ -120,3 +120,10 @@ func (s Secrets) Hide(text string) string {
 	}
 	return text
 }
+
+// Of returns the secrets of a config.
+func Of(config *api.NodeConfig) Secrets {
+	found := Secrets{}
+	found.takeFrom(*config)
+	return found
+}

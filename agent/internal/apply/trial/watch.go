@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nodekiln/nodekiln/agent/internal/join"
+	"github.com/nodekiln/nodekiln/agent/internal/node/applied"
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/system/service"
@@ -47,7 +48,7 @@ func Watch(ctx context.Context, m *machine.Machine) error {
 func try(ctx context.Context, services service.Runner) error {
 	m := services.Machine
 	staged, _, errStaged := m.Store().Linked(store.Staged)
-	config, _, errConfig := spec.LoadNodeConfig(m.Path(spec.NodeConfigPath))
+	config, errConfig := applied.Config(m, m.Path(spec.NodeConfigPath))
 	if err := errors.Join(errStaged, errConfig); err != nil {
 		return err
 	}

@@ -1,10 +1,11 @@
-package canary
+package canary_test
 
 import (
 	"errors"
 	"testing"
 	"time"
 
+	"github.com/nodekiln/nodekiln/agent/internal/apply/canary"
 	"github.com/nodekiln/nodekiln/agent/internal/fakenode"
 	"github.com/nodekiln/nodekiln/agent/internal/fakenode/booted"
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
@@ -12,14 +13,14 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 )
 
-func newTest(t *testing.T) (*fakenode.Node, Test) {
+func newTest(t *testing.T) (*fakenode.Node, canary.Test) {
 	t.Helper()
 	n := booted.New(t)
 	m := n.Machine()
 	daemon, err := containerd.Connect(m)
 	n.Must(err)
 	t.Cleanup(func() { daemon.Close() })
-	return n, Test{Machine: m, Daemon: daemon, Server: n.Config.Cluster.Server, Node: fakenode.Name, Image: "pause"}
+	return n, canary.Test{Machine: m, Daemon: daemon, Server: n.Config.Cluster.Server, Node: fakenode.Name, Image: "pause"}
 }
 
 func TestTheBaselineHoldsOnlyWhatWorks(t *testing.T) {
@@ -39,7 +40,7 @@ func TestTheSecondTestNeedsRoomAndAnAPIServer(t *testing.T) {
 	repeat := func() error { return test.Repeat(t.Context(), journal.Worked{Pod: true, Exec: true}, time.Minute) }
 	n.Must(repeat())
 	n.Cluster.PodCount = 108
-	if err := repeat(); !errors.Is(err, ErrFull) {
+	if err := repeat(); !errors.Is(err, canary.ErrFull) {
 		t.Errorf("on a full node, got %v", err)
 	}
 	n.Cluster.IsDown = true
