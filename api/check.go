@@ -20,7 +20,7 @@ type checker struct {
 }
 
 func (c *checker) add(field, cause, remedy string) {
-	for at := field; at != ""; at = at[:max(strings.LastIndexAny(at, ".["), 0)] {
+	for at := field; at != ""; at = parentOf(at) {
 		if c.unread[at] {
 			return
 		}

@@ -37,6 +37,8 @@ type Document struct {
 
 	file  string
 	lines map[string]int
+	// origins says where each field was written that an Image has from another, or that has moved in a merged list.
+	origins map[string]origin
 }
 
 // File returns the name that the document was read under.
@@ -45,12 +47,19 @@ func (d Document) File() string { return d.file }
 // Problem places a fault at a field such as "files[0].mode" or, if the field
 // was left out, at its nearest parent.
 func (d Document) Problem(field, cause, remedy string) Problem {
+	for at := field; at != ""; at = parentOf(at) {
+		if from, found := d.origins[at]; found {
+			return from.doc.Problem(from.field+field[len(at):], cause, remedy)
+		}
+	}
 	at := field
 	for at != "" && d.lines[at] == 0 {
-		at = at[:max(strings.LastIndexAny(at, ".["), 0)]
+		at = parentOf(at)
 	}
 	return Problem{File: d.file, Line: d.lines[at], Field: redact(field), Cause: redact(cause), Remedy: remedy}
 }
+
+func parentOf(field string) string { return field[:max(strings.LastIndexAny(field, ".["), 0)] }
 
 var strayToken = regexp.MustCompile(`\b([a-z0-9]{6})\.[a-z0-9]{16}\b`)
 
@@ -60,6 +69,21 @@ func redact(text string) string { return strayToken.ReplaceAllString(text, "$1.[
 // Parse decodes, defaults and validates every YAML or JSON document in r. Faults
 // of the content come as Problems, beside as much as could be decoded.
 func Parse(file string, r io.Reader) ([]Document, error) {
+	return ParseWith(file, r, func(string) (io.ReadCloser, error) { return nil, errors.New("this program opens no other file") })
+}
+
+// ParseWith is Parse for a file whose Image may extend another. open takes that one's path.
+func ParseWith(file string, r io.Reader, open func(path string) (io.ReadCloser, error)) ([]Document, error) {
+	return parser{open: open}.parse(file, r)
+}
+
+type parser struct {
+	open func(path string) (io.ReadCloser, error)
+	// extenders lists the files that have led to this one by `extends`.
+	extenders []string
+}
+
+func (p parser) parse(file string, r io.Reader) ([]Document, error) {
 	text, err := io.ReadAll(io.LimitReader(r, maxSize+1))
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", file, err)
@@ -84,12 +108,12 @@ func Parse(file string, r io.Reader) ([]Document, error) {
 		if isNull(root) {
 			continue
 		}
-		if p := limits.spend(root, 1); p != nil {
-			p.File = file
-			return nil, append(problems, *p)
+		if excess := limits.spend(root, 1); excess != nil {
+			excess.File = file
+			return nil, append(problems, *excess)
 		}
 		for _, item := range items(root) {
-			doc, found := decode(file, item)
+			doc, found := p.decode(file, item)
 			if doc.Object != nil {
 				docs = append(docs, doc)
 			}
@@ -125,7 +149,7 @@ func items(root *yaml.Node) []*yaml.Node {
 	return list
 }
 
-func decode(file string, root *yaml.Node) (Document, Problems) {
+func (p parser) decode(file string, root *yaml.Node) (Document, Problems) {
 	c := &checker{doc: Document{file: file, lines: map[string]int{"": root.Line}}, unread: map[string]bool{}}
 	if root.Kind != yaml.MappingNode {
 		c.add("", "the document is not a mapping", "start it with apiVersion and kind")
@@ -152,7 +176,13 @@ func decode(file string, root *yaml.Node) (Document, Problems) {
 	if typed, ok := object.(schema.ObjectKind); ok {
 		typed.SetGroupVersionKind(schema.FromAPIVersionAndKind(head["apiVersion"], head["kind"]))
 	}
+	if image, isImage := object.(*Image); isImage && image.Extends != "" && (c.problems != nil || !p.extend(c, image)) {
+		return c.doc, c.problems
+	}
 	c.doc.Object = object
-	object.check(c)
+	// An Image that another extends need not be whole.
+	if p.extenders == nil {
+		object.check(c)
+	}
 	return c.doc, c.problems
 }

@@ -167,7 +167,7 @@ func TestEachFaultNamesItsField(t *testing.T) {
 		image + "name: again":                                 "name: already set on line 3",
 		image + "archs: [amd64, amd64]":                       "archs[1]: \"amd64\" is listed twice",
 		image + "platforms: aws":                              "platforms: cannot be \"aws\"; write a list",
-		image + "packages: [vim=2]":                           "packages[0]:",
+		image + "packages: [vim=x]":                           "packages[0]:",
 		image + "packages: [vim-]":                            "packages[0]:",
 		image + "images: [Not A Name]":                        "images[0]:",
 		image + "trustedKeys: [key]":                          "trustedKeys[0]: is not a PEM public key",

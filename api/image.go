@@ -26,6 +26,8 @@ const (
 type Image struct {
 	metav1.TypeMeta `json:",inline"`
 
+	// Extends is the path of another Image, relative to this one, whose fields this one builds on.
+	Extends string `json:"extends,omitempty"`
 	// Name is a DNS label. Nodes report it.
 	Name string `json:"name"`
 	// Distro is `debian`, `ubuntu` or `flatcar`.
@@ -45,7 +47,10 @@ type Image struct {
 	// Images lists more references or archives, which each node preloads and pins.
 	Images []string `json:"images,omitempty"`
 	// Packages lists packages of Debian or Ubuntu to add to the base, without their recommendations.
+	// Each is a name, `NAME=VERSION`, or the path of a `.deb`, which may hold `{arch}`.
 	Packages []string `json:"packages,omitempty"`
+	// Repositories lists more apt archives, and more components and suites of the distro's own.
+	Repositories []Repository `json:"repositories,omitempty"`
 	// Archive names mirrors of the distro's package archives or, for Flatcar, of its release site.
 	Archive Archive `json:"archive,omitzero"`
 	// Files lists files to put in the image. They belong to root.
@@ -69,6 +74,20 @@ type Archive struct {
 	SnapshotURL string `json:"snapshotURL,omitempty"`
 	// Keyring is a local file of OpenPGP public keys, armored or not, which are trusted in place of the distro's.
 	Keyring string `json:"keyring,omitempty"`
+}
+
+// Repository is a source of packages, for the build and for apt on the node.
+type Repository struct {
+	// Name is a DNS label, by which the lock names it.
+	Name string `json:"name"`
+	// URL may hold `{arch}`. It defaults to the distro's archive.
+	URL string `json:"url,omitempty"`
+	// Suite defaults to the release's, such as `trixie`. That of a flat archive ends in a slash.
+	Suite string `json:"suite,omitempty"`
+	// Components lists those to read, such as `contrib`. It defaults to `main`, and a flat archive has none.
+	Components []string `json:"components,omitempty"`
+	// Key is a local file of OpenPGP public keys, which are trusted for this `url` alone.
+	Key string `json:"key,omitempty"`
 }
 
 // File is one file to put in the image, owned by root.

@@ -66,10 +66,11 @@ func (i *Image) check(c *checker) {
 		c.imageSource(index("images", n), source)
 	}
 	unique(c, "images", i.Images, asString)
-	for n, name := range i.Packages {
-		c.match(index("packages", n), name, packageForm, "one package name, with no version: the lock pins that")
-		c.refuseDocker(index("packages", n), name)
+	c.packages(i.Packages)
+	for n := range i.Repositories {
+		i.Repositories[n].check(c, index("repositories", n))
 	}
+	unique(c, "repositories", i.Repositories, func(r Repository) string { return r.Name })
 	if i.Archive.URL != "" {
 		c.url("archive.url", i.Archive.URL, "https", "http")
 	}

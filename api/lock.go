@@ -22,7 +22,9 @@ type Lock struct {
 	Files  []LockedFile  `json:"files,omitempty"`
 	// Packages are the ones that the Image asked for by name.
 	Packages []string `json:"packages,omitempty"`
-	Bases    []Base   `json:"bases"`
+	// Repositories are the Image's, as the packages were chosen from them.
+	Repositories []Repository `json:"repositories,omitempty"`
+	Bases        []Base       `json:"bases"`
 }
 
 // LockedImage pins a container image: an archive by its file, a reference by its manifest.
@@ -59,7 +61,7 @@ type VendorDisk struct {
 type Package struct {
 	Name    string `json:"name"`
 	Version string `json:"version"`
-	// Archive is "main" or "security".
+	// Archive is "main", "security", the name of a repository, or "local" for a file that the Image names.
 	Archive string `json:"archive"`
 	// Path is relative to that archive, so any mirror can serve it.
 	Path   string `json:"path"`
@@ -79,6 +81,11 @@ func (l *Lock) check(c *checker) {
 	for n, file := range l.Files {
 		l.Files[n].SHA256 = c.digest(index("files", n)+".sha256", file.SHA256)
 	}
+	archives := []string{MainArchive, SecurityArchive, LocalArchive}
+	for n := range l.Repositories {
+		l.Repositories[n].check(c, index("repositories", n))
+		archives = append(archives, l.Repositories[n].Name)
+	}
 	for n, base := range l.Bases {
 		field := index("bases", n)
 		oneOf(c, field+".platform", base.Platform, AWS, Azure, QEMU)
@@ -89,16 +96,16 @@ func (l *Lock) check(c *checker) {
 			c.add(field+".packages", "is empty", "restore the lock from version control, or delete it and lock again")
 		}
 		for i := range base.Packages {
-			base.Packages[i].check(c, index(field+".packages", i))
+			base.Packages[i].check(c, index(field+".packages", i), archives)
 		}
 		unique(c, field+".packages", base.Packages, func(p Package) string { return p.Name })
 	}
 }
 
-func (p *Package) check(c *checker, field string) {
+func (p *Package) check(c *checker, field string, archives []string) {
 	c.match(field+".name", p.Name, packageForm, "a package name")
 	c.match(field+".version", p.Version, packageVersionForm, "a package version")
-	oneOf(c, field+".archive", p.Archive, "main", "security")
+	oneOf(c, field+".archive", p.Archive, archives...)
 	c.require(field+".path", p.Path, fs.ValidPath(p.Path), "a path inside the archive")
 	p.SHA256 = c.digest(field+".sha256", p.SHA256)
 }

@@ -50,7 +50,16 @@ func mirrorCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			files, err := pinnedFiles(cmd, &conn, paths, pools)
+			cache, err := fetch.CacheDir()
+			if err != nil {
+				return err
+			}
+			release, err := fetch.Hold(cmd.Context(), cache, cmd.ErrOrStderr())
+			if err != nil {
+				return err
+			}
+			defer release()
+			files, err := pinnedFiles(cmd, &conn, fetch.Blobs(cache), paths, pools)
 			if err != nil {
 				return err
 			}
@@ -110,15 +119,11 @@ func mirrorAddresses(to, servedAt string) (target, setting mirror.Address, err e
 	return target, mirror.Address(absolute), err
 }
 
-func pinnedFiles(cmd *cobra.Command, conn *connection, paths, pools []string) (files []fill.File, err error) {
-	cache, err := fetch.CacheDir()
-	if err != nil {
-		return nil, err
-	}
+func pinnedFiles(cmd *cobra.Command, conn *connection, blobs fetch.Cache, paths, pools []string) (files []fill.File, err error) {
 	addPool := func(pool *api.KilnPool) {
 		previous, _ := rollout.Previous(pool)
 		for _, pins := range []rollout.Pins{rollout.PinsOf(pool), rollout.Approved(pool).Pins, previous.Pins} {
-			files = append(files, fill.Components(pins, fetch.Blobs(cache))...)
+			files = append(files, fill.Components(pins, blobs)...)
 		}
 	}
 	for _, path := range paths {

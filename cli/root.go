@@ -13,7 +13,7 @@ func Root() *cobra.Command {
 	token.AddCommand(tokenCreateCommand(), tokenListCommand(), tokenRevokeCommand())
 	root.AddCommand(
 		initCommand(), validateCommand(), schemaCommand(), lockCommand(), buildCommand(), verifyCommand(), bootCommand(), diffCommand(),
-		bakeCommand(),
+		cacheCommand(), bakeCommand(),
 		publishCommand(), pruneCommand(), userdataCommand(), manifestsCommand(), token, fleetCommand(), rolloutCommand(),
 		doctorCommand(), signCommand(), preflightCommand(), adoptCommand(), releaseCommand(), mirrorCommand(), uninstallCommand(),
 	)

@@ -40,7 +40,7 @@ func userdataCommand() *cobra.Command {
 			if problems := o.Config.Unfit(doc); problems != nil {
 				return problems
 			}
-			if problems, _ := checkSettings([]api.Document{doc}, nil); problems != nil {
+			if problems, _ := checkSettings([]api.Document{doc}); problems != nil {
 				return problems
 			}
 			if err := o.Check(); err != nil {

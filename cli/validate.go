@@ -29,19 +29,21 @@ func validateCommand() *cobra.Command {
 			result := validation{Valid: []string{}, Problems: api.Problems{}, Warnings: api.Problems{}}
 			var all []api.Document
 			for _, file := range files {
+				known := len(result.Problems)
 				docs, err := result.add(file)
 				if err != nil {
 					return err
 				}
-				all = append(all, docs...)
-			}
-			problems, warnings := checkSettings(all, result.Problems)
-			result.Problems, result.Warnings = append(result.Problems, problems...), append(result.Warnings, warnings...)
-			for _, file := range files {
-				if !slices.ContainsFunc(result.Problems, func(p api.Problem) bool { return p.File == file }) {
-					result.Valid = append(result.Valid, file)
+				// By the count, since a problem may be in a file that this one extends.
+				if len(result.Problems) == known {
+					all, result.Valid = append(all, docs...), append(result.Valid, file)
 				}
 			}
+			problems, warnings := checkSettings(all)
+			result.Problems, result.Warnings = append(result.Problems, problems...), append(result.Warnings, warnings...)
+			result.Valid = slices.DeleteFunc(result.Valid, func(file string) bool {
+				return slices.ContainsFunc(problems, func(p api.Problem) bool { return p.File == file })
+			})
 			compat.Warn(cmd.ErrOrStderr(), result.Warnings)
 			err := command.Print(cmd, result, func(w io.Writer) {
 				for _, file := range result.Valid {

@@ -19,11 +19,9 @@ type settingsCheck struct {
 	problems, warnings api.Problems
 }
 
-// checkSettings leaves out a file that already has a problem.
-func checkSettings(docs []api.Document, known api.Problems) (problems, warnings api.Problems) {
-	c := settingsCheck{docs: slices.DeleteFunc(slices.Clone(docs), func(doc api.Document) bool {
-		return slices.ContainsFunc(known, func(p api.Problem) bool { return p.File == doc.File() })
-	})}
+// checkSettings takes documents that have no other problem.
+func checkSettings(docs []api.Document) (problems, warnings api.Problems) {
+	c := settingsCheck{docs: docs}
 	for _, doc := range c.docs {
 		switch object := doc.Object.(type) {
 		case *api.NodeConfig:

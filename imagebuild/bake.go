@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/nodekiln/nodekiln/api"
@@ -51,6 +52,14 @@ func Bake(ctx context.Context, o BakeOptions) (result checks.Result, err error) 
 		return result, exit.Refuse("this machine is %s, and the Image is for %v; add it to `archs`, or bake another machine",
 			runtime.GOARCH, p.Image.Archs)
 	}
+	if len(p.Image.Repositories) > 0 {
+		return result, api.Problems{p.Doc.Problem("repositories", "bake takes packages from the machine's own sources",
+			"add the source to the machine before you bake it, or use `nodekiln build`")}
+	}
+	packages, err := packagesToBake(p, target.Arch, dir)
+	if err != nil {
+		return result, err
+	}
 	if err := live.Check(target.Recipe); err != nil {
 		return result, err
 	}
@@ -76,7 +85,7 @@ func Bake(ctx context.Context, o BakeOptions) (result checks.Result, err error) 
 	// A file's time is from a coarser clock.
 	began := time.Now().Add(-time.Second)
 	err = progress.Run(o.Progress, "baking", func(step *progress.Step) error {
-		if err := live.Prepare(ctx, target.Recipe, p.Image.Packages, step); err != nil {
+		if err := live.Prepare(ctx, target.Recipe, packages, step); err != nil {
 			return err
 		}
 		if err := nodeLayer.Apply(); err != nil {
@@ -94,4 +103,21 @@ func Bake(ctx context.Context, o BakeOptions) (result checks.Result, err error) 
 		verify.Generated(&result, search, err)
 	}
 	return result, ctx.Err()
+}
+
+// packagesToBake links each file under a plain name in dir, since the recipe's script splits its list at spaces.
+func packagesToBake(p *project.Project, arch api.Arch, dir string) ([]string, error) {
+	packages := slices.DeleteFunc(slices.Clone(p.Image.Packages), api.IsPackageFile)
+	for i, file := range p.PackageFiles(arch) {
+		link := filepath.Join(dir, fmt.Sprint(i, ".deb"))
+		file, err := filepath.Abs(file)
+		if err == nil {
+			err = os.Symlink(file, link)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("preparing a package: %w", err)
+		}
+		packages = append(packages, link)
+	}
+	return packages, nil
 }

@@ -76,6 +76,11 @@ func Build(ctx context.Context, o BuildOptions) ([]Disk, error) {
 	if err := tool.Require(needs...); err != nil {
 		return nil, err
 	}
+	release, err := p.HoldCache(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	if err := complete(ctx, p, plan); err != nil {
 		return nil, err
 	}

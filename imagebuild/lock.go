@@ -37,6 +37,11 @@ func Lock(ctx context.Context, o LockOptions) (LockResult, error) {
 		return LockResult{}, err
 	}
 	if !o.Check {
+		release, err := p.HoldCache(ctx)
+		if err != nil {
+			return LockResult{}, err
+		}
+		defer release()
 		if err := complete(ctx, p, plan); err != nil {
 			return LockResult{}, err
 		}

@@ -60,9 +60,11 @@ func baseFiles(ctx context.Context, p *project.Project, target project.Target, b
 	if err := tool.Require(apt.Needs...); err != nil {
 		return nil, err
 	}
-	mirrors, err := apt.FindMirrors(ctx, target.Recipe.Apt, p.Archive(target.Arch))
+	mirrors, err := apt.MirrorsOf(ctx, p, target)
 	for _, pkg := range base.Packages {
-		files = append(files, mirrors.File(pkg, p.Blobs))
+		if pkg.Archive != api.LocalArchive {
+			files = append(files, mirrors.File(pkg, p.Blobs))
+		}
 	}
 	return files, err
 }

@@ -74,6 +74,11 @@ func Stock(ctx context.Context, o StockOptions) (userdata.Stock, error) {
 			s.Links[file.Path] = file.Target
 		}
 	}
+	unhold, err := p.HoldCache(ctx)
+	if err != nil {
+		return s, err
+	}
+	defer unhold()
 	pins, err := layerPins(ctx, p)
 	if err != nil {
 		return s, err
@@ -123,6 +128,9 @@ func checkStock(p *project.Project, target project.Target, config *api.NodeConfi
 	}
 	if len(p.Image.Packages) > 0 {
 		refuse("packages", "a node never runs apt at boot", "remove it, or use `nodekiln build` or `nodekiln bake`")
+	}
+	if len(p.Image.Repositories) > 0 {
+		refuse("repositories", "a node never runs apt at boot", "remove it, or use `nodekiln build`")
 	}
 	if kubelet := p.Image.Components[api.Kubelet].Version; target.Recipe.CgroupV1 && versions.RefusesCgroupV1(kubelet, config.Kubelet) {
 		refuse("components.kubelet.version",

@@ -26,6 +26,9 @@ func Check(image *api.Image, doc api.Document) (problems, warnings api.Problems)
 		problems = append(problems,
 			doc.Problem("packages", string(image.Distro)+" has no package manager", "remove it, and bring programs as `files` or in pods"))
 	}
+	if recipe.Vendor != nil && len(image.Repositories) > 0 {
+		problems = append(problems, doc.Problem("repositories", string(image.Distro)+" has no package manager", "remove it"))
+	}
 	if recipe.Vendor != nil && len(image.AllowShared) > 0 {
 		problems = append(problems, doc.Problem("allowShared", string(image.Distro)+" runs no package's script", "remove it"))
 	}

@@ -2,8 +2,10 @@
 package spec
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"reflect"
 
@@ -22,7 +24,15 @@ func Read(path string) ([]api.Document, error) {
 	if info, err := file.Stat(); err == nil && info.IsDir() {
 		return nil, api.Problems{{File: path, Cause: "is a folder", Remedy: "name a file"}}
 	}
-	return api.Parse(path, file)
+	return api.ParseWith(path, file, openPlain)
+}
+
+// openPlain takes no folder, and no pipe, which might never end.
+func openPlain(path string) (io.ReadCloser, error) {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return nil, cmp.Or(err, fmt.Errorf("%s is not a plain file", path))
+	}
+	return os.Open(path)
 }
 
 // Load returns a file's one document of kind T.

@@ -9,6 +9,11 @@ variable "spec" {
     error_message = "The spec must be the path of an Image; `nodekiln validate` says what is wrong with one."
   }
 
+  validation {
+    condition     = !can(yamldecode(file(abspath(var.spec))).extends)
+    error_message = "The templates read the Image themselves, and cannot follow `extends`; give them an Image that is whole."
+  }
+
   # A validation cannot use locals.
   validation {
     condition = can(regex(
@@ -37,6 +42,7 @@ locals {
     flatten([for path in concat(
       [for url in compact(local.locations) : url if !can(regex("://", url))],
       [for image in local.images : image if can(regex("^\\.{0,2}/|\\.(tar|tar\\.gz|tgz)$", image))],
+      try([for entry in local.spec.packages : entry if can(regex("\\.deb$", entry))], []),
     ) : [for arch in local.archs : replace(path, "{arch}", arch)]]),
     compact(try([for file in local.spec.files : try(file.source, "")], [])),
   )

@@ -88,8 +88,10 @@ func TestBakedMachineJoinsAndKeepsItsRuntimeFromApt(t *testing.T) {
 		t.Errorf("with a package that makes a key: %+v", r)
 	}
 	node.Sh("dpkg --purge extra").Out(t)
-	lab.Contains(t, bake(addPackage+"; $a allowShared: [/etc/*.key]", "300").Out(t), "ok  identity", "ok  secrets", "ok  generated")
-	node.Sh(`dpkg -s extra; test ! -s /etc/machine-id; test ! -e /root/.ssh/authorized_keys; test ! -e /etc/nodekiln/node.yaml.reset
+	lab.Run("cp", lab.Deb(t, lab.Dir(t, "own"), "own", "1.0", "", ""), node.Path("/srv/my own.deb")).Out(t)
+	lab.Contains(t, bake("s/socat/extra=1.0, my own.deb/; $a allowShared: [/etc/*.key]", "300").Out(t),
+		"ok  identity", "ok  secrets", "ok  generated")
+	node.Sh(`dpkg -s extra own; test ! -s /etc/machine-id; test ! -e /root/.ssh/authorized_keys; test ! -e /etc/nodekiln/node.yaml.reset
 		 ! ls /etc/ssh/ssh_host_* || exit 1; ! ls /var/tmp/nodekiln* /root/.cache/nodekiln`).Out(t)
 
 	c := lab.NewCluster(t)

@@ -47,6 +47,11 @@ func For(kind string) (*jsonschema.Schema, error) {
 		s := d.of(t, nil)
 		s.Title, s.Description, s.Required = t.Name(), d[t.Name()], append(s.Required, "apiVersion", "kind")
 		s.Properties["apiVersion"], s.Properties["kind"] = oneOf(api.Version), oneOf(t.Name())
+		if s.Properties["extends"] != nil {
+			// The Image that it extends may supply the others.
+			s.If, s.Else = &jsonschema.Schema{Required: []string{"extends"}}, &jsonschema.Schema{Required: s.Required}
+			s.Required = []string{"name", "apiVersion", "kind"}
+		}
 		if strings.EqualFold(kind, t.Name()) {
 			s.Schema = draft
 			return s, nil

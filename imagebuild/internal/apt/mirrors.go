@@ -5,17 +5,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/distros"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/internal/command/tool"
-)
-
-// The archives that a locked package can name.
-const (
-	mainArchive     = "main"
-	securityArchive = "security"
 )
 
 // Needs lists the programs that this package runs.
@@ -26,13 +23,29 @@ type Mirrors struct {
 	Main, Security string
 
 	snapshot snapshot
+	// others holds the URLs of the Image's repositories by their names, and files the paths of its own packages.
+	others map[string]string
+	files  []string
+}
+
+// MirrorsOf returns all places that a disk's packages come from. It needs no network.
+func MirrorsOf(ctx context.Context, p *project.Project, target project.Target) (Mirrors, error) {
+	m, err := FindMirrors(ctx, target.Recipe.Apt, p.Archive(target.Arch))
+	m.others = map[string]string{}
+	for _, r := range p.Image.Repositories {
+		if r.URL != "" {
+			m.others[r.Name] = strings.TrimRight(strings.ReplaceAll(r.URL, "{arch}", string(target.Arch)), "/")
+		}
+	}
+	m.files = p.PackageFiles(target.Arch)
+	return m, err
 }
 
 // FindMirrors fills in what the spec leaves out with the recipe's defaults, or mmdebstrap's. It needs no network.
 func FindMirrors(ctx context.Context, recipe distros.Apt, chosen api.Archive) (Mirrors, error) {
 	m, suite := Mirrors{
-		cmp.Or(chosen.URL, recipe.Mirror), cmp.Or(chosen.SecurityURL, recipe.SecurityMirror),
-		snapshot{chosen.SnapshotURL, recipe.SnapshotByHash},
+		Main: cmp.Or(chosen.URL, recipe.Mirror), Security: cmp.Or(chosen.SecurityURL, recipe.SecurityMirror),
+		snapshot: snapshot{chosen.SnapshotURL, recipe.SnapshotByHash},
 	}, recipe.Suite
 	// The names of a private mirror's packages go to no public service.
 	if chosen.URL == "" && chosen.SnapshotURL == "" {
@@ -68,9 +81,20 @@ func FindMirrors(ctx context.Context, recipe distros.Apt, chosen api.Archive) (M
 	return m, nil
 }
 
-func (m Mirrors) url(p api.Package) string {
-	if p.Archive == securityArchive {
-		return m.Security + "/" + p.Path
+// urls returns that of each archive, by the name that a lock has for it.
+func (m Mirrors) urls() map[string]string {
+	urls := map[string]string{api.MainArchive: m.Main, api.SecurityArchive: m.Security}
+	maps.Copy(urls, m.others)
+	return urls
+}
+
+// locate returns the archive whose URL covers most of a location, and the path in it. Both are empty if there is none.
+func (m Mirrors) locate(location string) (archive, path string) {
+	urls := m.urls()
+	for _, name := range append([]string{api.MainArchive}, slices.Sorted(maps.Keys(urls))...) {
+		if rest, found := strings.CutPrefix(location, urls[name]+"/"); found && (archive == "" || len(rest) < len(path)) {
+			archive, path = name, rest
+		}
 	}
-	return m.Main + "/" + p.Path
+	return archive, path
 }

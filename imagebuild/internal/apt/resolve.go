@@ -15,31 +15,32 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/distros"
-	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/command/tool"
 )
 
-// Query asks for some packages with all that they need.
+// Query asks for the packages of a recipe and of an Image, with all that they need.
 type Query struct {
-	Recipe distros.Apt
-	// Keyring, if set, holds the keys to trust in place of the recipe's.
-	Keyring []byte
+	Project *project.Project
+	Target  project.Target
 	Mirrors Mirrors
-	Arch    api.Arch
-	Want    []string
 	// Keep holds the versions to prefer over the archive's.
 	Keep []api.Package
 }
 
-// UnknownError lists wanted names that no archive has.
-type UnknownError struct{ Names []string }
-
-func (e *UnknownError) Error() string { return "the archive has no " + strings.Join(e.Names, ", ") }
+// workspace is a folder that holds all of apt's config and state.
+type workspace struct {
+	run func(program string, args ...string) (string, error)
+}
 
 // Resolve has apt verify the archives' signatures and choose the packages of a new system.
-func Resolve(ctx context.Context, q Query, blobs fetch.Cache, progress io.Writer) ([]api.Package, error) {
+func Resolve(ctx context.Context, q Query, progress io.Writer) ([]api.Package, error) {
+	entries, err := q.pinFiles(ctx)
+	if err != nil {
+		return nil, err
+	}
+	blobs := q.Project.Blobs
 	if err := os.MkdirAll(blobs.Dir, 0o755); err != nil {
 		return nil, fmt.Errorf("making the cache: %w; set NODEKILN_CACHE to a folder that you can write", err)
 	}
@@ -52,28 +53,22 @@ func Resolve(ctx context.Context, q Query, blobs fetch.Cache, progress io.Writer
 		return nil, err
 	}
 	if err := q.configure(dir); err != nil {
-		return nil, fmt.Errorf("configuring apt: %w", err)
+		return nil, err
 	}
-	run := func(program string, args ...string) (string, error) {
+	a := workspace{run: func(program string, args ...string) (string, error) {
 		cmd := tool.Command(ctx, program, args...)
 		cmd.Dir, cmd.Env = dir, append(cmd.Env, "APT_CONFIG=apt.conf")
 		return tool.Output(cmd)
-	}
-	if _, err := run("apt-get", "update", "--error-on=any"); err != nil {
+	}}
+	if _, err := a.run("apt-get", "update", "--error-on=any"); err != nil {
 		return nil, fmt.Errorf("reading the package lists: %w; "+
-			"check the network and `archive`, and if a key is missing, set archive.keyring", err)
+			"check the network, `archive` and `repositories`, and if a key is missing, set archive.keyring or the repository's key", err)
 	}
-	// Asked first, because apt-get would read an unknown name as a pattern.
-	known, err := run("apt-cache", "pkgnames")
+	wanted, err := a.choose(q.Target.Recipe.Apt.Packages, entries)
 	if err != nil {
 		return nil, err
 	}
-	names := strings.Fields(known)
-	if unknown := slices.DeleteFunc(slices.Clone(q.Want),
-		func(name string) bool { return slices.Contains(names, name) }); len(unknown) > 0 {
-		return nil, &UnknownError{unknown}
-	}
-	out, err := run("apt-get", append([]string{"install", "--print-uris", "--yes", "--quiet", "?essential"}, q.Want...)...)
+	out, err := a.run("apt-get", append([]string{"install", "--print-uris", "--yes", "--quiet", "?essential"}, wanted...)...)
 	if err != nil {
 		return nil, exit.Refuse("choosing packages: %w\n%s\nremove the package at fault or, if it needs newer versions, "+
 			"run `nodekiln lock --update packages`", err, tool.Tail(out, 8))
@@ -81,37 +76,61 @@ func Resolve(ctx context.Context, q Query, blobs fetch.Cache, progress io.Writer
 	return q.parse(out)
 }
 
-func (q Query) configure(dir string) error {
+// pinFiles adds the Image's own packages to those to keep, and returns its entries with NAME=VERSION in place of each path.
+func (q *Query) pinFiles(ctx context.Context) ([]string, error) {
+	entries := slices.DeleteFunc(slices.Clone(q.Project.Image.Packages), api.IsPackageFile)
+	for _, file := range q.Mirrors.files {
+		pin, err := pinFile(ctx, file)
+		if err != nil {
+			return nil, err
+		}
+		q.Keep = append(slices.DeleteFunc(slices.Clone(q.Keep), func(p api.Package) bool { return p.Name == pin.Name }), pin)
+		entries = append(entries, pin.Name+"="+pin.Version)
+	}
+	return entries, nil
+}
+
+func (q *Query) configure(dir string) error {
 	// Through /proc, so that no character of the cache's path needs quoting.
 	const here = "/proc/self/cwd"
-	keyring, suite := q.Recipe.Keyring, q.Recipe.Suite
-	if q.Keyring != nil {
+	recipe := q.Target.Recipe.Apt
+	keyring, suite := recipe.Keyring, recipe.Suite
+	keys, errKeys := q.Project.Keyring()
+	if keys != nil {
 		keyring = here + "/keyring.gpg"
 	}
+	more, errMore := sourcesUnder(here, keyring, q.Project, suite, q.Mirrors)
+	if err := cmp.Or(errKeys, errMore); err != nil {
+		return err
+	}
 	source := func(mirror, suite string) string {
-		return fmt.Sprintf("deb [signed-by=%s] %s %s %s\n", keyring, mirror, suite, strings.Join(q.Recipe.Components, " "))
+		return fmt.Sprintf("deb [signed-by=%s] %s %s %s\n", keyring, mirror, suite, strings.Join(recipe.Components, " "))
 	}
 	sources := source(q.Mirrors.Main, suite) + source(q.Mirrors.Main, suite+"-updates") + source(q.Mirrors.Security, suite+"-security")
 	files := map[string]string{
 		"apt.conf": fmt.Sprintf(`Dir %[1]q; Dir::State::Status "%[1]s/status"; APT::Architecture %[2]q; APT::Architectures { %[2]q; };
 APT::Install-Recommends "false"; APT::Sandbox::User "root"; Acquire::Languages "none"; Acquire::Retries "2"; Acquire::ForceHash "SHA256";
 APT::Get::Always-Include-Phased-Updates "true";
-`, here, q.Arch),
-		"keyring.gpg":          string(q.Keyring),
+`, here, q.Target.Arch),
+		"keyring.gpg":          string(keys),
 		"status":               "",
 		"etc/apt/sources.list": sources + "deb [trusted=yes] copy:" + here + "/kept ./\n",
 		"etc/apt/preferences":  "Package: *\nPin: origin \"\"\nPin-Priority: 1001\n",
 	}
+	for _, file := range more {
+		files[file.Path] = string(file.Content)
+	}
 	for _, sub := range []string{
+		"etc/apt/keyrings", "etc/apt/sources.list.d",
 		"etc/apt/apt.conf.d", "etc/apt/preferences.d", "var/lib/apt/lists/partial", "var/cache/apt/archives/partial",
 	} {
 		if err := os.MkdirAll(filepath.Join(dir, sub), 0o755); err != nil {
-			return err
+			return fmt.Errorf("configuring apt: %w", err)
 		}
 	}
 	for name, content := range files {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644); err != nil {
-			return err
+			return fmt.Errorf("configuring apt: %w", err)
 		}
 	}
 	return nil
@@ -120,26 +139,21 @@ APT::Get::Always-Include-Phased-Updates "true";
 // uriLine reads 'URL' NAME_VERSION_ARCH.deb SIZE SHA256:DIGEST.
 var uriLine = regexp.MustCompile(`(?m)^'(\S+)' ([^_\s]+)_([^_\s]+)_\S+ \d+ ?(?:SHA256:([0-9a-f]{64}))?`)
 
-func (q Query) parse(out string) ([]api.Package, error) {
+func (q *Query) parse(out string) ([]api.Package, error) {
 	var packages []api.Package
 	for _, line := range uriLine.FindAllStringSubmatch(out, -1) {
 		location, errURL := url.PathUnescape(line[1])
 		version, errVersion := url.PathUnescape(line[3])
 		p := api.Package{Name: line[2], Version: version, SHA256: line[4]}
 		kept := slices.IndexFunc(q.Keep, func(k api.Package) bool { return k.SHA256 == p.SHA256 })
-		inMain, isMain := strings.CutPrefix(location, q.Mirrors.Main+"/")
-		inSecurity, isSecurity := strings.CutPrefix(location, q.Mirrors.Security+"/")
+		p.Archive, p.Path = q.Mirrors.locate(location)
 		switch {
 		case errURL != nil || errVersion != nil || p.SHA256 == "":
 			return nil, fmt.Errorf("apt gives no SHA-256 for %s; use an archive that publishes one", p.Name)
 		case kept >= 0:
 			p = q.Keep[kept]
-		case isSecurity && (!isMain || len(inSecurity) < len(inMain)):
-			p.Archive, p.Path = securityArchive, inSecurity
-		case isMain:
-			p.Archive, p.Path = mainArchive, inMain
-		default:
-			return nil, fmt.Errorf("apt takes %s from %s, outside both mirrors; write `archive` as apt spells it", p.Name, location)
+		case p.Archive == "":
+			return nil, fmt.Errorf("apt takes %s from %s, outside every archive; write their URLs as apt spells them", p.Name, location)
 		}
 		// A flat archive spells its paths with "./".
 		p.Path = path.Clean(p.Path)

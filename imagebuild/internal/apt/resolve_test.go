@@ -13,7 +13,8 @@ func FuzzEveryPackageIsPinnedInsideItsArchive(f *testing.F) {
 	f.Add("'http://main.example/a.deb' a_1_all.deb 1")
 	f.Fuzz(func(t *testing.T, out string) {
 		// A refusal lists none.
-		packages, _ := Query{Mirrors: Mirrors{Main: "http://main.example", Security: "http://main.example/security"}}.parse(out)
+		q := Query{Mirrors: Mirrors{Main: "http://main.example", Security: "http://main.example/security"}}
+		packages, _ := q.parse(out)
 		for _, p := range packages {
 			if len(p.SHA256) != 64 || !fs.ValidPath(p.Path) {
 				t.Errorf("got %+v", p)

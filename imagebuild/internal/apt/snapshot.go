@@ -26,8 +26,12 @@ type snapshot struct {
 
 // get returns a package's path in the cache.
 func (m Mirrors) get(ctx context.Context, p api.Package, blobs fetch.Cache, progress io.Writer) (string, error) {
-	blob, err := blobs.Get(ctx, m.url(p), p.SHA256, progress)
-	if status, ok := errors.AsType[*fetch.StatusError](err); !ok || m.snapshot.url == "" ||
+	if p.Archive == api.LocalArchive {
+		return m.getFile(p, blobs)
+	}
+	blob, err := blobs.Get(ctx, m.urls()[p.Archive]+"/"+p.Path, p.SHA256, progress)
+	// The names of another archive's packages do not go to the distro's service.
+	if status, ok := errors.AsType[*fetch.StatusError](err); !ok || m.snapshot.url == "" || m.others[p.Archive] != "" ||
 		status.Code != http.StatusNotFound && status.Code != http.StatusGone {
 		return blob, err
 	}

@@ -32,7 +32,8 @@ func TestDroppedPackageComesFromTheSnapshotByItsDigest(t *testing.T) {
 	}))
 	defer server.Close()
 	pin := api.Package{
-		Name: "libc++1", Version: "1:2+b1", Archive: mainArchive, Path: "pool/libc++1_2+b1_amd64.deb", SHA256: fetch.Sum([]byte("locked")),
+		Name: "libc++1", Version: "1:2+b1", Archive: api.MainArchive, Path: "pool/libc++1_2+b1_amd64.deb",
+		SHA256: fetch.Sum([]byte("locked")),
 	}
 	for _, c := range []struct {
 		recipe, chosen string

@@ -15,6 +15,7 @@ import (
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/scratch"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/signed"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/command/progress"
 )
@@ -79,6 +80,7 @@ func (b Base) fill(ctx context.Context, p *project.Project, files []string, buil
 		})
 	}
 	if cached() {
+		fetch.MarkUsed(b.Dir)
 		return nil
 	}
 	work, err := scratch.Claim(ctx, b.Dir, p.Progress)

@@ -21,14 +21,11 @@ import (
 	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
-// keyringPath is where a node's apt finds the keys of archive.keyring.
-const keyringPath = "/etc/apt/keyrings/nodekiln.gpg"
-
 func (b Base) build(
 	ctx context.Context, p *project.Project, target project.Target, packages []api.Package, files []byte, dir string,
 ) error {
 	recipe := target.Recipe.Apt
-	mirrors, err := apt.FindMirrors(ctx, recipe, p.Archive(target.Arch))
+	mirrors, err := apt.MirrorsOf(ctx, p, target)
 	if err != nil {
 		return err
 	}
@@ -56,7 +53,7 @@ func (b Base) build(
 		fmt.Sprint("SOURCE_DATE_EPOCH=", epoch), fmt.Sprint("E2FSPROGS_FAKE_TIME=", epoch),
 	}
 	if p.Image.Archive.Keyring != "" {
-		env = append(env, "SIGNED_BY="+keyringPath)
+		env = append(env, "SIGNED_BY="+apt.Keyring)
 	}
 	return progress.Run(p.Progress, "installing the base", func(step *progress.Step) error {
 		return install(ctx, dir, target.Arch, step, env)
@@ -69,7 +66,7 @@ func earlyFiles(p *project.Project, target project.Target) ([]byte, error) {
 	if keyring, err := p.Keyring(); err != nil {
 		return nil, err
 	} else if keyring != nil {
-		files = append(files, filetree.File(keyringPath, string(keyring)))
+		files = append(files, filetree.File(apt.Keyring, string(keyring)))
 	}
 	var out bytes.Buffer
 	archive := tar.NewWriter(&out)

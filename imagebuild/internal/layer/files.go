@@ -1,27 +1,44 @@
 package layer
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"path"
 	"slices"
 
+	"github.com/nodekiln/nodekiln/imagebuild/internal/apt"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/spec"
 	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
 // addFiles adds the small files, as the last group: any change touches them.
-func (l *Layer) addFiles() error {
+func (l *Layer) addFiles(ctx context.Context) error {
+	sources, err := l.aptSources(ctx)
+	if err != nil {
+		return err
+	}
 	stored, errStored := l.storeFiles()
 	own, errOwn := l.project.Files()
 	if err := errors.Join(errStored, errOwn); err != nil {
 		return fmt.Errorf("staging files: %w", err)
 	}
-	group := slices.Concat(stored, l.target.Recipe.Files, own)
+	group := slices.Concat(stored, l.target.Recipe.Files, sources, own)
 	l.groups = append(l.groups, group)
 	return nil
+}
+
+func (l *Layer) aptSources(ctx context.Context) ([]filetree.Entry, error) {
+	if len(l.project.Image.Repositories) == 0 {
+		return nil, nil
+	}
+	mirrors, err := apt.MirrorsOf(ctx, l.project, l.target)
+	if err != nil {
+		return nil, err
+	}
+	return apt.Sources(l.project, l.target.Recipe.Apt, mirrors)
 }
 
 func (l *Layer) storeFiles() ([]filetree.Entry, error) {

@@ -50,7 +50,7 @@ func Stage(ctx context.Context, p *project.Project, lock *api.Lock, target proje
 		if err := l.addImages(ctx, step); err != nil {
 			return err
 		}
-		return l.addFiles()
+		return l.addFiles(ctx)
 	})
 }
 

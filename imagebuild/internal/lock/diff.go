@@ -71,6 +71,10 @@ func flatten(l *api.Lock) map[string]input {
 		}
 		inputs[name] = input{digests(image.SHA256), project.ImageField(i)}
 	}
+	for _, r := range l.Repositories {
+		words := append([]string{cmp.Or(r.URL, "the distro's"), r.Suite}, r.Components...)
+		inputs["repository "+r.Name] = input{strings.Join(strings.Fields(strings.Join(words, " ")), " "), "repositories"}
+	}
 	for _, file := range l.Files {
 		inputs["file "+file.Source] = input{"sha256:" + file.SHA256, "files"}
 	}

@@ -41,9 +41,11 @@ func NewPlan(p *project.Project, update []string) (*Plan, error) {
 		Components: map[api.ComponentName]api.Component{},
 		Packages:   slices.Compact(slices.Sorted(slices.Values(p.Image.Packages))),
 	}}
+	plan.Next.Repositories = append(plan.Next.Repositories, p.Image.Repositories...) // nil, if there are none
 	plan.components()
 	plan.images()
 	plan.files()
+	plan.packageFiles()
 	plan.bases()
 	if len(plan.problems) > 0 {
 		return nil, plan.problems

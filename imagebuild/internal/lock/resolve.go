@@ -83,34 +83,6 @@ func (p *Plan) componentDigest(ctx context.Context, name api.ComponentName, arch
 	return filepath.Base(path), nil
 }
 
-func (p *Plan) resolvePackages(ctx context.Context, target project.Target, base *api.Base) error {
-	keep := slices.DeleteFunc(slices.Clone(base.Packages), func(pkg api.Package) bool {
-		return p.updatesBase() || slices.Contains(p.update, pkg.Name)
-	})
-	if len(keep) > 0 && len(keep) == len(base.Packages) && slices.Equal(p.Old.Packages, p.Next.Packages) && !p.keyringMoved() {
-		return nil
-	}
-	if err := tool.Require(Needs(p.project, target)...); err != nil {
-		return err
-	}
-	keyring, err := p.project.Keyring()
-	if err != nil {
-		return err
-	}
-	recipe := target.Recipe.Apt
-	return progress.Run(p.project.Progress, "locking packages for "+target.String(), func(step *progress.Step) error {
-		mirrors, err := apt.FindMirrors(ctx, recipe, p.project.Archive(target.Arch))
-		if err != nil {
-			return err
-		}
-		base.Packages, err = apt.Resolve(ctx, apt.Query{
-			Recipe: recipe, Keyring: keyring, Mirrors: mirrors, Arch: target.Arch,
-			Want: slices.Concat(recipe.Packages, p.Next.Packages), Keep: keep,
-		}, p.project.Blobs, step)
-		return p.locateUnknownPackages(err)
-	})
-}
-
 // resolveDisk gives all disks of a lock one version, also one that is added later.
 func (p *Plan) resolveDisk(ctx context.Context, target project.Target, base *api.Base) error {
 	// A file that has left the lock may have been the keyring.
@@ -140,23 +112,4 @@ func Needs(p *project.Project, target project.Target) []tool.Need {
 		return append(slices.Clone(apt.Needs),
 			tool.Need{Name: recipe.Apt.Keyring, Package: recipe.Apt.KeyringPackage, Else: "name its keys in archive.keyring"})
 	}
-}
-
-// locateUnknownPackages points at the lines of the spec that name unknown packages.
-func (p *Plan) locateUnknownPackages(err error) error {
-	unknown, ok := errors.AsType[*apt.UnknownError](err)
-	if !ok {
-		return err
-	}
-	var problems api.Problems
-	for i, name := range p.project.Image.Packages {
-		if slices.Contains(unknown.Names, name) {
-			problems = append(problems, p.project.Doc.Problem(fmt.Sprintf("packages[%d]", i),
-				fmt.Sprintf("%s %s has no package %q", p.Next.Distro, p.Next.Release, name), "look up its name with `apt-cache search`"))
-		}
-	}
-	if problems == nil {
-		return fmt.Errorf("%w, which the base needs; check that `archive` names a full mirror", err)
-	}
-	return problems
 }

@@ -20,11 +20,19 @@ func (p *Project) Keyring() ([]byte, error) {
 	if p.Image.Archive.Keyring == "" {
 		return nil, nil
 	}
-	keys, err := readKeyring(p.Local(p.Image.Archive.Keyring))
+	return p.keys("archive.keyring", p.Image.Archive.Keyring)
+}
+
+// RepositoryKeys does the same for a repository that has a URL.
+func (p *Project) RepositoryKeys(i int) ([]byte, error) {
+	return p.keys(fmt.Sprintf("repositories[%d].key", i), p.Image.Repositories[i].Key)
+}
+
+func (p *Project) keys(field, file string) ([]byte, error) {
+	keys, err := readKeyring(p.Local(file))
 	if err != nil {
 		return nil, api.Problems{
-			p.Doc.Problem("archive.keyring", err.Error(),
-				"name a file of public keys, as `gpg --export` writes it, with or without --armor"),
+			p.Doc.Problem(field, err.Error(), "name a file of public keys, as `gpg --export` writes it, with or without --armor"),
 		}
 	}
 	return keys, nil

@@ -2,6 +2,7 @@
 package project
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -100,9 +101,19 @@ func (p *Project) Local(path string) string {
 	return filepath.Join(filepath.Dir(p.Path), path)
 }
 
-// LocalArchive resolves the path of an image archive.
+// LocalArchive resolves the path of an image archive or a package.
 func (p *Project) LocalArchive(source string, arch api.Arch) string {
 	return p.Local(strings.ReplaceAll(source, "{arch}", string(arch)))
+}
+
+// PackageFiles returns the paths of the packages that the Image names as files.
+func (p *Project) PackageFiles(arch api.Arch) (files []string) {
+	for _, entry := range p.Image.Packages {
+		if api.IsPackageFile(entry) {
+			files = append(files, p.LocalArchive(entry, arch))
+		}
+	}
+	return files
 }
 
 // TargetFor returns a target of that architecture. The node layer is the same on every platform.
@@ -128,4 +139,9 @@ func ImageField(i int) string {
 		return "sandboxImage"
 	}
 	return fmt.Sprintf("images[%d]", i-1)
+}
+
+// HoldCache keeps a prune from taking a file that this command has looked up.
+func (p *Project) HoldCache(ctx context.Context) (release func(), err error) {
+	return fetch.Hold(ctx, p.CacheDir, p.Progress)
 }

@@ -23,7 +23,10 @@ type Cache struct {
 func (c Cache) Lookup(digest string) (path string, ok bool) {
 	path = filepath.Join(c.Dir, digest)
 	got, err := Digest(path)
-	return path, err == nil && got == digest
+	if ok = err == nil && got == digest; ok {
+		MarkUsed(path)
+	}
+	return path, ok
 }
 
 // Get returns the path of the file with that digest, and downloads it if need

@@ -202,6 +202,7 @@ components:
   runc: {version: 1.4.1, url: "parts/runc.{arch}"}
 sandboxImage: parts/pause.tar
 images: [registry.example/app:1, ./app]
+packages: [jq, tools.deb]
 files:
   - {path: /etc/motd, content: hello}
   - {path: /etc/issue, source: ../issue}
@@ -210,7 +211,7 @@ files:
 	got := evaluateTemplate[[]string](t, "aws", "local.inputs", "spec="+spec)
 	var want []string
 	for _, name := range []string{
-		"image.yaml", "image.lock", "parts/runc.amd64", "parts/runc.arm64", "parts/pause.tar", "app", "../issue",
+		"image.yaml", "image.lock", "parts/runc.amd64", "parts/runc.arm64", "parts/pause.tar", "app", "tools.deb", "../issue",
 	} {
 		want = append(want, filepath.Join(dir, "project", name))
 	}
@@ -228,6 +229,7 @@ func TestTemplatesRefuseWhatTheyCannotBake(t *testing.T) {
 			{"distro and release must be", []string{specVariable(t, "fedora", "42", "amd64")}},
 			{"distro and release must be", []string{specVariable(t, "debian", "24.04", "amd64")}},
 			{"archs_of_the_image", []string{specVariable(t, "debian", "13", "amd64"), "arch=arm64"}},
+			{"cannot follow", []string{"spec=" + lab.WriteFile(t, t.TempDir()+"/image.yaml", "{name: a, extends: base.yaml}")}},
 			{"must be the path of an Image", []string{"spec=missing.yaml"}},
 		} {
 			// The console skips validations. The copy has no build, so it always fails: the message is what counts.
