@@ -124,6 +124,9 @@ func (m *Machine) rememberDryWrite(name string, content []byte) {
 
 // WriteFile replaces a file in one step, unless it already has that content and mode.
 func (m *Machine) WriteFile(name string, content []byte, mode fs.FileMode) error {
+	if foretold := m.unwritten[name]; foretold != nil && bytes.Equal(foretold, content) {
+		return nil
+	}
 	if info, err := os.Stat(m.Path(name)); err == nil && info.Mode() == mode && info.Size() == int64(len(content)) {
 		if old, err := os.ReadFile(m.Path(name)); err == nil && bytes.Equal(old, content) {
 			return nil

@@ -27,7 +27,7 @@ func TestOnlyADifferenceIsAChangeAndADryRunMakesNone(t *testing.T) {
 		must(t, m.Put(filetree.File("/a/file", "one")), m.Put(filetree.Link("/a/link", "file")), m.Remove("/missing"))
 	}
 	dry := m.Dry()
-	must(t, dry.WriteFile("/a/file", []byte("two"), 0o644), dry.RemoveAll("/a"))
+	must(t, dry.WriteFile("/a/file", []byte("two"), 0o644), dry.WriteFile("/a/file", []byte("two"), 0o644), dry.RemoveAll("/a"))
 	pretended, _ := dry.ReadFile("/a/file")
 	kept, _ := m.ReadFile("/a/link")
 	if got := fmt.Sprint(m.Flush(), dry.Flush()); got != "[wrote /a/file wrote /a/link] [wrote /a/file removed /a]" ||
