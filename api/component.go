@@ -82,6 +82,10 @@ func (c *checker) components(field string, pins map[ComponentName]Component, all
 
 func (c *checker) component(field string, name ComponentName, pin Component, archs []Arch) Component {
 	pin.Version = strings.TrimPrefix(pin.Version, "v")
+	if name.IsRuntime() {
+		c.require(field+".url", pin.URL, pin.URL != "", "the address of its program, or of a .tar.gz of its programs")
+		pin.Version = FullVersion(name, pin.Version)
+	}
 	if c.match(field+".version", pin.Version, versionForm, "a full version such as 1.2.3") {
 		if floor, ok := oldest[name]; ok && version.MustParseGeneric(pin.Version).LessThan(version.MustParseGeneric(floor.version)) {
 			c.add(field+".version", pin.Version+" "+floor.why, "use "+floor.version+" or later")

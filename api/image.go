@@ -53,8 +53,24 @@ type Image struct {
 	Repositories []Repository `json:"repositories,omitempty"`
 	// Archive names mirrors of the distro's package archives or, for Flatcar, of its release site.
 	Archive Archive `json:"archive,omitzero"`
-	// Files lists files to put in the image. They belong to root.
+	// Kernel chooses the kernel, its arguments and its modules.
+	Kernel Kernel `json:"kernel,omitzero"`
+	// Units enables, masks and changes systemd's units. Each must exist in the image.
+	Units []Unit `json:"units,omitempty"`
+	// Files lists files, folders and links to put in the image.
 	Files []File `json:"files,omitempty"`
+	// Users lists accounts to make. None has a password.
+	Users []User `json:"users,omitempty"`
+	// TrustedCAs lists CAs in PEM that the system trusts, and so containerd and the agent.
+	TrustedCAs []string `json:"trustedCAs,omitempty"`
+	// Sysctls holds kernel settings, named as in sysctl.d. Those of a NodeConfig or a pool win over them.
+	Sysctls Sysctls `json:"sysctls,omitempty"`
+	// Hooks lists scripts that run in the new root, in order, after the packages and with no network.
+	Hooks []Hook `json:"hooks,omitempty"`
+	// Runtimes pins more container runtimes, each under the name of its handler. As a component, its name ends in `-runtime`.
+	Runtimes map[string]Runtime `json:"runtimes,omitempty"`
+	// Hardening is `default` or `cis`.
+	Hardening Hardening `json:"hardening,omitempty"`
 	// AllowShared lists files that may hold the same key or id on every node. A path may hold `*` and `?`, which match no slash.
 	AllowShared []string `json:"allowShared,omitempty"`
 	// Mirror is where a build gets all that the lock pins, as `nodekiln mirror` prints it. A folder is relative to the spec.
@@ -90,14 +106,11 @@ type Repository struct {
 	Key string `json:"key,omitempty"`
 }
 
-// File is one file to put in the image, owned by root.
-type File struct {
-	// Path is where the node has the file.
-	Path string `json:"path"`
-	// Content is its text.
-	Content string `json:"content,omitempty"`
-	// Source is a local file that stands in for `content`, relative to the spec.
-	Source string `json:"source,omitempty"`
-	// Mode is octal, and defaults to `0644`.
-	Mode string `json:"mode,omitempty"`
-}
+// Hardening is a level of the operating system's security settings.
+type Hardening string
+
+// The levels.
+const (
+	HardeningDefault Hardening = "default"
+	HardeningCIS     Hardening = "cis"
+)

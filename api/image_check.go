@@ -9,7 +9,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/distribution/reference"
 )
@@ -23,7 +22,6 @@ var releases = map[Distro][]string{
 var (
 	channelVersion = regexp.MustCompile(`^([a-z]+)/[0-9]+\.[0-9]+\.[0-9]+$`)
 	packageForm    = regexp.MustCompile(`^[a-z0-9][a-z0-9+.-]*[a-z0-9+]$`)
-	modeForm       = regexp.MustCompile(`^0?[0-7]{3,4}$`)
 	archiveForm    = regexp.MustCompile(`^\.{0,2}/|\.(tar|tar\.gz|tgz)$`)
 )
 
@@ -61,6 +59,8 @@ func (i *Image) check(c *checker) {
 	for _, name := range slices.Sorted(maps.Keys(i.CredentialProviders)) {
 		i.CredentialProviders[name] = i.CredentialProviders[name].check(c, name, i.Archs)
 	}
+	i.checkRuntimes(c)
+	i.checkSystem(c)
 	c.imageSource("sandboxImage", i.SandboxImage)
 	for n, source := range i.Images {
 		c.imageSource(index("images", n), source)
@@ -123,17 +123,4 @@ func (c *checker) publicKey(field, text string) {
 		}
 	}
 	c.add(field, "is not a PEM public key", "paste what `openssl pkey -pubout` prints")
-}
-
-func (f *File) check(c *checker, field string) {
-	plain := path.IsAbs(f.Path) && f.Path == path.Clean(f.Path) && f.Path != "/" && !strings.ContainsFunc(f.Path, unicode.IsControl)
-	c.require(field+".path", f.Path, plain, "an absolute path to a file, with no `..`, doubled slash or control character")
-	if len(f.Path) > 1024 || slices.ContainsFunc(strings.Split(f.Path, "/"), func(name string) bool { return len(name) > 255 }) {
-		c.add(field+".path", "is too long", "keep it to 1024 bytes, and each name in it to 255")
-	}
-	if f.Content != "" && f.Source != "" {
-		c.add(field+".source", "is set beside content", "keep one of the two")
-	}
-	f.Mode = cmp.Or(strings.TrimPrefix(f.Mode, "0o"), "0644")
-	c.match(field+".mode", f.Mode, modeForm, "an octal mode such as 0644")
 }

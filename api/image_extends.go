@@ -90,6 +90,18 @@ func (i *Image) moveTo(dir string) {
 		move(&provider.URL)
 		i.CredentialProviders[name] = provider
 	}
+	for handler, runtime := range i.Runtimes {
+		move(&runtime.URL)
+		i.Runtimes[handler] = runtime
+	}
+	for n := range i.Hooks {
+		move(&i.Hooks[n].Source)
+		for input := range i.Hooks[n].Inputs {
+			move(&i.Hooks[n].Inputs[input])
+		}
+	}
+	move(&i.Kernel.SigningKey)
+	move(&i.Kernel.SigningCertificate)
 	moveImage(&i.SandboxImage)
 	for n := range i.Images {
 		moveImage(&i.Images[n])
@@ -124,10 +136,18 @@ func (m merge) images(own, base *Image) {
 	mergeText(m, "archive.securityURL", &own.Archive.SecurityURL, base.Archive.SecurityURL)
 	mergeText(m, "archive.snapshotURL", &own.Archive.SnapshotURL, base.Archive.SnapshotURL)
 	mergeText(m, "archive.keyring", &own.Archive.Keyring, base.Archive.Keyring)
+	mergeText(m, "hardening", &own.Hardening, base.Hardening)
+	m.kernels(&own.Kernel, base.Kernel)
 	mergeWhole(m, "platforms", &own.Platforms, base.Platforms)
 	mergeWhole(m, "archs", &own.Archs, base.Archs)
 	mergeByName(m, "components", &own.Components, base.Components)
 	mergeByName(m, "credentialProviders", &own.CredentialProviders, base.CredentialProviders)
+	mergeByName(m, "runtimes", &own.Runtimes, base.Runtimes)
+	mergeByName(m, "sysctls", &own.Sysctls, base.Sysctls)
+	mergeList(m, "trustedCAs", &own.TrustedCAs, base.TrustedCAs, asString)
+	mergeList(m, "units", &own.Units, base.Units, Unit.fullName)
+	mergeList(m, "users", &own.Users, base.Users, func(u User) string { return u.Name })
+	mergeList(m, "hooks", &own.Hooks, base.Hooks, func(h Hook) string { return h.Name })
 	mergeList(m, "images", &own.Images, base.Images, asString)
 	mergeList(m, "allowShared", &own.AllowShared, base.AllowShared, asString)
 	mergeList(m, "trustedKeys", &own.TrustedKeys, base.TrustedKeys, asString)
@@ -137,6 +157,15 @@ func (m merge) images(own, base *Image) {
 		name, _ := SplitPackage(entry)
 		return name
 	})
+}
+
+func (m merge) kernels(own *Kernel, base Kernel) {
+	mergeText(m, "kernel.package", &own.Package, base.Package)
+	mergeText(m, "kernel.signingKey", &own.SigningKey, base.SigningKey)
+	mergeText(m, "kernel.signingCertificate", &own.SigningCertificate, base.SigningCertificate)
+	mergeList(m, "kernel.args", &own.Args, base.Args, asString)
+	mergeList(m, "kernel.modules", &own.Modules, base.Modules, asString)
+	mergeList(m, "kernel.blockedModules", &own.BlockedModules, base.BlockedModules, asString)
 }
 
 func mergeText[T ~string](m merge, field string, own *T, base T) {
@@ -152,8 +181,8 @@ func mergeWhole[T Platform | Arch](m merge, field string, own *[]T, base []T) {
 }
 
 // mergeByName takes a pin whole, since its version, URL and digest belong together.
-func mergeByName[T Component | CredentialProvider](m merge, field string, own *map[ComponentName]T, base map[ComponentName]T) {
-	merged := map[ComponentName]T{}
+func mergeByName[M ~map[K]T, K ~string, T Component | CredentialProvider | Runtime | SysctlValue](m merge, field string, own *M, base M) {
+	merged := M{}
 	maps.Copy(merged, *own)
 	for name, value := range base {
 		if _, isOwn := merged[name]; !isOwn {
@@ -165,7 +194,7 @@ func mergeByName[T Component | CredentialProvider](m merge, field string, own *m
 }
 
 // mergeList puts the base's items first, but for those with the same key as one of the Image's own.
-func mergeList[T string | File | Repository](m merge, field string, own *[]T, base []T, key func(T) string) {
+func mergeList[T string | File | Repository | Unit | User | Hook](m merge, field string, own *[]T, base []T, key func(T) string) {
 	var merged []T
 	add := func(doc Document, n int, item T) {
 		m.origins[index(field, len(merged))] = origin{doc, index(field, n)}

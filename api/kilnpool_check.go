@@ -52,7 +52,7 @@ func (p *KilnPool) check(c *checker) {
 				"write {key: "+taint.Key+", value: \""+taint.Value+"\", effect: "+taint.Effect+"}")
 		}
 	}
-	c.components("spec.components", p.Spec.Components, append(slices.Clone(imageComponents), Agent), []Arch{AMD64, ARM64})
+	c.components("spec.components", p.Spec.Components, ComponentsOf(p.Spec.Components), []Arch{AMD64, ARM64})
 	for _, name := range slices.Sorted(maps.Keys(p.Spec.Components)) {
 		field, pin := "spec.components."+string(name), p.Spec.Components[name]
 		if len(pin.SHA256) == 0 {

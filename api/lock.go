@@ -15,7 +15,7 @@ type Lock struct {
 
 	Distro  Distro `json:"distro"`
 	Release string `json:"release"`
-	// Components also holds the credential providers.
+	// Components also holds the credential providers and the runtimes.
 	Components map[ComponentName]Component `json:"components"`
 	// Images holds the sandbox image, then the preloaded ones.
 	Images []LockedImage `json:"images"`
@@ -24,7 +24,12 @@ type Lock struct {
 	Packages []string `json:"packages,omitempty"`
 	// Repositories are the Image's, as the packages were chosen from them.
 	Repositories []Repository `json:"repositories,omitempty"`
-	Bases        []Base       `json:"bases"`
+	// Kernel is the Image's `kernel.package`.
+	Kernel string `json:"kernel,omitempty"`
+	// Hardening is the Image's, unless that is the default.
+	Hardening Hardening    `json:"hardening,omitempty"`
+	Hooks     []LockedHook `json:"hooks,omitempty"`
+	Bases     []Base       `json:"bases"`
 }
 
 // LockedImage pins a container image: an archive by its file, a reference by its manifest.
@@ -33,7 +38,13 @@ type LockedImage struct {
 	SHA256 Digests `json:"sha256"`
 }
 
-// LockedFile pins the source of a File.
+// LockedHook pins the script of a Hook. Its inputs are among the lock's files.
+type LockedHook struct {
+	Name   string `json:"name"`
+	SHA256 string `json:"sha256"`
+}
+
+// LockedFile pins a local file or folder, or a File's URL.
 type LockedFile struct {
 	Source string `json:"source"`
 	SHA256 string `json:"sha256"`
@@ -73,13 +84,16 @@ var packageVersionForm = regexp.MustCompile(`^[0-9][0-9A-Za-z.+~:-]*$`)
 func (l *Lock) check(c *checker) {
 	c.release(l.Distro, l.Release)
 	providers := slices.DeleteFunc(slices.Sorted(maps.Keys(l.Components)), func(name ComponentName) bool { return !name.IsProvider() })
-	c.components("components", l.Components, slices.Concat(imageComponents, providers), []Arch{AMD64, ARM64})
+	c.components("components", l.Components, slices.Concat(imageComponents, providers, Runtimes(l.Components)), []Arch{AMD64, ARM64})
 	for n, image := range l.Images {
 		c.imageSource(index("images", n)+".source", image.Source)
 		c.digests(index("images", n)+".sha256", image.SHA256)
 	}
 	for n, file := range l.Files {
 		l.Files[n].SHA256 = c.digest(index("files", n)+".sha256", file.SHA256)
+	}
+	for n, hook := range l.Hooks {
+		l.Hooks[n].SHA256 = c.digest(index("hooks", n)+".sha256", hook.SHA256)
 	}
 	archives := []string{MainArchive, SecurityArchive, LocalArchive}
 	for n := range l.Repositories {

@@ -43,6 +43,8 @@ type NodeConfig struct {
 	Modules []string `json:"modules,omitempty"`
 	// TrustedCAs lists CAs in PEM that containerd and the agent trust beside the system's, as for a registry or a mirror.
 	TrustedCAs []string `json:"trustedCAs,omitempty"`
+	// Storage puts the data of containerd and the kubelet on other disks than the root's.
+	Storage Storage `json:"storage,omitzero"`
 	// Proxy is the way out for the agent, containerd and the kubelet.
 	Proxy *Proxy `json:"proxy,omitempty"`
 	// NodeIPs holds the Node's addresses, the primary one first. `ipv4` and `ipv6` stand for the source of that family's default
@@ -54,6 +56,14 @@ type NodeConfig struct {
 	Mirror *Mirror `json:"mirror,omitempty"`
 	// Adopted is set by `nodekiln-agent adopt`. The kubelet and containerd then keep their own settings and credentials.
 	Adopted bool `json:"adopted,omitempty"`
+}
+
+// Storage puts the data of containerd and the kubelet on other disks than the root's. Only a blank disk is ever formatted.
+type Storage struct {
+	// LocalNVMe takes every blank local NVMe disk, as one RAID 0. For more than one disk, the image needs the package `mdadm`.
+	LocalNVMe bool `json:"localNVMe,omitempty"`
+	// Device names one data disk, by a path that outlasts a reboot, such as `/dev/disk/azure/scsi1/lun0`.
+	Device string `json:"device,omitempty"`
 }
 
 // Cloud is where a node runs.

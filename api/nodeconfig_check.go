@@ -58,6 +58,7 @@ func (n *NodeConfig) check(c *checker) {
 	n.Sysctls = c.sysctls("sysctls", n.Sysctls)
 	c.modules("modules", n.Modules)
 	c.trustedCAs("trustedCAs", n.TrustedCAs)
+	n.Storage.check(c)
 	if n.Proxy != nil {
 		n.Proxy.check(c)
 	}
@@ -79,6 +80,7 @@ func (n *NodeConfig) checkAdopted(c *checker) {
 		"cluster.token": n.Cluster.Token != "", "cluster.ca": n.Cluster.CA != "", "cluster.caHash": n.Cluster.CAHash != "",
 		"cluster.dns": len(n.Cluster.DNS) > 0,
 		"kubelet":     len(n.Kubelet) > 0, "taints": len(n.Taints) > 0, "nodeIPs": len(n.NodeIPs) > 0,
+		"storage":               n.Storage != Storage{},
 		"externalCloudProvider": n.ExternalCloudProvider,
 		"containerd":            !n.Containerd.IsZero(),
 	}
@@ -86,6 +88,21 @@ func (n *NodeConfig) checkAdopted(c *checker) {
 		if set[field] {
 			c.add(field, "has no effect on an adopted node", "remove it, and edit the kubelet's or containerd's own files")
 		}
+	}
+}
+
+// numberedDisk matches the names that the kernel hands out in the order that disks answer.
+var numberedDisk = regexp.MustCompile(`^/dev/(nvme[0-9]|sd[a-z])`)
+
+func (s Storage) check(c *checker) {
+	switch {
+	case s.Device == "":
+	case s.LocalNVMe:
+		c.add("storage.device", "is set beside localNVMe", "keep one of the two")
+	case numberedDisk.MatchString(s.Device):
+		c.add("storage.device", "may be another disk after a reboot", "name one of its links under /dev/disk/")
+	default:
+		c.require("storage.device", s.Device, CheckPath(s.Device) == nil && strings.HasPrefix(s.Device, "/dev/"), "a path under /dev/")
 	}
 }
 

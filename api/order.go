@@ -63,7 +63,7 @@ func (p OrderPhase) IsFailure() bool {
 	return p == OrderFailed || p == OrderRolledBack || p == OrderRollbackFailed
 }
 
-// RuntimeComponents are those that run pods. SetComponents are all that a set holds, and so all that a pool can pin.
+// RuntimeComponents are those that run pods. SetComponents are those that every set holds.
 var (
 	RuntimeComponents = []ComponentName{Containerd, Runc, CNI, Kubelet}
 	SetComponents     = []ComponentName{Containerd, Runc, CNI, Kubelet, Agent}

@@ -217,6 +217,10 @@ type OldShims struct {
 	// Runc is the version that pods from before an adoption still call, if there are any.
 	// +kubebuilder:validation:MaxLength=128
 	Runc string `json:"runc,omitempty"`
+	// Runtimes names those of which some of the pods still run an earlier release.
+	// +kubebuilder:validation:MaxItems=8
+	// +kubebuilder:validation:items:MaxLength=63
+	Runtimes []ComponentName `json:"runtimes,omitempty"`
 	// Pods holds the UIDs of the first 256.
 	// +kubebuilder:validation:MaxItems=256
 	// +kubebuilder:validation:items:MaxLength=64

@@ -53,17 +53,16 @@ func (s *ContainerdSettings) check(c *checker, at string) {
 }
 
 func (h RuntimeHandler) check(c *checker, field, name string) RuntimeHandler {
-	const runcShim = "io.containerd.runc.v2"
 	c.dnsLabel(field, name)
 	if name == "runc" {
 		c.add(field, "is the pinned default handler", "choose another name")
 	}
-	h.Type = cmp.Or(h.Type, runcShim)
+	h.Type = cmp.Or(h.Type, RuncShim)
 	c.match(field+".type", h.Type, shimForm, "a shim such as io.containerd.runsc.v1")
 	if h.Binary != "" {
 		c.require(field+".binary", h.Binary, path.IsAbs(h.Binary), "an absolute path")
-		if h.Type != runcShim {
-			c.add(field+".binary", "only "+runcShim+" reads it", "remove it, or remove type")
+		if h.Type != RuncShim {
+			c.add(field+".binary", "only "+RuncShim+" reads it", "remove it, or remove type")
 		}
 	}
 	return h

@@ -78,6 +78,9 @@ func fleetCommand() *cobra.Command {
 				return err
 			}
 			result.Summary = summarize(result.Nodes)
+			if err := result.checkRuntimes(floors); err != nil {
+				return err
+			}
 			if len(floors) > 0 {
 				result.keepBelow(floors)
 			}

@@ -18,14 +18,26 @@ type minimumVersion struct {
 func parseMinimums(flags []string) (floors []minimumVersion, err error) {
 	for _, flag := range flags {
 		name, text, _ := strings.Cut(strings.TrimSpace(flag), "=")
+		text = api.FullVersion(api.ComponentName(name), text)
 		if full := versions.Number(text); full == "" || !strings.HasPrefix(strings.TrimPrefix(text, "v"), full) ||
-			!slices.Contains(api.SetComponents, api.ComponentName(name)) {
+			!slices.Contains(api.SetComponents, api.ComponentName(name)) && !api.ComponentName(name).IsRuntime() {
 			return nil, exit.Refuse("--below %q is not NAME=VERSION; "+
-				"name containerd, runc, cni, kubelet or agent, and a full version, as in runc=1.4.1", flag)
+				"name containerd, runc, cni, kubelet, agent or NAME-runtime, and a full version, as in runc=1.4.1", flag)
 		}
 		floors = append(floors, minimumVersion{api.ComponentName(name), text})
 	}
 	return floors, nil
+}
+
+// checkRuntimes refuses a runtime that no node has, since a mistyped name would find the whole fleet safe.
+func (f *fleet) checkRuntimes(floors []minimumVersion) error {
+	for _, floor := range floors {
+		hasIt := func(n fleetNode) bool { return n.Running[floor.name].SHA256 != "" }
+		if floor.name.IsRuntime() && !slices.ContainsFunc(f.Nodes, hasIt) {
+			return exit.Refuse("no node reports %s; correct the name in --below", floor.name)
+		}
+	}
+	return nil
 }
 
 // keepBelow drops the nodes that are known to have every version. Of those that only may lack one, it says why.
@@ -51,10 +63,14 @@ func (f *fleet) keepBelow(floors []minimumVersion) {
 // below counts a version that is not known, and the shim or runc of a pod that a patch has not reached.
 func (n fleetNode) below(f minimumVersion) bool {
 	switch old := n.OldShims; {
+	case f.name.IsRuntime() && n.Running != nil && n.Running[f.name].SHA256 == "":
+		return false // its image has no such runtime
 	case versions.IsOlder(n.Running[f.name].Version, f.version):
 		return true
 	case old != nil && f.name == api.Containerd:
 		return versions.IsOlder(old.Oldest, f.version)
+	case old != nil && f.name.IsRuntime():
+		return slices.Contains(old.Runtimes, f.name)
 	case old != nil && f.name == api.Runc:
 		return old.Runc != "" && versions.IsOlder(old.Runc, f.version)
 	}

@@ -26,8 +26,8 @@ import (
 
 // pinFlags are the flags that name new pins.
 type pinFlags struct {
-	versions                  map[api.ComponentName]*string
-	urls, digests, signatures []string
+	versions                            map[api.ComponentName]*string
+	runtimes, urls, digests, signatures []string
 	// found spares a second look-up of one location, for another pool.
 	found map[string]string
 }
@@ -37,6 +37,7 @@ func (f *pinFlags) add(cmd *cobra.Command) {
 	for _, name := range api.SetComponents {
 		f.versions[name] = cmd.Flags().String(string(name), "", "pin this `VERSION` of "+string(name))
 	}
+	cmd.Flags().StringArrayVar(&f.runtimes, "runtime", nil, "pin one of the image's runtimes as `NAME=VERSION`, with its --url")
 	cmd.Flags().StringArrayVar(&f.urls, "url", nil,
 		"take a component from `NAME=URL`, which may hold {arch}; NAME= is the official release")
 	cmd.Flags().StringArrayVar(&f.digests, "sha256", nil, "pin `NAME[/ARCH]=DIGEST`, and look nothing up")
@@ -44,8 +45,21 @@ func (f *pinFlags) add(cmd *cobra.Command) {
 }
 
 func (f *pinFlags) empty() bool {
-	return len(f.urls)+len(f.digests)+len(f.signatures) == 0 &&
+	return len(f.runtimes)+len(f.urls)+len(f.digests)+len(f.signatures) == 0 &&
 		!slices.ContainsFunc(api.SetComponents, func(name api.ComponentName) bool { return *f.versions[name] != "" })
+}
+
+// readRuntimes adds those of --runtime to the versions. Each may be named as a handler or as a component.
+func (f *pinFlags) readRuntimes() error {
+	for _, text := range f.runtimes {
+		handler, version, _ := strings.Cut(text, "=")
+		name := api.RuntimeOf(api.ComponentName(handler).Handler())
+		if !name.IsRuntime() || version == "" {
+			return exit.Refuse("--runtime %q is not NAME=VERSION; write it as in crun=1.21", text)
+		}
+		f.versions[name] = new(api.FullVersion(name, strings.TrimPrefix(version, "v")))
+	}
+	return nil
 }
 
 // values reads a repeatable flag. Its keys are NAME or NAME/ARCH.
@@ -54,6 +68,9 @@ func (f *pinFlags) values(flag string, given []string, byArch bool) (map[string]
 	for _, text := range given {
 		key, value, ok := strings.Cut(text, "=")
 		name, arch, hasArch := strings.Cut(key, "/")
+		if runtime := api.RuntimeOf(name); f.versions[runtime] != nil {
+			name, key = string(runtime), string(runtime)+strings.TrimPrefix(key, name)
+		}
 		if version := f.versions[api.ComponentName(name)]; !ok || version == nil ||
 			hasArch && (!byArch || arch != string(api.AMD64) && arch != string(api.ARM64)) {
 			return nil, exit.Refuse("a value of --%s is not as --help shows it; start it with containerd=, runc=, cni=, kubelet= or agent=",
@@ -70,6 +87,9 @@ func (f *pinFlags) values(flag string, given []string, byArch bool) (map[string]
 
 // apply writes the named pins into a pool, each with a digest for the architectures that the pool has.
 func (f *pinFlags) apply(cmd *cobra.Command, pool *api.KilnPool, s survey) error {
+	if err := f.readRuntimes(); err != nil {
+		return err
+	}
 	urls, errURLs := f.values("url", f.urls, false)
 	digests, errDigests := f.values("sha256", f.digests, true)
 	signatures, errSignatures := f.values("signature", f.signatures, true)
@@ -79,12 +99,14 @@ func (f *pinFlags) apply(cmd *cobra.Command, pool *api.KilnPool, s survey) error
 	if pool.Spec.Components == nil {
 		pool.Spec.Components = rollout.Pins{}
 	}
-	for _, name := range api.SetComponents {
+	for _, name := range slices.Sorted(maps.Keys(f.versions)) {
 		old, pin := rollout.PinsOf(pool)[name], api.Component{Version: strings.TrimPrefix(*f.versions[name], "v"), SHA256: api.Digests{}}
 		url, named := urls[string(name)]
 		switch {
 		case pin.Version == "":
 			continue
+		case name.IsRuntime() && url == "" && (named || old.Version != pin.Version):
+			return exit.Refuse("%s has no official release; give its file with --url %[1]s=URL", name)
 		case !named && old.URL != "" && old.Version != pin.Version:
 			return exit.Refuse("%s comes from a url; give the new one with --url %[1]s=URL, or --url %[1]s= for the official release", name)
 		case !named && old.Version == pin.Version:

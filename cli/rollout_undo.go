@@ -86,7 +86,7 @@ func undo(pool *api.KilnPool, only bool) error {
 func forecastUndo(before, after *api.KilnPool, plan rollout.Plan) poolUndo {
 	u := poolUndo{Name: before.Name, Changes: []rollout.Change{}, Refusal: firstRefusal(plan)}
 	from, to := rollout.PinsOf(before), rollout.PinsOf(after)
-	for _, name := range api.SetComponents {
+	for _, name := range api.ComponentsOf(from, to) {
 		if rollout.Revision(rollout.Pins{name: from[name]}) != rollout.Revision(rollout.Pins{name: to[name]}) {
 			u.Changes = append(u.Changes,
 				rollout.Change{Component: name, From: cmp.Or(from[name].Version, "no pin"), To: cmp.Or(to[name].Version, "no pin")})

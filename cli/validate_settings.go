@@ -39,6 +39,7 @@ func checkSettings(docs []api.Document) (problems, warnings api.Problems) {
 func (c *settingsCheck) node(doc api.Document, node *api.NodeConfig) {
 	// A new node runs its image's containerd and its own config first.
 	passed := c.containerd(doc, "containerd.config", c.containerdsOf(nil), node.Containerd)
+	c.storage(doc, node)
 	merged := node
 	for _, other := range c.docs {
 		pool, isPool := other.Object.(*api.KilnPool)
@@ -56,6 +57,17 @@ func (c *settingsCheck) node(doc api.Document, node *api.NodeConfig) {
 	if node.Cloud == api.CloudNone || merged != node {
 		for _, p := range merged.Kubelet.CheckMerged() {
 			c.warnings = append(c.warnings, doc.Problem(p.Field, p.Cause, p.Remedy))
+		}
+	}
+}
+
+func (c *settingsCheck) storage(doc api.Document, node *api.NodeConfig) {
+	isMdadm := func(entry string) bool { return strings.HasPrefix(entry+"=", "mdadm=") }
+	for _, other := range c.docs {
+		image, isImage := other.Object.(*api.Image)
+		if node.Storage.LocalNVMe && isImage && image.Distro != api.Flatcar && !slices.ContainsFunc(image.Packages, isMdadm) {
+			c.warnings = append(c.warnings,
+				doc.Problem("storage.localNVMe", "more than one disk needs mdadm", "add it to the packages of the Image "+image.Name))
 		}
 	}
 }

@@ -64,8 +64,9 @@ func (r aptRelease) recipe(distro, release string, platform api.Platform, arch a
 		arguments, bakeArgument = append(arguments, cgroupV2), cgroupV2
 	}
 
-	apt.Suite, apt.Drivers = r.suite, p.drivers
-	apt.Packages = slices.Concat(apt.Packages, r.packages, basePackages, nodePackages, p.packages, []string{grub, grub + "-signed"})
+	apt.Suite, apt.Drivers = r.suite, slices.Concat(p.drivers, []string{"ext4"})
+	apt.Packages = slices.Concat(apt.Packages, r.packages, basePackages, nodePackages, p.packages,
+		[]string{apt.Kernel, grub, grub + "-signed"})
 	if slices.Contains(p.packages, "chrony") {
 		apt.Packages = slices.DeleteFunc(apt.Packages, func(name string) bool { return name == "systemd-timesyncd" })
 	}
@@ -77,7 +78,7 @@ func (r aptRelease) recipe(distro, release string, platform api.Platform, arch a
 	apt.Files = slices.Concat(apt.Files, filesOf(string(platform)), []filetree.Entry{{
 		Path: "/etc/initramfs-tools/hooks/nodekiln",
 		Content: []byte("#!/bin/sh\n[ \"$1\" != prereqs ] || exit 0\n. /usr/share/initramfs-tools/hook-functions\nmanual_add_modules " +
-			strings.Join(p.drivers, " ") + "\n"), Mode: 0o644,
+			strings.Join(apt.Drivers, " ") + "\n"), Mode: 0o644,
 	}, {
 		// A module that a throw-away key has signed would differ in each build, and no firmware would trust it.
 		Path: "/etc/dkms/framework.conf.d/zz-nodekiln-build.conf", Content: []byte("sign_file=/nonexistent\n"), Mode: 0o644,

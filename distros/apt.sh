@@ -2,6 +2,7 @@
 # after a line that sets the lower-case variables.
 # shellcheck shell=sh disable=SC2154
 set -eu
+arguments="$arguments${more_arguments:+ $more_arguments}"
 
 cat >/etc/fstab <<END
 UUID=$ROOT_UUID / ext4 defaults,errors=remount-ro 0 1
@@ -87,6 +88,9 @@ if [ "$distro" = debian ]; then
 		ln -sf "$profile" /etc/apparmor.d/disable/
 	done
 fi
+
+harden
+[ ! -d "$setup" ] || sh "$setup/setup.sh"
 
 # From here on DKMS signs what it builds, with the node's own key. Its logs hold the time of the build.
 rm /etc/dkms/framework.conf.d/zz-nodekiln-build.conf

@@ -17,6 +17,10 @@ systemctl stop apt-daily.timer apt-daily-upgrade.timer
 
 missing=
 for package in $needed "$@"; do
+	# No DKMS package depends on the kernel's headers.
+	case $package- in *-dkms[-=]*) needed="$needed linux-headers-$(linux-version list | linux-version sort --reverse | head -n 1)" ;; esac
+done
+for package in $needed "$@"; do
 	[ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing="$missing $package"
 done
 
@@ -43,6 +47,7 @@ fi
 patiently apt-get check -q
 patiently apt-get clean
 
+argument="$argument${MORE_ARGUMENTS:+ $MORE_ARGUMENTS}"
 if [ -n "$argument" ]; then
 	mkdir -p /etc/default/grub.d
 	echo "GRUB_CMDLINE_LINUX=\"\$GRUB_CMDLINE_LINUX $argument\"" >/etc/default/grub.d/99-nodekiln.cfg

@@ -16,6 +16,6 @@ func debian(release string, platform api.Platform, arch api.Arch) (Recipe, error
 		Components: []string{"main"},
 		Keyring:    "/usr/share/keyrings/debian-archive-keyring.gpg", KeyringPackage: "debian-archive-keyring",
 		Snapshot: "https://snapshot.debian.org", SnapshotByHash: true,
-		Packages: []string{"linux-image-cloud-" + string(arch), "systemd-resolved"},
+		Kernel: "linux-image-cloud-" + string(arch), Packages: []string{"systemd-resolved", "libpam-passwdqc"},
 	}), nil
 }

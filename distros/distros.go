@@ -61,14 +61,17 @@ type Apt struct {
 	Keyring string
 	// KeyringPackage is the builder's package that has it.
 	KeyringPackage string
+	// Kernel is the package of the kernel, as NAME or NAME=VERSION.
+	Kernel string
 	// Packages are installed beside the essential ones.
 	Packages []string
 	// Files are in place before the first package, so they shape the initramfs.
 	Files []filetree.Entry
 	// Script runs in the installed root, and fills /boot/efi. Its environment has SUITE, MIRROR,
 	// SECURITY_MIRROR, ROOT_UUID, ESP_UUID and, for other keys than the distro's, SIGNED_BY.
+	// It runs SetupDir/setup.sh, if there is one.
 	Script string
-	// Drivers are the kernel modules that the platform needs in the initramfs.
+	// Drivers are the kernel modules that the platform and the root need in the initramfs.
 	Drivers []string
 	// LocalSeed turns a throw-away copy of the disk from its cloud to a NoCloud seed.
 	LocalSeed []filetree.Entry

@@ -52,7 +52,11 @@ func nodeFiles(systemd int, binDir string) []filetree.Entry {
 				kept.WriteString(line)
 			}
 		}
-		files = append(files, filetree.File(file.Path, kept.String()))
+		file.Content = []byte(kept.String())
+		if file.Path == unitDir+"kubelet.service" {
+			file.Mode = 0o600 // as the CIS benchmark asks
+		}
+		files = append(files, file)
 		if strings.Contains(string(file.Content), "\nWantedBy=multi-user.target\n") {
 			files = append(files, filetree.Entry{Path: unitDir + "multi-user.target.wants/" + path.Base(file.Path), Target: file.Path})
 		}

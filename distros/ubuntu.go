@@ -45,7 +45,7 @@ func ubuntu(release string, platform api.Platform, arch api.Arch) (Recipe, error
 		Snapshot: "https://launchpad.net/ubuntu/+archive/primary/+files",
 		Keyring:  "/usr/share/keyrings/ubuntu-archive-keyring.gpg", KeyringPackage: "ubuntu-keyring",
 		// cloud-init runs lsb_release, and does not depend on it in every release.
-		Packages: []string{kernel, "ubuntu-keyring", "lsb-release"}, Files: r.files,
+		Packages: []string{"ubuntu-keyring", "lsb-release"}, Kernel: kernel, Files: r.files,
 	}
 	if arch != api.AMD64 {
 		const ports = "http://ports.ubuntu.com/ubuntu-ports"

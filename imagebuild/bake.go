@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -11,6 +12,9 @@ import (
 	"time"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/distros"
+	"github.com/nodekiln/nodekiln/imagebuild/compat"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/custom"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/layer"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/leftover"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/live"
@@ -29,6 +33,16 @@ type BakeOptions struct {
 	// Confirm is asked once every input has been checked, and before the machine changes.
 	Confirm  func() error
 	Progress io.Writer
+}
+
+var unfitForBake = []compat.Unfit{
+	{
+		Field: "repositories", Cause: "bake takes packages from the machine's own sources",
+		Remedy: "add the source to the machine before you bake it, or use `nodekiln build`",
+	},
+	{Field: "kernel.package", Cause: "bake keeps the vendor's kernel", Remedy: "start from an image that has it, or use `nodekiln build`"},
+	{Field: "kernel.signingKey", Cause: "the key would lie on the disk that becomes the image", Remedy: "use `nodekiln build`"},
+	{Field: "hardening", Cause: "bake leaves the vendor's own settings as they are", Remedy: "use `nodekiln build`"},
 }
 
 // Bake writes an Image's node layer to the running machine, generalizes it, and checks it for leftovers.
@@ -52,9 +66,8 @@ func Bake(ctx context.Context, o BakeOptions) (result checks.Result, err error) 
 		return result, exit.Refuse("this machine is %s, and the Image is for %v; add it to `archs`, or bake another machine",
 			runtime.GOARCH, p.Image.Archs)
 	}
-	if len(p.Image.Repositories) > 0 {
-		return result, api.Problems{p.Doc.Problem("repositories", "bake takes packages from the machine's own sources",
-			"add the source to the machine before you bake it, or use `nodekiln build`")}
+	if problems := compat.Refuse(p.Image, p.Doc, unfitForBake...); problems != nil {
+		return result, problems
 	}
 	packages, err := packagesToBake(p, target.Arch, dir)
 	if err != nil {
@@ -75,20 +88,19 @@ func Bake(ctx context.Context, o BakeOptions) (result checks.Result, err error) 
 	if err != nil {
 		return result, err
 	}
-	files, err := nodeLayer.Contents()
-	if err == nil && o.Confirm != nil {
-		err = o.Confirm()
+	if o.Confirm != nil {
+		if err := o.Confirm(); err != nil {
+			return result, err
+		}
 	}
-	if err != nil {
-		return result, err
-	}
+	var files map[string]string
 	// A file's time is from a coarser clock.
 	began := time.Now().Add(-time.Second)
 	err = progress.Run(o.Progress, "baking", func(step *progress.Step) error {
-		if err := live.Prepare(ctx, target.Recipe, packages, step); err != nil {
+		if err := live.Prepare(ctx, target.Recipe, packages, p.Image.Kernel.Args, step); err != nil {
 			return err
 		}
-		if err := nodeLayer.Apply(); err != nil {
+		if files, err = bakeLayer(ctx, p, target, nodeLayer, filepath.Join(dir, "setup"), step); err != nil {
 			return err
 		}
 		return live.Generalize(ctx, target.Recipe, files)
@@ -103,6 +115,32 @@ func Bake(ctx context.Context, o BakeOptions) (result checks.Result, err error) 
 		verify.Generated(&result, search, err)
 	}
 	return result, ctx.Err()
+}
+
+// bakeLayer runs the Image's setup from dir, writes the layer, and returns its contents.
+func bakeLayer(
+	ctx context.Context, p *project.Project, target project.Target, nodeLayer *layer.Layer, dir string, step *progress.Step,
+) (map[string]string, error) {
+	var root fs.FS
+	if target.Recipe.Vendor == nil {
+		root = os.DirFS("/")
+		setup, err := custom.Setup(p, nodeLayer.Files, slices.ContainsFunc(p.Image.Packages, distros.IsDKMSModule))
+		if err == nil && setup != nil {
+			if err = custom.WriteSetup(dir, setup); err == nil {
+				err = live.RunSetup(ctx, dir, step)
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if err := nodeLayer.Complete(root); err != nil {
+		return nil, err
+	}
+	if err := nodeLayer.Apply(); err != nil {
+		return nil, err
+	}
+	return nodeLayer.Contents()
 }
 
 // packagesToBake links each file under a plain name in dir, since the recipe's script splits its list at spaces.

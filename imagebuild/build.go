@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/base"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/disk"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/ext4"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/layer"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/lock"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/output"
@@ -114,8 +116,15 @@ func build(ctx context.Context, p *project.Project, pins *api.Lock, target proje
 	if err != nil {
 		return "", err
 	}
-	b, err := base.Get(ctx, p, target, basePins)
+	b, err := base.Get(ctx, p, target, basePins, nodeLayer.Files)
 	if err != nil {
+		return "", err
+	}
+	var root fs.FS
+	if basePins.Disk == nil {
+		root = ext4.FS{Disk: b.Root()}.View(ctx)
+	}
+	if err := nodeLayer.Complete(root); err != nil {
 		return "", err
 	}
 	result := filepath.Join(work.Dir, "result")
@@ -123,6 +132,7 @@ func build(ctx context.Context, p *project.Project, pins *api.Lock, target proje
 		Image: nodeLayer.Image.BootImage, Platform: target.Platform, Base: b.Key, VendorDisk: basePins.Disk,
 		Components: nodeLayer.Set.Components, Providers: nodeLayer.Providers, AllowShared: p.Image.AllowShared,
 		Images: nodeLayer.Image.Archives, Packages: append([]api.Package{}, basePins.Packages...),
+		System: output.SystemOf(p.Image, pins),
 	}
 	err = progress.Run(p.Progress, "writing the disk", func(*progress.Step) error {
 		var both errgroup.Group

@@ -1,6 +1,7 @@
 package imagebuild
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -41,8 +42,17 @@ func Diff(old, next string) (Difference, error) {
 		return Difference{}, exit.Refuse("one of %s and %s is a lock and the other a build; name two of a kind", old, next)
 	}
 	changes := lock.Compare(from.pins, to.pins)
+	explainsBase := slices.ContainsFunc(changes, lock.Change.OfBase)
+	all := map[string]string{}
+	maps.Copy(all, from.settings)
+	maps.Copy(all, to.settings)
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		if from.settings[name] != to.settings[name] {
+			changes = append(changes, lock.Change{Input: name, From: from.settings[name], To: to.settings[name]})
+		}
+	}
 	// The base's key also covers the recipe and the host's tools.
-	if from.base != to.base && !slices.ContainsFunc(changes, lock.Change.OfBase) {
+	if from.base != to.base && !explainsBase {
 		changes = append(changes, lock.Change{Input: "base", From: from.base, To: to.base})
 	}
 	if len(changes) == 0 && from.disk != to.disk {
@@ -51,7 +61,7 @@ func Diff(old, next string) (Difference, error) {
 	d := Difference{Changes: []change{}}
 	for _, c := range changes {
 		name, takes := api.ComponentName(c.Input), versions.Replace
-		if pin, ok := to.pins.Components[name]; ok && !name.IsProvider() {
+		if pin, ok := to.pins.Components[name]; ok && !name.IsProvider() && from.pins.Components[name].SHA256 != nil {
 			takes = versions.StepFor(name, from.pins.Components[name].Version, pin.Version)
 		}
 		d.Changes = append(d.Changes, change{c, takes})
@@ -64,6 +74,8 @@ func Diff(old, next string) (Difference, error) {
 type side struct {
 	pins       *api.Lock
 	disk, base string
+	// settings holds, by name, what a build has beyond any lock.
+	settings map[string]string
 }
 
 func readSide(path string) (side, error) {
@@ -81,7 +93,8 @@ func readSide(path string) (side, error) {
 	arch := m.Image.Arch
 	pins := &api.Lock{
 		Distro: m.Image.Distro, Release: m.Image.Release, Components: map[api.ComponentName]api.Component{},
-		Bases: []api.Base{{Platform: m.Platform, Arch: arch, Packages: m.Packages, Disk: m.VendorDisk}},
+		Bases:  []api.Base{{Platform: m.Platform, Arch: arch, Packages: m.Packages, Disk: m.VendorDisk}},
+		Kernel: m.System.Kernel.Package, Hardening: m.System.Hardening, Hooks: m.System.Hooks,
 	}
 	for name, pin := range m.Pinned() {
 		pins.Components[name] = api.Component{Version: pin.Version, SHA256: api.Digests{arch: pin.SHA256}}
@@ -89,11 +102,15 @@ func readSide(path string) (side, error) {
 	for _, image := range m.Images {
 		pins.Images = append(pins.Images, api.LockedImage{Source: strings.Join(image.Names, " "), SHA256: api.Digests{arch: image.SHA256}})
 	}
+	settings := m.System.Settings()
 	for name, content := range m.Files {
-		// The store's files follow from the components and images.
-		if digest, isFile := strings.CutPrefix(content, "sha256:"); isFile && !strings.HasPrefix(name, store.Dir+"/") {
+		switch digest, isFile := strings.CutPrefix(content, "sha256:"); {
+		case strings.HasPrefix(name, store.Dir+"/"): // the store's files follow from the components and images
+		case isFile:
 			pins.Files = append(pins.Files, api.LockedFile{Source: name, SHA256: digest})
+		default:
+			settings["link "+name] = strings.TrimPrefix(content, "-> ")
 		}
 	}
-	return side{pins, m.Disk.SHA256, m.Base}, nil
+	return side{pins, m.Disk.SHA256, m.Base, settings}, nil
 }

@@ -31,6 +31,11 @@ func Pinned(ctx context.Context, spec string, progress io.Writer) ([]fill.File, 
 		return nil, stale
 	}
 	files := fill.Components(plan.Next.Components, p.Blobs)
+	for _, file := range p.Image.Files {
+		if file.URL != "" {
+			files = append(files, fill.FromURL(file.URL, file.SHA256, p.Blobs))
+		}
+	}
 	for _, image := range plan.Next.Images {
 		for _, arch := range p.Image.Archs {
 			if api.IsImageArchive(image.Source) {

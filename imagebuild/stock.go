@@ -10,6 +10,9 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/distros"
+	"github.com/nodekiln/nodekiln/imagebuild/compat"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/custom"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/layer"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/lock"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
@@ -21,6 +24,7 @@ import (
 	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 	"github.com/nodekiln/nodekiln/internal/userdata"
+	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
 // StockOptions are the arguments of `nodekiln userdata --stock`.
@@ -83,7 +87,7 @@ func Stock(ctx context.Context, o StockOptions) (userdata.Stock, error) {
 	if err != nil {
 		return s, err
 	}
-	plan, err := stockPlan(p, pins, o.Arch)
+	plan, err := stockPlan(ctx, p, pins, target)
 	if err == nil {
 		s.Plan, err = json.Marshal(plan)
 	}
@@ -107,6 +111,21 @@ func layerPins(ctx context.Context, p *project.Project) (*api.Lock, error) {
 	return plan.Next, nil
 }
 
+const buildOrBake = "remove it, or use `nodekiln build` or `nodekiln bake`"
+
+var unfitForStock = []compat.Unfit{
+	{Field: "packages", Cause: "a node never runs apt at boot", Remedy: buildOrBake},
+	{Field: "repositories", Cause: "a node never runs apt at boot", Remedy: "remove it, or use `nodekiln build`"},
+	{Field: "kernel.package", Cause: "the vendor's kernel runs already", Remedy: "remove it, or use `nodekiln build`"},
+	{Field: "kernel.signingKey", Cause: "the key would travel in the user data", Remedy: "remove it, or use `nodekiln build`"},
+	{Field: "kernel.args", Cause: "the vendor's kernel runs already", Remedy: buildOrBake},
+	{Field: "kernel.blockedModules", Cause: "the vendor's kernel may have loaded them already", Remedy: buildOrBake},
+	{Field: "users", Cause: "on a stock image, the user data makes the accounts", Remedy: "list them in a file for --merge"},
+	{Field: "hooks", Cause: "a hook runs while an image is made", Remedy: "give the script to --merge"},
+	{Field: "trustedCAs", Cause: "a stock image downloads before it has the Image's files", Remedy: "use the NodeConfig's trustedCAs"},
+	{Field: "hardening", Cause: "cis needs packages, and a node never runs apt at boot", Remedy: "remove it, or use `nodekiln build`"},
+}
+
 func checkStock(p *project.Project, target project.Target, config *api.NodeConfig) (problems api.Problems) {
 	refuse := func(field, cause, remedy string) { problems = append(problems, p.Doc.Problem(field, cause, remedy)) }
 	const local = "a stock image cannot read a file of this machine"
@@ -120,18 +139,7 @@ func checkStock(p *project.Project, target project.Target, config *api.NodeConfi
 			refuse(project.ImageField(i), local, "push it to a registry, and name that reference")
 		}
 	}
-	for i, file := range p.Image.Files {
-		if info, err := os.Stat(p.Local(file.Source)); file.Source != "" && err == nil && info.Size() > maxStockFile {
-			refuse(fmt.Sprintf("files[%d].source", i), "is over 1 MiB, and would travel in the user data",
-				"use `nodekiln build` or `nodekiln bake`")
-		}
-	}
-	if len(p.Image.Packages) > 0 {
-		refuse("packages", "a node never runs apt at boot", "remove it, or use `nodekiln build` or `nodekiln bake`")
-	}
-	if len(p.Image.Repositories) > 0 {
-		refuse("repositories", "a node never runs apt at boot", "remove it, or use `nodekiln build`")
-	}
+	problems = append(problems, compat.Refuse(p.Image, p.Doc, unfitForStock...)...)
 	if kubelet := p.Image.Components[api.Kubelet].Version; target.Recipe.CgroupV1 && versions.RefusesCgroupV1(kubelet, config.Kubelet) {
 		refuse("components.kubelet.version",
 			fmt.Sprintf("kubelet %s exits on cgroup v1, which the vendor's %s %s boots with", kubelet, p.Image.Distro, p.Image.Release),
@@ -140,7 +148,8 @@ func checkStock(p *project.Project, target project.Target, config *api.NodeConfi
 	return problems
 }
 
-func stockPlan(p *project.Project, pins *api.Lock, arch api.Arch) (stock.Plan, error) {
+func stockPlan(ctx context.Context, p *project.Project, pins *api.Lock, target project.Target) (stock.Plan, error) {
+	arch := target.Arch
 	plan := stock.Plan{
 		Format: stock.Format, Components: map[api.ComponentName]stock.Component{},
 		Image: p.Describe(pins, pins.Release, arch),
@@ -160,18 +169,28 @@ func stockPlan(p *project.Project, pins *api.Lock, arch api.Arch) (stock.Plan, e
 		}
 		plan.Image.Archives = append(plan.Image.Archives, store.Archive{SHA256: image.SHA256[arch], Names: []string{name}, Pull: true})
 	}
-	files, err := p.Files()
+	var err error
+	plan.Files, err = stockFiles(ctx, p, target.Recipe)
+	return plan, err
+}
+
+// stockFiles returns each file with its content, since it travels in the user data.
+func stockFiles(ctx context.Context, p *project.Project, recipe distros.Recipe) ([]filetree.Entry, error) {
+	files, err := p.Files(ctx, io.Discard)
 	if err != nil {
-		return plan, err
+		return nil, err
 	}
-	for _, file := range files {
-		if file.Source != "" {
-			if file.Content, err = os.ReadFile(file.Source); err != nil {
-				return plan, fmt.Errorf("reading %s: %w", file.Path, err)
-			}
-			file.Source = ""
+	for i, file := range files {
+		field := fmt.Sprintf("files[%d].source", file.Index)
+		if info, err := os.Stat(file.Source); err == nil && info.Size() > maxStockFile {
+			return nil, api.Problems{p.Doc.Problem(field, "is over 1 MiB, and would travel in the user data", buildOrBake)}
 		}
-		plan.Files = append(plan.Files, file)
+		if file.Source != "" {
+			if files[i].Content, err = os.ReadFile(file.Source); err != nil {
+				return nil, fmt.Errorf("reading %s: %w", file.Path, err)
+			}
+			files[i].Source = ""
+		}
 	}
-	return plan, nil
+	return custom.Entries(p, recipe, files, nil)
 }

@@ -4,7 +4,7 @@
 #
 #   setup.sh           for `make test` and `make demo`
 #   setup.sh long      also Packer, Ignition, OpenTofu, moto, Azurite, ECR's and ACR's credential providers,
-#                      kube-proxy, crictl, critest, flannel, NVIDIA's wrapper, BusyBox, dnsmasq, Debian 13's containerd package,
+#                      kube-proxy, crictl, critest, flannel, NVIDIA's wrapper, BusyBox, dnsmasq, crun, Lynis, Debian 13's containerd package,
 #                      the Debian 11 packages that stand in for Ubuntu's,
 #                      and the last release of nodekiln, built from this checkout's history
 #   setup.sh arm64     also emulators, and components for arm64
@@ -205,6 +205,26 @@ get_busybox() {
 	rm -r root
 }
 
+get_crun() {
+	extract trixie crun
+	cp root/usr/bin/crun .
+	rm -r root
+}
+
+# Debian 12 has 3.0.8, by which the targets are set.
+get_lynis() {
+	extract bookworm lynis
+	cp -r root/usr/share/lynis/{db,include} root/usr/sbin/lynis root/etc/lynis/default.prf .
+	mkdir plugins
+	rm -r root
+}
+
+# The key lasts, so that the base whose modules it signs stays cached. It signs nothing that leaves the lab.
+get_signing() {
+	openssl req -new -x509 -newkey rsa:2048 -nodes -days 36500 -subj '/CN=lab modules' -keyout key.pem -out certificate.pem 2>/dev/null
+	chmod 644 key.pem
+}
+
 get_released() {
 	mkdir source
 	git -c safe.directory="$checkout" -C "$checkout" archive "$released" | tar -x -C source
@@ -337,6 +357,9 @@ long)
 	tool flannel "$flannel"
 	tool nvidia "$nvidia"
 	tool busybox 13
+	tool crun 13
+	tool lynis 12
+	tool signing 1
 	;;
 arm64)
 	install_packages qemu-efi-aarch64 qemu-system-arm

@@ -593,6 +593,15 @@ spec:
                       still call, if there are any.
                     maxLength: 128
                     type: string
+                  runtimes:
+                    description: Runtimes names those of which some of the pods still
+                      run an earlier release.
+                    items:
+                      description: ComponentName names one part of a node's set.
+                      maxLength: 63
+                      type: string
+                    maxItems: 8
+                    type: array
                 required:
                 - count
                 type: object

@@ -54,10 +54,12 @@ kilnpools:
                 resourceGroup: *azureName
                 scaleSet: {pattern: '^[\pL\pN_().-]{0,90}$'}
       components:
-        maxProperties: 5
+        maxProperties: 13
         x-kubernetes-validations:
-          - rule: "self.all(c, c in ['containerd', 'runc', 'cni', 'kubelet', 'agent'])"
-            message: pin containerd, runc, cni, kubelet or agent
+          - rule: "self.all(c, c in ['containerd', 'runc', 'cni', 'kubelet', 'agent'] || c.endsWith('-runtime'))"
+            message: pin containerd, runc, cni, kubelet, agent or NAME-runtime
+          - rule: "self.all(c, c.endsWith('-runtime') ? has(self[c].url) && self[c].url != '' : self[c].version.matches('^v?[0-9]+[.][0-9]+[.]'))"
+            message: a runtime needs a url, and any other component a full version such as 1.2.3
           - rule: "!('containerd' in self) || !self['containerd'].version.matches('^v?(0|1[.][0-5])[.]')"
             message: containerd before 1.6.0 lacks the CRI version that the kubelet needs
           - rule: "!('cni' in self) || !self['cni'].version.matches('^v?0[.]([0-7][.]|8[.][0-5]($|[-+]))')"
@@ -65,7 +67,7 @@ kilnpools:
         additionalProperties:
           required: [version, sha256]
           properties:
-            version: {maxLength: 128, pattern: '^v?(0|[1-9][0-9]{0,8})(\.(0|[1-9][0-9]{0,8})){2}([-+][0-9A-Za-z.+-]+)?$'}
+            version: {maxLength: 128, pattern: '^v?(0|[1-9][0-9]{0,8})\.(0|[1-9][0-9]{0,8})(\.(0|[1-9][0-9]{0,8})([-+~][0-9A-Za-z.+~-]+)?)?$'}
             url:
               # Nothing, a path on the nodes, or a URL with no credentials, query or fragment.
               pattern: '^(|(file://)?/([^{}]|\{arch\})*|(?i:https?)://(([^][\s"\\/?#@:{}%]|\{arch\})+|\[[0-9A-Fa-f:.]+\])(:[0-9]*)?(/([^\s"\\?#{}%]|%[0-9A-Fa-f]{2}|\{arch\})*)?)$'

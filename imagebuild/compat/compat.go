@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
@@ -22,24 +23,10 @@ func Check(image *api.Image, doc api.Document) (problems, warnings api.Problems)
 	if recipe.Ended != "" {
 		warnings = append(warnings, doc.Problem("release", recipe.Ended, "plan the move to a later release"))
 	}
-	if recipe.Vendor != nil && len(image.Packages) > 0 {
-		problems = append(problems,
-			doc.Problem("packages", string(image.Distro)+" has no package manager", "remove it, and bring programs as `files` or in pods"))
+	if recipe.Vendor != nil {
+		problems = append(problems, Refuse(image, doc, onVendorsDisk(string(image.Distro))...)...)
 	}
-	if recipe.Vendor != nil && len(image.Repositories) > 0 {
-		problems = append(problems, doc.Problem("repositories", string(image.Distro)+" has no package manager", "remove it"))
-	}
-	if recipe.Vendor != nil && len(image.AllowShared) > 0 {
-		problems = append(problems, doc.Problem("allowShared", string(image.Distro)+" runs no package's script", "remove it"))
-	}
-	if recipe.Vendor != nil && image.Archive.SecurityURL != "" {
-		problems = append(problems, doc.Problem("archive.securityURL", string(image.Distro)+" has no security archive", "remove it"))
-	}
-	if recipe.Vendor != nil && image.Archive.SnapshotURL != "" {
-		problems = append(problems,
-			doc.Problem("archive.snapshotURL", string(image.Distro)+" keeps its old releases where they were", "remove it"))
-	}
-	return problems, warnings
+	return slices.Concat(problems, checkSSHKeys(image, doc), checkBlockedDrivers(image, doc)), warnings
 }
 
 // Warn prints each warning on a line.

@@ -19,7 +19,7 @@ func keptVersions(pool *api.KilnPool, report *api.KilnNodeStatus, pins Pins) (ke
 	if Rules(pool).AllowDowngrade {
 		return nil
 	}
-	for _, name := range api.SetComponents {
+	for _, name := range api.ComponentsOf(pins) {
 		pin, pinned := pins[name]
 		image := report.Baked[name].Version
 		if pinned && older(pin.Version, image) && older(pin.Version, report.Installed[name].Version) && !undone(pool, name, image) {
@@ -58,7 +58,7 @@ func undone(pool *api.KilnPool, name api.ComponentName, version string) bool {
 // Undone returns the value of UndoneKey for an undo between two sets of pins.
 func Undone(from, to Pins) string {
 	var left []string
-	for _, name := range api.SetComponents {
+	for _, name := range api.ComponentsOf(from) {
 		if pin, pinned := from[name]; pinned && pin.Version != to[name].Version {
 			left = append(left, string(name)+"="+pin.Version)
 		}

@@ -45,12 +45,13 @@ type Pins = map[api.ComponentName]api.Component
 // PinsOf returns the pins that can be ordered, as an agent takes them.
 func PinsOf(pool *api.KilnPool) Pins {
 	pins := Pins{}
-	for _, name := range api.SetComponents {
+	for _, name := range api.ComponentsOf(pool.Spec.Components) {
 		if pin, ok := pool.Spec.Components[name]; ok {
 			pin.Version, pin.SHA256 = strings.TrimPrefix(pin.Version, "v"), maps.Clone(pin.SHA256)
 			for arch, digest := range pin.SHA256 {
 				pin.SHA256[arch] = strings.TrimPrefix(strings.ToLower(digest), "sha256:")
 			}
+			pin.Version = api.FullVersion(name, pin.Version)
 			pins[name] = pin
 		}
 	}
@@ -68,6 +69,10 @@ func Revision(pins Pins) string {
 	}
 	if agent, pinned := pins[api.Agent]; pinned {
 		add(agent)
+	}
+	for _, name := range api.Runtimes(pins) {
+		parts = append(parts, string(name))
+		add(pins[name])
 	}
 	return digest(parts...)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
@@ -44,7 +45,7 @@ func changes(report *api.KilnNodeStatus, t Target) []Change {
 }
 
 func differences(from, to map[api.ComponentName]api.Release) (found []Change) {
-	for _, name := range api.RuntimeComponents {
+	for _, name := range slices.Concat(api.RuntimeComponents, api.Runtimes(to)) {
 		// The same file under another version is a change too, which the agent then refuses.
 		if from[name].SHA256 != to[name].SHA256 || !versions.Same(from[name].Version, to[name].Version) {
 			found = append(found, Change{name, from[name].Version, to[name].Version})
@@ -122,12 +123,16 @@ func (p *planner) refusal(m *member, t Target, fresh bool) error {
 type setsKey struct {
 	installed, baked [5]api.Release
 	arch             api.Arch
+	runtimes         string
 }
 
 func keyOf(report *api.KilnNodeStatus) setsKey {
 	key := setsKey{arch: report.Image.Arch}
 	for i, name := range api.SetComponents {
 		key.installed[i], key.baked[i] = report.Installed[name], report.Baked[name]
+	}
+	for _, name := range api.Runtimes(report.Baked) {
+		key.runtimes += fmt.Sprint(name, report.Installed[name], report.Baked[name])
 	}
 	return key
 }
@@ -144,6 +149,9 @@ func (p *planner) checkPins(report *api.KilnNodeStatus, pins Pins, fresh bool) e
 	for _, c := range differences(report.Installed, wanted) {
 		if conflict := versions.OnDistro(report.Image.Distro, report.Image.Release, c.Component, c.To); conflict != nil {
 			return errors.New(conflict.Cause + "; " + conflict.Remedy)
+		}
+		if _, baked := report.Baked[c.Component]; c.Component.IsRuntime() && !baked {
+			return fmt.Errorf("its image has no %s; add it to the Image's runtimes and replace the node, or remove the pin", c.Component)
 		}
 		var err error
 		if wanted[c.Component].SHA256 == "" {

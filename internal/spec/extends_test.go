@@ -14,6 +14,8 @@ import (
 	"strings"
 	"testing"
 
+	"k8s.io/client-go/util/cert"
+
 	"github.com/nodekiln/nodekiln/api"
 )
 
@@ -58,12 +60,12 @@ func TestAnImageBuildsOnThoseThatItExtends(t *testing.T) {
 	}
 	runc := image.Components[api.Runc]
 	for want, got := range map[string]string{
-		"web debian [arm64]":                                    fmt.Sprint(image.Name, " ", image.Distro, " ", image.Archs),
-		"../base/parts/containerd-{arch}.tar.gz":                image.Components[api.Containerd].URL,
-		"1.4.1":                                                 runc.Version + runc.URL,
-		"[../base/saved registry.example/a:1]":                  fmt.Sprint(image.Images),
-		"[jq ../base/debs/agent.deb curl=8.1]":                  fmt.Sprint(image.Packages),
-		"[{/etc/a  ../base/a.conf 0644} {/etc/b  b.conf 0644}]": fmt.Sprint(image.Files),
+		"web debian [arm64]":                     fmt.Sprint(image.Name, " ", image.Distro, " ", image.Archs),
+		"../base/parts/containerd-{arch}.tar.gz": image.Components[api.Containerd].URL,
+		"1.4.1":                                  runc.Version + runc.URL,
+		"[../base/saved registry.example/a:1]":   fmt.Sprint(image.Images),
+		"[jq ../base/debs/agent.deb curl=8.1]":   fmt.Sprint(image.Packages),
+		"2 ../base/a.conf b.conf":                fmt.Sprint(len(image.Files), " ", image.Files[0].Source, " ", image.Files[1].Source),
 	} {
 		if got != want {
 			t.Errorf("want %s, got %s", want, got)
@@ -100,6 +102,7 @@ func TestAFaultOfAnExtendedImageNamesItsOwnFile(t *testing.T) {
 func TestEveryFieldButTheNameIsInherited(t *testing.T) {
 	key, errKey := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	der, errDER := x509.MarshalPKIXPublicKey(key.Public())
+	ca, _, errCA := cert.GenerateSelfSignedCertKey("ca.example", nil, nil)
 	whole := company + fmt.Sprintf(`platforms: [aws]
 credentialProviders: {ecr-credential-provider: {version: 1.37.0}}
 sandboxImage: registry.example/pause:1
@@ -107,10 +110,18 @@ repositories: [{name: more, components: [contrib]}]
 archive: {url: "http://a.example", securityURL: "http://b.example", snapshotURL: "http://c.example", keyring: keys.gpg}
 allowShared: [/etc/a.key]
 mirror: mirror
-trustedKeys: [%q]`, pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der}))
+kernel: {package: linux-image-amd64, args: [a], modules: [b], blockedModules: [c], signingKey: k, signingCertificate: c}
+units: [{name: a, mask: true}]
+users: [{name: ops, uid: 2000}]
+sysctls: {vm.swappiness: 0}
+hooks: [{name: a, source: a.sh, inputs: [b]}]
+runtimes: {crun: {version: 1.21, url: crun}}
+hardening: cis
+trustedCAs: [%q]
+trustedKeys: [%q]`, ca, pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der}))
 	want, _, errWant := load(t, map[string]string{"pools/web.yaml": whole})
 	got, _, errGot := load(t, map[string]string{"pools/a.yaml": whole, "pools/web.yaml": "name: company\nextends: a.yaml"})
-	if err := errors.Join(errKey, errDER, errWant, errGot); err != nil {
+	if err := errors.Join(errKey, errDER, errCA, errWant, errGot); err != nil {
 		t.Fatal(err)
 	}
 	want.Extends = "a.yaml"

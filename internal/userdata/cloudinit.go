@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/node/stock"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
@@ -102,6 +103,6 @@ func newCloudConfig(p payload) (cloudConfig, error) {
 		file{Path: fetcherPath, Permissions: "0600", Content: p.way.python() + p.stock.fetcher()},
 		file{Path: installPath, Permissions: "0644", Content: installUnit("/usr/bin/python3", "-I", fetcherPath)},
 	)
-	config.Commands = [][]string{{"systemctl", "enable", "--now", "--no-block", installName}}
+	config.Commands = [][]string{stock.InstallCommand}
 	return config, err
 }

@@ -148,7 +148,7 @@ func TestWhatCloudInitWouldLoseIsRefused(t *testing.T) {
 		"Content-Type: multipart/mixed; boundary=B\n\n--B\n## template: jinja\n\n--B--":                  "lacks the empty line",
 		nested: "nested over",
 	} {
-		refused(t, Options{Merge: save(t, text), Stock: stock(CloudInit), KeyFiles: []string{save(t, ed25519Key)}}, want)
+		refused(t, Options{Merge: save(t, text), Stock: newStock(CloudInit), KeyFiles: []string{save(t, ed25519Key)}}, want)
 	}
 }
 
@@ -162,7 +162,7 @@ func TestKeysForAMissingDefaultUserGetAWarning(t *testing.T) {
 }
 
 func TestStockCloudInitOnlyWritesFilesAndQueuesTheUnit(t *testing.T) {
-	s := stock(CloudInit)
+	s := newStock(CloudInit)
 	config := readCloudConfig(t, string(render(t, Options{Stock: s}).Text))
 	if got := fmt.Sprint(config.Commands); got != "[[systemctl enable --now --no-block nodekiln-install.service]]" {
 		t.Error(got)

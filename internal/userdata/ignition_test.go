@@ -88,13 +88,14 @@ func TestWhatIgnitionWouldLoseIsRefused(t *testing.T) {
 		`"systemd": {"units": [{"name": "nodekiln-install.service", "mask": true}]}`:       "drop-in",
 		`"passwd": {"users": [{"name": "core", "shouldExist": false}]}`:                    "removes the user core",
 	} {
-		refused(t, Options{Stock: stock(Ignition), Merge: save(t, ignitionWith("3.4.0", fields)), KeyFiles: []string{save(t, ed25519Key)}},
+		refused(t, Options{Stock: newStock(Ignition),
+			Merge: save(t, ignitionWith("3.4.0", fields)), KeyFiles: []string{save(t, ed25519Key)}},
 			want)
 	}
 }
 
 func TestStockIgnitionFetchesAndVerifiesTheAgent(t *testing.T) {
-	s := stock(Ignition)
+	s := newStock(Ignition)
 	dropIn := ignitionWith("3.4.0",
 		`"systemd": {"units": [{"name": "nodekiln-install.service", "dropins": [{"name": "a.conf", "contents": ""}]}]}`)
 	config := readIgnition(t, Options{Stock: s, Merge: save(t, dropIn)})

@@ -31,9 +31,10 @@ func TestExactlyTheLimitPasses(t *testing.T) {
 		{Options{Platform: api.AWS, Config: &api.NodeConfig{Cloud: "none"}}, 16384, 3},
 		{Options{Config: &api.NodeConfig{Cloud: "aws"}, Format: Ignition}, 16384, 3},
 		{Options{Config: &api.NodeConfig{Cloud: "azure"}, KeyFiles: []string{save(t, ed25519Key)}}, 65536, 4},
-		{Options{Stock: stock(CloudInit, api.QEMU, api.Azure, api.AWS)}, 16384, 4},
+		{Options{Stock: newStock(CloudInit, api.QEMU, api.Azure, api.AWS)}, 16384, 4},
 		{
-			Options{Stock: stock(Ignition, api.AWS), Format: Ignition, Platform: api.Azure, KeyFiles: []string{save(t, ed25519Key)}}, 65536,
+			Options{
+				Stock: newStock(Ignition, api.AWS), Format: Ignition, Platform: api.Azure, KeyFiles: []string{save(t, ed25519Key)}}, 65536,
 			5,
 		},
 	} {
@@ -61,7 +62,7 @@ func TestOnlyAnUnknownCloudGetsAWarning(t *testing.T) {
 		{Options{}, 16385, 1},
 		{Options{Config: &api.NodeConfig{Cloud: "none"}}, 70000, 1},
 		{Options{Platform: api.QEMU}, 70000, 0},
-		{Options{Stock: stock(CloudInit, api.QEMU)}, 70000, 0},
+		{Options{Stock: newStock(CloudInit, api.QEMU)}, 70000, 0},
 	} {
 		if got := render(t, padded(t, c.Options, c.size)).Warnings; len(got) != c.warnings {
 			t.Errorf("%+v: %q", c, got)

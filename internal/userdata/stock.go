@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/node/stock"
 )
 
 // Stock is what turns a vendor's unmodified image into a node at its first boot.
@@ -26,7 +27,7 @@ const (
 	planPath    = "/etc/nodekiln/stock.json"
 	fetcherPath = "/etc/nodekiln/fetch-agent.py"
 	agentPath   = "/opt/nodekiln/bootstrap-agent"
-	installName = "nodekiln-install.service"
+	installName = stock.InstallUnit
 	unitFolder  = "/etc/systemd/system/"
 	installPath = unitFolder + installName
 )

@@ -49,7 +49,7 @@ func TestContradictionsAreRefused(t *testing.T) {
 		`--format "butane" is unknown`: {Format: "butane"},
 		`--platform "gcp" is unknown`:  {Platform: "gcp"},
 		"contradicts":                  {Config: &api.NodeConfig{Cloud: "aws"}, Platform: api.QEMU},
-		"reads ignition":               {Format: CloudInit, Stock: stock(Ignition)},
+		"reads ignition":               {Format: CloudInit, Stock: newStock(Ignition)},
 	} {
 		refused(t, o, want)
 	}
@@ -141,7 +141,7 @@ func unzipped(t *testing.T, data []byte) string {
 	return string(data)
 }
 
-func stock(format string, platforms ...api.Platform) *Stock {
+func newStock(format string, platforms ...api.Platform) *Stock {
 	return &Stock{
 		Format: format, Platforms: platforms,
 		AgentURL: `https://files.example/a b?c=%2F&d=$HOME'"\`, AgentSHA256: strings.Repeat("ab", 32),

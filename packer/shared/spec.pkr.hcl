@@ -35,8 +35,12 @@ locals {
   release = convert(local.spec.release, string)
   archs   = try(coalescelist(local.spec.archs), ["amd64"])
 
-  locations = [for component in local.spec.components : try(component.url, "")]
-  images    = compact(flatten([try(local.spec.sandboxImage, ""), try([for image in local.spec.images : image], [])]))
+  locations = concat(
+    [for component in local.spec.components : try(component.url, "")],
+    try([for runtime in local.spec.runtimes : try(runtime.url, "")], []),
+  )
+  sources = compact(try([for file in local.spec.files : try(file.source, "")], []))
+  images  = compact(flatten([try(local.spec.sandboxImage, ""), try([for image in local.spec.images : image], [])]))
   local_paths = concat(
     # Checking the lock reads the files of every architecture, not only the machine's.
     flatten([for path in concat(
@@ -44,7 +48,11 @@ locals {
       [for image in local.images : image if can(regex("^\\.{0,2}/|\\.(tar|tar\\.gz|tgz)$", image))],
       try([for entry in local.spec.packages : entry if can(regex("\\.deb$", entry))], []),
     ) : [for arch in local.archs : replace(path, "{arch}", arch)]]),
-    compact(try([for file in local.spec.files : try(file.source, "")], [])),
+    # fileexists fails on a folder, which then stands for its files.
+    flatten([for path in local.sources : can(fileexists("${dirname(local.spec_path)}/${path}")) ? [path] : [
+      for name in fileset("${dirname(local.spec_path)}/${path}", "**") : "${path}/${name}"
+    ]]),
+    compact(flatten(try([for hook in local.spec.hooks : [try(hook.source, ""), try(hook.inputs, [])]], []))),
   )
 
   # Only what the spec names leaves this computer: its folder may also hold disks and tokens.

@@ -7,7 +7,7 @@ import (
 	"os"
 )
 
-// Entry is a file, a link or a folder that root owns. Only a file has a form in JSON, which user data carries.
+// Entry is a file, a link or a folder. User data carries it in JSON.
 type Entry struct {
 	Path string `json:"path"`
 	// Content is that of a file, unless it has a Source.
@@ -17,8 +17,18 @@ type Entry struct {
 	// Source is a file on this machine that holds the content.
 	Source string `json:"-"`
 	// Target makes the entry a link.
-	Target   string `json:"-"`
-	IsFolder bool   `json:"-"`
+	Target   string `json:"target,omitempty"`
+	IsFolder bool   `json:"folder,omitempty"`
+	// SetsMode gives the Mode to a folder that exists already.
+	SetsMode bool `json:"setsMode,omitempty"`
+	// Owner is nil for root, and for a folder that exists and keeps its owner.
+	Owner *Owner `json:"owner,omitempty"`
+}
+
+// Owner is a user and a group.
+type Owner struct {
+	UID uint32 `json:"uid"`
+	GID uint32 `json:"gid"`
 }
 
 // File returns a file that anyone may read.

@@ -116,7 +116,7 @@ func (c Change) restartsKubelet() bool {
 
 // touchesPods is false for a change such as that of a label, which needs no probe.
 func (c Change) touchesPods() bool {
-	return slices.ContainsFunc(api.SetComponents, c.replaces) || c.restartsContainerd() || c.changesKernel()
+	return slices.ContainsFunc(api.ComponentsOf(c.To.Set.Components), c.replaces) || c.restartsContainerd() || c.changesKernel()
 }
 
 func (c Change) crossesMinor() bool {

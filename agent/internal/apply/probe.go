@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/nodekiln/nodekiln/agent/internal/apply/canary"
 	"github.com/nodekiln/nodekiln/agent/internal/join"
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
@@ -96,4 +98,21 @@ func (p *Plan) awaitReach(ctx context.Context) error {
 		return fmt.Errorf("the new config cuts the node off: %w", err)
 	}
 	return nil
+}
+
+// probeRuntimes starts a container under each runtime that the change has replaced.
+func (c Change) probeRuntimes(ctx context.Context) error {
+	replaced := slices.DeleteFunc(api.Runtimes(c.To.Set.Components), func(name api.ComponentName) bool { return !c.replaces(name) })
+	if len(replaced) == 0 {
+		return nil
+	}
+	return c.To.withTest(ctx, func(test canary.Test) error {
+		for _, name := range replaced {
+			try := func() error { return test.Daemon.ProbeHandler(ctx, test.Image, name.Handler()) }
+			if err := c.To.tryUndisturbed(ctx, false, try); err != nil {
+				return fmt.Errorf("under %s: %w", name, err)
+			}
+		}
+		return c.To.StartKubelet(ctx) // the probe may have stopped it
+	})
 }

@@ -234,6 +234,9 @@ func (a *activeSwitch) probe(ctx context.Context) error {
 	if err := a.To.probeKubelet(ctx, a.restartsKubelet()); err != nil {
 		return err
 	}
+	if err := a.probeRuntimes(ctx); err != nil {
+		return err
+	}
 	if state.MustReach {
 		if err := a.To.awaitReach(ctx); err != nil {
 			return err

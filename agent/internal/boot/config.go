@@ -21,6 +21,9 @@ import (
 // If that fails, it returns the error beside a Node that has the last good config.
 func configure(ctx context.Context, services service.Runner, path string) (*Node, error) {
 	m, j := services.Machine, services.Journal
+	if err := prepareDisks(ctx, services, path); err != nil {
+		return nil, err
+	}
 	if err := apply.FinishEdit(ctx, services); err != nil {
 		return nil, err
 	}
@@ -72,6 +75,9 @@ func firstRun(ctx context.Context, services service.Runner, file *api.NodeConfig
 
 // edit brings the node to a NodeConfig, under the pool's config that it has.
 func (n *Node) edit(ctx context.Context, config *api.NodeConfig) error {
+	if config.Storage != n.Written.Node.Storage {
+		return exit.Refuse("`storage` cannot change on a node that has run pods; reset the node, or replace it")
+	}
 	if err := cloud.Learn(ctx, n.Services.Machine, n.Services.Journal, config); err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/nodekiln/nodekiln/agent/internal/apply"
+	"github.com/nodekiln/nodekiln/agent/internal/boot/scripts"
 	"github.com/nodekiln/nodekiln/agent/internal/cloud"
 	"github.com/nodekiln/nodekiln/agent/internal/join"
 	"github.com/nodekiln/nodekiln/agent/internal/join/token"
@@ -100,7 +101,7 @@ func (n *Node) join(ctx context.Context) error {
 		// The daemon looks after the node while the API server is away.
 		return cmp.Or(n.startDaemon(ctx), err)
 	}
-	return n.followCARotation(ctx)
+	return cmp.Or(scripts.StartAfterJoin(ctx, m), n.followCARotation(ctx))
 }
 
 // followCARotation leaves a node that gets no new certificate running on its old one.

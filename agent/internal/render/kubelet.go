@@ -33,7 +33,7 @@ type Facts struct {
 	HasLeft bool
 }
 
-// defaults are those of a kubeadm node. The upstream type would also write
+// defaults are those of a kubeadm node, with the ciphers that the CIS benchmark asks for. The upstream type would also write
 // fields that older kubelets do not know.
 const defaults = `{
 	"apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -44,7 +44,12 @@ const defaults = `{
 	"clusterDomain": "cluster.local",
 	"containerRuntimeEndpoint": "` + Endpoint + `",
 	"rotateCertificates": true,
-	"staticPodPath": "` + StaticPods + `"
+	"staticPodPath": "` + StaticPods + `",
+	"tlsCipherSuites": [
+		"TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256", "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
+		"TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384", "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384",
+		"TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305", "TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305"
+	]
 }`
 
 // derived is what the agent found out about this node.

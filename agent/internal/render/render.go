@@ -34,7 +34,8 @@ const (
 
 // Managed returns the set with the whole config for its containerd and its kubelet.
 func Managed(set store.Set, image store.Image, config Config, facts Facts) (store.Set, error) {
-	runtime, err := runtimeconfig.Render(set.Components[api.Containerd].Version, image.Sandbox(), config.ContainerdLayers()...)
+	layers := append([]api.ContainerdSettings{image.Handlers()}, config.ContainerdLayers()...)
+	runtime, err := runtimeconfig.Render(set.Components[api.Containerd].Version, image.Sandbox(), layers...)
 	if err != nil {
 		return set, exit.Refuse("containerd.config %w", err)
 	}
@@ -60,7 +61,11 @@ func Adopted(set store.Set, adoption *store.Adoption, config Config) (store.Set,
 func withCommonFiles(set store.Set, config Config, systemPath string) store.Set {
 	set.Config = config.Files()
 	// The current set is on the PATH, where shims and wrappers such as NVIDIA's find runc.
-	set.Config[EnvironmentFile] = "PATH=" + set.Dir(api.Containerd) + ":" + store.Current + ":" + systemPath + "\n"
+	dirs := []string{set.Dir(api.Containerd), store.Current}
+	for _, name := range api.Runtimes(set.Components) {
+		dirs = append(dirs, store.RuntimeDir(name))
+	}
+	set.Config[EnvironmentFile] = "PATH=" + strings.Join(append(dirs, systemPath), ":") + "\n"
 	set.Config[UnitsFile] = unitsDigest()
 	if bundles := config.Merged().TrustedCAs; len(bundles) > 0 {
 		set.Config[CAsFile] = strings.Join(bundles, "\n") + "\n"

@@ -85,13 +85,14 @@ func Observe(
 	layout := setup.Of(image).Containerd()
 	answer, errVersion := daemon.Version(ctx)
 	old, errOld := daemon.OnOtherShims(ctx, layout, set.Components[api.Containerd].SHA256)
-	if errVersion != nil || errOld != nil {
+	outlived, errOutlived := daemon.OnOtherRuntimes(ctx, set)
+	if errVersion != nil || errOld != nil || errOutlived != nil {
 		delete(status.Running, api.Containerd)
 	} else if !versions.Same(answer, set.Components[api.Containerd].Version) {
 		status.Running[api.Containerd] = api.Release{Version: answer}
 	}
 	foreign := containerd.ForeignPlugins(m, set, layout)
-	status.OldShims, status.ForeignPlugins = oldShims(old), foreign[:min(len(foreign), maxPlugins)]
+	status.OldShims, status.ForeignPlugins = oldShims(append(old, outlived...)), foreign[:min(len(foreign), maxPlugins)]
 	return status, nil
 }
 
@@ -117,16 +118,21 @@ func oldShims(pods []containerd.ShimmedPod) *api.OldShims {
 	if len(pods) == 0 {
 		return nil
 	}
-	old := &api.OldShims{Count: int32(len(pods)), Oldest: pods[0].Version}
+	old := &api.OldShims{Oldest: pods[0].Version}
 	for _, pod := range pods {
 		old.Pods = append(old.Pods, fmt.Sprintf("%.64s", pod.UID))
 		old.Runc = cmp.Or(old.Runc, pod.Runc)
+		if pod.Runtime != "" && !slices.Contains(old.Runtimes, pod.Runtime) {
+			old.Runtimes = append(old.Runtimes, pod.Runtime)
+		}
 		if versions.IsOlder(pod.Version, old.Oldest) {
 			old.Oldest = pod.Version
 		}
 	}
 	slices.Sort(old.Pods)
-	old.Pods = old.Pods[:min(len(pods), maxPods)]
+	slices.Sort(old.Runtimes)
+	old.Pods = slices.Compact(old.Pods)
+	old.Count, old.Pods = int32(len(old.Pods)), old.Pods[:min(len(old.Pods), maxPods)]
 	return old
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/node/setup"
+	"github.com/nodekiln/nodekiln/agent/internal/node/storage"
 	"github.com/nodekiln/nodekiln/agent/internal/report"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
@@ -67,6 +68,13 @@ func Run(ctx context.Context, m *machine.Machine) (*journal.Member, error) {
 		// The guard's unit takes containerd along, and must run again before that does.
 		func() error { return stop(ctx, m, containerd.Unit, "nodekiln-guard.service") },
 		func() error { return kubelet.Undo(m) },
+		func() error {
+			// The root has a kubelet's folder of its own beneath the storage's, with the node's key.
+			if wasMounted, err := storage.Unmount(ctx, m); err != nil || !wasMounted {
+				return err
+			}
+			return kubelet.Undo(m)
+		},
 		func() error { return containerd.Undo(m, j) },
 		func() error { return guard.Enforce(ctx, m, api.RouterAdvertisements{Policy: api.GuardUnmanaged}) },
 		func() error { return guard.RemoveMetadataBlock(m) },

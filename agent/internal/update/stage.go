@@ -69,7 +69,7 @@ func (u *Updater) stage(ctx context.Context, o *api.Order) (c apply.Change, err 
 	if c.To, err = c.From.Render(s.wanted.Components, render.Config{Node: c.From.Written.Node, Pool: config}); err != nil {
 		return c, err
 	}
-	for _, name := range api.SetComponents {
+	for _, name := range api.ComponentsOf(s.wanted.Components) {
 		// What the machine came with has run here before.
 		wanted := s.wanted.Components[name]
 		if native := wanted == s.baked.Components[name] && !c.To.Setup.HasOrigin(name); native || wanted == s.current.Components[name] {
@@ -91,6 +91,13 @@ func (u *Updater) stage(ctx context.Context, o *api.Order) (c apply.Change, err 
 func (u *Updater) stageComponent(ctx context.Context, c apply.Change, name api.ComponentName, location string) error {
 	if err := u.fetch(ctx, c.To, name, location); err != nil {
 		return err
+	}
+	// Runtimes have no common way to tell their version, so the switch tries each instead.
+	if name.IsRuntime() {
+		if err := u.store.CheckRuntime(c.To.Image, name, c.To.Set.Components[name].SHA256); err != nil {
+			return exit.Refuse("%w; correct the pin", err)
+		}
+		return nil
 	}
 	if err := containerd.Check(ctx, u.machine, c.To.Set, name, "the pool", "correct the pin"); err != nil {
 		return err
@@ -128,8 +135,8 @@ func (s sets) checkOrder(o *api.Order) error {
 	for _, name := range slices.Sorted(maps.Keys(o.Components)) {
 		digest := s.wanted.Components[name].SHA256
 		switch {
-		case !slices.Contains(api.SetComponents, name):
-			return exit.Refuse("this agent cannot replace %s; remove that pin", name)
+		case !slices.Contains(api.ComponentsOf(s.baked.Components), name):
+			return exit.Refuse("this node's image has no %s; remove that pin", name)
 		case digest == "":
 			return exit.Refuse("the pin of %s has no sha256 for %s; add it", name, s.image.Arch)
 		case len(s.image.TrustedKeys) == 0, digest == s.baked.Components[name].SHA256:

@@ -30,6 +30,7 @@ var kinds = []reflect.Type{
 var words = map[string][]string{
 	"Platform": {"aws", "azure", "qemu"}, "Arch": {"amd64", "arm64"}, "GuardPolicy": {"uplink", "deny", "unmanaged"},
 	"Distro": {"debian", "flatcar", "ubuntu"}, "Cloud": {"none", "aws", "azure"}, "DrainPolicy": {"Auto", "Always", "Never"},
+	"Hardening":    {"default", "cis"},
 	"Taint.Effect": {"NoSchedule", "PreferNoSchedule", "NoExecute"}, "Window.Days": {"Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"},
 }
 

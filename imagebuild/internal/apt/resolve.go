@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/command/tool"
@@ -64,6 +65,18 @@ func Resolve(ctx context.Context, q Query, progress io.Writer) ([]api.Package, e
 		return nil, fmt.Errorf("reading the package lists: %w; "+
 			"check the network, `archive` and `repositories`, and if a key is missing, set archive.keyring or the repository's key", err)
 	}
+	if kernel := q.Project.Image.Kernel.PackageFor(q.Target.Arch); kernel != "" {
+		entries = append(entries, kernel)
+	}
+	packages, err := q.install(a, entries)
+	if err != nil || !slices.ContainsFunc(packages, func(p api.Package) bool { return distros.IsDKMSModule(p.Name) }) {
+		return packages, err
+	}
+	// No DKMS package depends on the headers of the kernel that it will be compiled for.
+	return q.install(a, append(entries, q.Target.Recipe.Apt.Headers()))
+}
+
+func (q *Query) install(a workspace, entries []string) ([]api.Package, error) {
 	wanted, err := a.choose(q.Target.Recipe.Apt.Packages, entries)
 	if err != nil {
 		return nil, err

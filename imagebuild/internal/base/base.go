@@ -2,6 +2,7 @@
 package base
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/distros"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/custom"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/scratch"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/signed"
@@ -40,8 +43,8 @@ func (b Base) UUID(purpose string) string {
 	return uuid.NewSHA1(uuid.NameSpaceURL, []byte("nodekiln.dev/"+b.Key+"/"+purpose)).String()
 }
 
-// Get returns the base for these pins, and builds it if the cache has none.
-func Get(ctx context.Context, p *project.Project, target project.Target, pins api.Base) (Base, error) {
+// Get returns the base for these pins, and builds it if the cache has none. Of the Image's files, it takes those for the initramfs.
+func Get(ctx context.Context, p *project.Project, target project.Target, pins api.Base, own []project.File) (Base, error) {
 	if (pins.Disk == nil) != (target.Recipe.Vendor == nil) {
 		return Base{}, exit.Refuse("%s pins another kind of base than %s has; delete it, and lock again", p.LockPath(), p.Image.Distro)
 	}
@@ -53,16 +56,21 @@ func Get(ctx context.Context, p *project.Project, target project.Target, pins ap
 			})
 		})
 	}
-	files, err := earlyFiles(p, target)
-	if err != nil {
+	hasModules := slices.ContainsFunc(pins.Packages, func(pkg api.Package) bool { return distros.IsDKMSModule(pkg.Name) })
+	files, errFiles := earlyFiles(p, target)
+	setup, errSetup := custom.Setup(p, own, hasModules)
+	if err := cmp.Or(errFiles, errSetup); err != nil {
 		return Base{}, err
 	}
-	key, err := cacheKey(ctx, p, target, pins.Packages, files)
+	key, err := cacheKey(ctx, p, target, pins.Packages, files, setup)
 	if err != nil {
 		return Base{}, fmt.Errorf("computing the base's cache key: %w", err)
 	}
 	b := at(p, key)
 	return b, b.fill(ctx, p, []string{b.Root(), b.ESP()}, func(dir string) error {
+		if err := custom.WriteSetup(filepath.Join(dir, "setup"), setup); err != nil {
+			return err
+		}
 		return b.build(ctx, p, target, pins.Packages, files, dir)
 	})
 }

@@ -1,6 +1,7 @@
 package base
 
 import (
+	"bytes"
 	"context"
 	_ "embed"
 	"fmt"
@@ -50,7 +51,7 @@ func unshare(ctx context.Context, ownUsers bool, program ...string) *exec.Cmd {
 
 // install runs the script in namespaces of its own: with no network, none of
 // the builder's name or environment, and no mount or process that outlives it.
-func install(ctx context.Context, dir string, arch api.Arch, step *progress.Step, env []string) error {
+func install(ctx context.Context, dir string, arch api.Arch, step *progress.Step, env []string, signingKey []byte) error {
 	emulator := emulatorFor(arch)
 	if _, err := tool.Output(unshare(ctx, emulator != nil, "true")); err != nil {
 		return fmt.Errorf("%w; allow user namespaces, and give your user a range in /etc/subuid and /etc/subgid", err)
@@ -61,9 +62,9 @@ func install(ctx context.Context, dir string, arch api.Arch, step *progress.Step
 	cmd := unshare(ctx, emulator != nil, "sh", "-c", script)
 	cmd.Dir, cmd.Env = dir, append([]string{"PATH=" + tool.Path(), "LC_ALL=C.UTF-8", "TZ=UTC", "HOME=/root"}, env...)
 	output := &progress.Transcript{Step: step}
-	cmd.Stdout, cmd.Stderr = output, output
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(signingKey), output, output
 	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("installing the base: %w, after:\n%s", err, tool.Tail(output.String(), 25))
+		return fmt.Errorf("installing the base: %w, after:\n%s", err, tool.Tail(output.String(), 40))
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs the packages of ./repo over ./files.tar, runs ./recipe.sh among them, and writes
 # ./out/root.ext4 and ./out/esp.vfat. Runs as root of its own namespaces.
+# The recipe finds ./setup at $SETUP. A key for it comes on standard input, so that no disk ever holds it.
 set -eu
 umask 022
 hostname localhost
@@ -10,6 +11,10 @@ mount -t tmpfs -o mode=755 tmpfs /mnt
 mkdir /mnt/work /mnt/tmp
 mount --no-canonicalize --bind . /mnt/work
 cd /mnt
+if [ -d work/setup ]; then
+	cp -a work/setup setup
+	cat >setup/signing.key
+fi
 
 # The table belongs to this user namespace, so the machine's own stays as it is.
 if [ -n "${EMULATOR:-}" ]; then
@@ -26,7 +31,8 @@ fi
 TMPDIR=/mnt/tmp mmdebstrap --verbose --mode=unshare --variant=essential --format=directory \
 	--architectures="$ARCH" --include="$PACKAGES" --skip=check/signed-by,check/qemu \
 	--setup-hook='rm -f "$1/etc/hostname" "$1/etc/resolv.conf" && tar -C "$1" -xf /mnt/work/files.tar' \
-	--customize-hook='chroot "$1" sh -c "$(cat /mnt/work/recipe.sh)"' \
+	--customize-hook='[ ! -d /mnt/setup ] || mv /mnt/setup "$1$SETUP"' \
+	--customize-hook='chroot "$1" sh -c "$(cat /mnt/work/recipe.sh)" && rm -rf "${1:?}$SETUP"' \
 	'' root 'deb [trusted=yes] copy:///mnt/work/repo ./' </dev/null
 
 echo 'Writing the file systems'

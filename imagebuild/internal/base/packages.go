@@ -13,7 +13,9 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/apt"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/custom"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 	"github.com/nodekiln/nodekiln/internal/command/progress"
@@ -25,6 +27,10 @@ func (b Base) build(
 	ctx context.Context, p *project.Project, target project.Target, packages []api.Package, files []byte, dir string,
 ) error {
 	recipe := target.Recipe.Apt
+	signingKey, err := custom.SigningKey(p)
+	if err != nil {
+		return err
+	}
 	mirrors, err := apt.MirrorsOf(ctx, p, target)
 	if err != nil {
 		return err
@@ -48,7 +54,7 @@ func (b Base) build(
 	serial := strings.ToUpper(b.UUID("esp"))
 	env := []string{
 		"ARCH=" + string(target.Arch), "PACKAGES=" + strings.Join(names, ","),
-		"SUITE=" + recipe.Suite, "MIRROR=" + mirrors.Main, "SECURITY_MIRROR=" + mirrors.Security,
+		"SETUP=" + distros.SetupDir, "SUITE=" + recipe.Suite, "MIRROR=" + mirrors.Main, "SECURITY_MIRROR=" + mirrors.Security,
 		"ROOT_UUID=" + b.UUID("root"), "HASH_SEED=" + b.UUID("hash"), "ESP_UUID=" + serial[:4] + "-" + serial[4:8],
 		fmt.Sprint("SOURCE_DATE_EPOCH=", epoch), fmt.Sprint("E2FSPROGS_FAKE_TIME=", epoch),
 	}
@@ -56,7 +62,7 @@ func (b Base) build(
 		env = append(env, "SIGNED_BY="+apt.Keyring)
 	}
 	return progress.Run(p.Progress, "installing the base", func(step *progress.Step) error {
-		return install(ctx, dir, target.Arch, step, env)
+		return install(ctx, dir, target.Arch, step, env, signingKey)
 	})
 }
 
@@ -93,10 +99,17 @@ func earlyFiles(p *project.Project, target project.Target) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-func cacheKey(ctx context.Context, p *project.Project, target project.Target, packages []api.Package, files []byte) (string, error) {
+func cacheKey(
+	ctx context.Context, p *project.Project, target project.Target, packages []api.Package, files []byte, setup []filetree.Entry,
+) (string, error) {
+	ofSetup, err := project.Digest(setup)
+	if err != nil {
+		return "", err
+	}
 	recipe, archive := target.Recipe.Apt, p.Archive(target.Arch)
 	inputs := []string{
 		script, recipe.Script, fetch.Sum(files), target.String(), recipe.Mirror, recipe.SecurityMirror, archive.URL, archive.SecurityURL,
+		ofSetup,
 	}
 	for _, pkg := range packages {
 		inputs = append(inputs, pkg.SHA256)

@@ -103,7 +103,7 @@ func (t *tree) add(ctx context.Context, e filetree.Entry) error {
 		if old == nil {
 			t.mkdir(dir, siblings, base, e.Mode)
 		}
-		return nil
+		return t.adjustFolder(ctx, e)
 	}
 	commands := []string{"cd " + quote(dir)}
 	if old != nil && old.kind == folder {
@@ -117,7 +117,28 @@ func (t *tree) add(ctx context.Context, e filetree.Entry) error {
 	} else {
 		siblings[base] = &inode{kind: other}
 		commands = append(commands, "write "+e.Source+" "+name, fmt.Sprintf("sif %s mode 0%o", name, 0o100000|e.Mode))
+		commands = append(commands, chown(name, e.Owner)...)
 	}
 	t.commands = append(t.commands, commands...)
 	return nil
+}
+
+// adjustFolder follows a link to the folder, as chmod and chown do.
+func (t *tree) adjustFolder(ctx context.Context, e filetree.Entry) error {
+	dir, _, err := t.enter(ctx, e.Path)
+	if err != nil {
+		return err
+	}
+	if e.SetsMode {
+		t.commands = append(t.commands, fmt.Sprintf("sif %s mode 0%o", quote(dir), 0o40000|e.Mode))
+	}
+	t.commands = append(t.commands, chown(quote(dir), e.Owner)...)
+	return nil
+}
+
+func chown(quoted string, owner *filetree.Owner) []string {
+	if owner == nil {
+		return nil
+	}
+	return []string{fmt.Sprintf("sif %s uid %d", quoted, owner.UID), fmt.Sprintf("sif %s gid %d", quoted, owner.GID)}
 }

@@ -71,9 +71,15 @@ func (l *Layer) stagePinned(ctx context.Context, name api.ComponentName, progres
 	} else if c, err = l.unpack(name, pinned, file); err != nil {
 		return c, err
 	}
+	if name.IsRuntime() {
+		if err := l.stage.CheckRuntime(l.Image, name, digest); err != nil {
+			return c, api.Problems{l.project.Doc.Problem(field, err.Error(), "correct its program, its type or its url")}
+		}
+	}
 	for _, entry := range c.entries {
 		// Releases mark a licence as executable now and then.
-		if err := runsOn(entry.Source, l.target); err != nil && (!errors.Is(err, errNotELF) || path.Base(entry.Path) == string(name)) {
+		isMain := path.Base(entry.Path) == string(name) || name.IsRuntime() && path.Base(entry.Path) == name.Handler()
+		if err := runsOn(entry.Source, l.target); err != nil && (!errors.Is(err, errNotELF) || isMain) {
 			return c, api.Problems{
 				l.project.Doc.Problem(field, fmt.Sprintf("%s %v", path.Base(entry.Path), err),
 					"use a static build for "+string(l.target.Arch)),

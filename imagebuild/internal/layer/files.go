@@ -3,31 +3,40 @@ package layer
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"path"
 	"slices"
 
 	"github.com/nodekiln/nodekiln/imagebuild/internal/apt"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/custom"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/spec"
 	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
 // addFiles adds the small files, as the last group: any change touches them.
-func (l *Layer) addFiles(ctx context.Context) error {
+func (l *Layer) addFiles(ctx context.Context, progress io.Writer) error {
 	sources, err := l.aptSources(ctx)
 	if err != nil {
 		return err
 	}
-	stored, errStored := l.storeFiles()
-	own, errOwn := l.project.Files()
-	if err := errors.Join(errStored, errOwn); err != nil {
+	stored, err := l.storeFiles()
+	if err != nil {
 		return fmt.Errorf("staging files: %w", err)
 	}
-	group := slices.Concat(stored, l.target.Recipe.Files, sources, own)
-	l.groups = append(l.groups, group)
-	return nil
+	l.groups = append(l.groups, slices.Concat(stored, l.target.Recipe.Files, sources))
+	l.Files, err = l.project.Files(ctx, progress)
+	return err
+}
+
+// Complete adds what depends on the system that the layer goes into. For a vendor's disk, root is nil.
+func (l *Layer) Complete(root fs.FS) error {
+	own, err := custom.Entries(l.project, l.target.Recipe, l.Files, root)
+	last := len(l.groups) - 1
+	l.groups[last] = append(l.groups[last], own...)
+	return err
 }
 
 func (l *Layer) aptSources(ctx context.Context) ([]filetree.Entry, error) {

@@ -24,6 +24,8 @@ type Layer struct {
 	Set       store.Set
 	Image     store.Image
 	Providers map[api.ComponentName]api.Release
+	// Files are the Image's own, which Complete adds.
+	Files []project.File
 
 	project *project.Project
 	lock    *api.Lock
@@ -50,7 +52,7 @@ func Stage(ctx context.Context, p *project.Project, lock *api.Lock, target proje
 		if err := l.addImages(ctx, step); err != nil {
 			return err
 		}
-		return l.addFiles(ctx)
+		return l.addFiles(ctx, step)
 	})
 }
 
@@ -104,10 +106,9 @@ func (l *Layer) Apply() error {
 func (l *Layer) Write(ctx context.Context, root ext4.FS) error {
 	err := root.Write(ctx, l.groups...)
 	if clash, ok := errors.AsType[*ext4.PathError](err); ok {
-		if i := slices.IndexFunc(l.project.Image.Files, func(f api.File) bool { return f.Path == clash.Path }); i >= 0 {
-			return api.Problems{
-				l.project.Doc.Problem(fmt.Sprintf("files[%d].path", i), "in the image, "+clash.Err.Error(), "choose another path"),
-			}
+		if i := slices.IndexFunc(l.Files, func(f project.File) bool { return f.Path == clash.Path }); i >= 0 {
+			field := fmt.Sprintf("files[%d].path", l.Files[i].Index)
+			return api.Problems{l.project.Doc.Problem(field, "in the image, "+clash.Err.Error(), "choose another path")}
 		}
 	}
 	if err != nil {

@@ -37,15 +37,27 @@ func Check(recipe distros.Recipe) error {
 }
 
 // Prepare runs the recipe's script for running machines.
-func Prepare(ctx context.Context, recipe distros.Recipe, packages []string, step *progress.Step) error {
+func Prepare(ctx context.Context, recipe distros.Recipe, packages, kernelArguments []string, step *progress.Step) error {
 	cmd := tool.Command(ctx, "sh", append([]string{"-c", recipe.Bake, "sh"}, packages...)...)
+	cmd.Env = append(cmd.Env, "MORE_ARGUMENTS="+strings.Join(kernelArguments, " "))
+	return run(cmd, step)
+}
+
+// RunSetup runs the setup.sh in dir, whose hooks get no network.
+func RunSetup(ctx context.Context, dir string, step *progress.Step) error {
+	cmd := tool.Command(ctx, "sh", filepath.Join(dir, "setup.sh"))
+	cmd.Env = append(cmd.Env, "ISOLATE=unshare --net")
+	return run(cmd, step)
+}
+
+func run(cmd *exec.Cmd, step *progress.Step) error {
 	said := &progress.Transcript{Step: step}
 	cmd.Stdout, cmd.Stderr = said, said
 	err := cmd.Run()
 	if ended, ok := errors.AsType[*exec.ExitError](err); ok && ended.ExitCode() == exit.BadInput {
 		return exit.Refuse("%s", tool.Tail(said.String(), 1))
 	} else if err != nil {
-		return fmt.Errorf("preparing the machine: %w, after:\n%s\nmend that, and bake again", err, tool.Tail(said.String(), 10))
+		return fmt.Errorf("preparing the machine: %w, after:\n%s\nmend that, and bake again", err, tool.Tail(said.String(), 25))
 	}
 	return nil
 }

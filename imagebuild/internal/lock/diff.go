@@ -21,7 +21,9 @@ type Change struct {
 }
 
 // OfBase reports whether the input goes into the base, and not the node layer.
-func (c Change) OfBase() bool { return c.field == "" || c.field == "release" || c.field == "platforms" }
+func (c Change) OfBase() bool {
+	return slices.Contains([]string{"", "release", "platforms", "kernel.package", "hardening", "hooks"}, c.field)
+}
 
 // Changes compares Old and Next.
 func (p *Plan) Changes() []Change { return Compare(p.Old, p.Next) }
@@ -60,6 +62,8 @@ func flatten(l *api.Lock) map[string]input {
 	inputs := map[string]input{
 		"distro":         {strings.TrimSpace(string(l.Distro) + " " + l.Release), "release"},
 		"extra packages": {strings.Join(l.Packages, " "), "packages"},
+		"kernel.package": {l.Kernel, "kernel.package"},
+		"hardening":      {string(l.Hardening), "hardening"},
 	}
 	for name, c := range l.Components {
 		inputs[string(name)] = input{strings.TrimSpace(c.Version+" "+c.URL) + " " + digests(c.SHA256), project.PinField(name)}
@@ -77,6 +81,9 @@ func flatten(l *api.Lock) map[string]input {
 	}
 	for _, file := range l.Files {
 		inputs["file "+file.Source] = input{"sha256:" + file.SHA256, "files"}
+	}
+	for i, hook := range l.Hooks {
+		inputs["hook "+hook.Name] = input{fmt.Sprintf("number %d, sha256:%s", i+1, hook.SHA256), "hooks"}
 	}
 	for _, base := range l.Bases {
 		target := project.Target{Platform: base.Platform, Arch: base.Arch}.String()

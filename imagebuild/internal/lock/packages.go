@@ -33,13 +33,14 @@ func (p *Plan) resolvePackages(ctx context.Context, target project.Target, base 
 			return err
 		}
 		base.Packages, err = apt.Resolve(ctx, apt.Query{Project: p.project, Target: target, Mirrors: mirrors, Keep: keep}, step)
-		return p.locateUnknownPackages(err)
+		return p.locateUnknownPackages(err, target.Arch)
 	})
 }
 
 // packagesMoved reports whether the Image asks for other packages than the old lock was made for, or from other places.
 func (p *Plan) packagesMoved() bool {
 	return !slices.Equal(p.Old.Packages, p.Next.Packages) || !reflect.DeepEqual(p.Old.Repositories, p.Next.Repositories) ||
+		p.Old.Kernel != p.Next.Kernel || p.Old.Hardening != p.Next.Hardening ||
 		slices.ContainsFunc(p.Next.Files, func(file api.LockedFile) bool {
 			isKey := slices.ContainsFunc(p.Next.Repositories, func(r api.Repository) bool { return r.Key == file.Source })
 			return (isKey || api.IsPackageFile(file.Source)) && !slices.Contains(p.Old.Files, file)
@@ -59,33 +60,33 @@ func (p *Plan) repositoryMoved(name string) bool {
 
 // packageFiles pins the Image's own packages, and the keys of its repositories.
 func (p *Plan) packageFiles() {
-	pin := func(field, source string) {
-		if !slices.ContainsFunc(p.Next.Files, func(file api.LockedFile) bool { return file.Source == source }) {
-			p.Next.Files = append(p.Next.Files, api.LockedFile{Source: source, SHA256: p.digest(field, p.project.Local(source))})
-		}
-	}
 	for i, entry := range p.project.Image.Packages {
 		for _, arch := range p.project.Image.Archs {
 			if api.IsPackageFile(entry) {
-				pin(fmt.Sprintf("packages[%d]", i), strings.ReplaceAll(entry, "{arch}", string(arch)))
+				p.pinFile(fmt.Sprintf("packages[%d]", i), strings.ReplaceAll(entry, "{arch}", string(arch)))
 			}
 		}
 	}
 	for i, r := range p.project.Image.Repositories {
 		if r.Key != "" {
-			pin(fmt.Sprintf("repositories[%d].key", i), r.Key)
+			p.pinFile(fmt.Sprintf("repositories[%d].key", i), r.Key)
 		}
 	}
 }
 
 // locateUnknownPackages points at the lines of the spec that name unknown packages.
-func (p *Plan) locateUnknownPackages(err error) error {
+func (p *Plan) locateUnknownPackages(err error, arch api.Arch) error {
 	failure, ok := errors.AsType[*apt.UnknownError](err)
 	if !ok {
 		return err
 	}
 	var problems api.Problems
-	for i, entry := range p.project.Image.Packages {
+	image := p.project.Image
+	for i, entry := range append(slices.Clone(image.Packages), image.Kernel.PackageFor(arch)) {
+		field := fmt.Sprintf("packages[%d]", i)
+		if i == len(image.Packages) {
+			field = "kernel.package"
+		}
 		unknown, found := failure.Entries[entry]
 		cause := fmt.Sprintf("%s %s has no package %q", p.Next.Distro, p.Next.Release, entry)
 		remedy := "look up its name with `apt-cache search`, or add its archive or component to `repositories`"
@@ -97,7 +98,7 @@ func (p *Plan) locateUnknownPackages(err error) error {
 		case len(unknown.Versions) > 0:
 			remedy = "name one of the versions " + strings.Join(unknown.Versions, ", ")
 		}
-		problems = append(problems, p.project.Doc.Problem(fmt.Sprintf("packages[%d]", i), cause, remedy))
+		problems = append(problems, p.project.Doc.Problem(field, cause, remedy))
 	}
 	if problems == nil {
 		return fmt.Errorf("%w, which the base needs; check that `archive` names a full mirror", err)

@@ -42,9 +42,14 @@ func NewPlan(p *project.Project, update []string) (*Plan, error) {
 		Packages:   slices.Compact(slices.Sorted(slices.Values(p.Image.Packages))),
 	}}
 	plan.Next.Repositories = append(plan.Next.Repositories, p.Image.Repositories...) // nil, if there are none
+	plan.Next.Kernel = p.Image.Kernel.Package
+	if p.Image.Hardening != api.HardeningDefault {
+		plan.Next.Hardening = p.Image.Hardening
+	}
 	plan.components()
 	plan.images()
 	plan.files()
+	plan.hooks()
 	plan.packageFiles()
 	plan.bases()
 	if len(plan.problems) > 0 {
@@ -123,18 +128,6 @@ func (p *Plan) archive(field, path string, arch api.Arch) string {
 		}
 	}
 	return digest
-}
-
-func (p *Plan) files() {
-	for i, file := range p.project.Image.Files {
-		if file.Source != "" {
-			p.Next.Files = append(p.Next.Files,
-				api.LockedFile{Source: file.Source, SHA256: p.digest(fmt.Sprintf("files[%d].source", i), p.project.Local(file.Source))})
-		}
-	}
-	if keyring := p.project.Image.Archive.Keyring; keyring != "" {
-		p.Next.Files = append(p.Next.Files, api.LockedFile{Source: keyring, SHA256: p.digest("archive.keyring", p.project.Local(keyring))})
-	}
 }
 
 // keyringMoved reports whether the keys are others than those that the old lock's signatures were checked with.

@@ -57,6 +57,7 @@ type Manifest struct {
 	Files map[string]string `json:"files,omitempty"`
 	// AllowShared is the Image's.
 	AllowShared []string `json:"allowShared,omitempty"`
+	System      System   `json:"system,omitzero"`
 	SBOM        File     `json:"sbom"`
 }
 

@@ -82,7 +82,7 @@ func (p *Project) findTargets() error {
 			if err != nil {
 				return err
 			}
-			p.Targets = append(p.Targets, Target{platform, arch, recipe})
+			p.Targets = append(p.Targets, Target{platform, arch, recipe.Customized(p.Image, arch)})
 		}
 	}
 	return nil

@@ -43,6 +43,12 @@ func Encode(m output.Manifest, vendorList []byte) ([]byte, error) {
 			parts = append(parts, cdx.Component{Type: cdx.ComponentTypeContainer, Name: name, Hashes: hashes(image.SHA256)})
 		}
 	}
+	for _, file := range m.System.Downloads {
+		parts = append(parts, cdx.Component{
+			Type: cdx.ComponentTypeFile, Name: file.Path, Hashes: hashes(file.SHA256),
+			ExternalReferences: &[]cdx.ExternalReference{{Type: cdx.ERTypeDistribution, URL: file.URL}},
+		})
+	}
 	bom := cdx.NewBOM()
 	bom.SerialNumber = uuid.NewSHA1(uuid.NameSpaceURL, []byte("nodekiln.dev/sbom/"+m.Disk.SHA256)).URN()
 	bom.Metadata = &cdx.Metadata{

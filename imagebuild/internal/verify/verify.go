@@ -104,7 +104,7 @@ func Generated(result *checks.Result, search *leftover.Search, failure error) {
 		named = append(named, l.String())
 	}
 	if failure == nil && named != nil {
-		failure = fmt.Errorf("%s; every node would share that: remove the package that made it or, if that does no harm, "+
+		failure = fmt.Errorf("%s; every node would share that: remove the package or the hook that made it or, if that does no harm, "+
 			"list the path in the Image's allowShared",
 			strings.Join(named, ", "))
 	}

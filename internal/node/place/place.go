@@ -67,11 +67,27 @@ func Folder(path string, mode uint32) error {
 // Entry puts a file, a link or a folder under root.
 func Entry(root string, entry filetree.Entry) error {
 	path := filepath.Join(root, entry.Path)
-	switch {
-	case entry.IsFolder:
-		return Folder(path, entry.Mode)
-	case entry.Target != "":
+	if entry.Target != "" {
 		return Link(path, entry.Target)
+	}
+	if err := create(path, entry); err != nil {
+		return err
+	}
+	if entry.Owner != nil {
+		if err := os.Chown(path, int(entry.Owner.UID), int(entry.Owner.GID)); err != nil {
+			return err
+		}
+	}
+	// A change of owner clears the setuid bit.
+	if entry.SetsMode || entry.IsFile() && entry.Owner != nil {
+		return syscall.Chmod(path, entry.Mode)
+	}
+	return nil
+}
+
+func create(path string, entry filetree.Entry) error {
+	if entry.IsFolder {
+		return Folder(path, entry.Mode)
 	}
 	content, err := entry.Open()
 	if err != nil {

@@ -29,8 +29,6 @@ type table = map[string]any
 // AnySandbox is for a caller that does not know the image's sandbox image.
 const AnySandbox = ""
 
-const runcShim = "io.containerd.runc.v2"
-
 // Render writes one whole file, because containerd 1.x lets an import replace a plugin's entire table.
 // A later layer wins over an earlier one, key by key. An error is the user's to mend.
 func Render(containerd, sandbox string, layers ...api.ContainerdSettings) (string, error) {
@@ -140,8 +138,8 @@ func base(release *version.Version, sandbox string) table {
 
 // addDefaults completes a handler, whether it comes from containerd.runtimes or from the TOML.
 func addDefaults(handler table) {
-	_ = merge(handler, table{"runtime_type": runcShim}) // the user's value stays
-	if handler["runtime_type"] == runcShim {
+	_ = merge(handler, table{"runtime_type": api.RuncShim}) // the user's value stays
+	if handler["runtime_type"] == api.RuncShim {
 		// Through the link, so that a new runc reaches running pods at once.
 		_ = merge(handler, table{"options": table{"BinaryName": store.Current + "/runc"}})
 		_ = merge(handler, table{"options": table{"SystemdCgroup": true}})

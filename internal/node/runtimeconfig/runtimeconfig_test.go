@@ -124,7 +124,7 @@ func TestAHandlerInTheTOMLGetsTheDefaults(t *testing.T) {
 
 func TestALaterLayerWinsWhicheverNamesEachUses(t *testing.T) {
 	node := api.ContainerdSettings{
-		Runtimes: map[string]api.RuntimeHandler{"box": {Type: runcShim, Binary: "/bin/crun"}},
+		Runtimes: map[string]api.RuntimeHandler{"box": {Type: api.RuncShim, Binary: "/bin/crun"}},
 		Config:   inImages + "]\nmax_concurrent_downloads = 1\nstats_collect_period = 3",
 	}
 	pool := api.ContainerdSettings{
@@ -161,7 +161,7 @@ func TestAKeyThatWouldBeIgnoredIsNamedUnlessTheReleaseIsLaterThanWeKnow(t *testi
 func TestUsersTextStaysTextInTOML(t *testing.T) {
 	const binary = "/a'\"\n[plugins]\\"
 	config, err := Render("2.3.7", "pause:1",
-		api.ContainerdSettings{Runtimes: map[string]api.RuntimeHandler{"odd": {Type: runcShim, Binary: binary}}})
+		api.ContainerdSettings{Runtimes: map[string]api.RuntimeHandler{"odd": {Type: api.RuncShim, Binary: binary}}})
 	var parsed struct {
 		Plugins map[string]struct {
 			Containerd struct {

@@ -10,6 +10,12 @@ import (
 // Path is where user data puts the Plan.
 const Path = "/etc/nodekiln/stock.json"
 
+// InstallUnit installs the Plan.
+const InstallUnit = "nodekiln-install.service"
+
+// InstallCommand is the entry of cloud-init's runcmd that starts it.
+var InstallCommand = []string{"systemctl", "enable", "--now", "--no-block", InstallUnit}
+
 // Format is the version of Plan. User data pins its agent, so the two always fit.
 const Format = 1
 

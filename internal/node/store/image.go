@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"os"
 
 	"github.com/nodekiln/nodekiln/api"
 )
@@ -18,8 +19,42 @@ type Image struct {
 	// TrustedKeys must sign each component that a pool orders.
 	TrustedKeys []string   `json:"trustedKeys,omitempty"`
 	Providers   []Provider `json:"credentialProviders,omitempty"`
+	// Runtimes holds the handler of each runtime in the image's set.
+	Runtimes map[string]Runtime `json:"runtimes,omitempty"`
 	// Adopted is set on a machine that another tool set up. Its one archive only names the sandbox image that it had.
 	Adopted *Adoption `json:"adopted,omitempty"`
+}
+
+// Runtime says how containerd starts a runtime.
+type Runtime struct {
+	Type string `json:"type"`
+	// Entry is the shim or, for the default shim, the program that it calls.
+	Entry string `json:"entry"`
+}
+
+// RuntimeDir returns the link to the current release of a runtime. Through it, a patch takes effect with no restart.
+func RuntimeDir(name api.ComponentName) string { return Current + "/" + string(name) }
+
+// Handlers returns the runtimes as containerd's settings.
+func (i Image) Handlers() api.ContainerdSettings {
+	handlers := map[string]api.RuntimeHandler{}
+	for name, runtime := range i.Runtimes {
+		handler := api.RuntimeHandler{Type: runtime.Type}
+		if runtime.Type == api.RuncShim {
+			handler.Binary = RuntimeDir(api.RuntimeOf(name)) + "/" + runtime.Entry
+		}
+		handlers[name] = handler
+	}
+	return api.ContainerdSettings{Runtimes: handlers}
+}
+
+// CheckRuntime returns an error if an unpacked runtime lacks the program that its handler starts.
+func (s Store) CheckRuntime(image Image, name api.ComponentName, digest string) error {
+	entry := image.Runtimes[name.Handler()].Entry
+	if _, err := os.Stat(s.Path(ComponentDir(name, digest) + "/" + entry)); err != nil {
+		return fmt.Errorf("the file of %s holds no program %s", name, entry)
+	}
+	return nil
 }
 
 // AdoptedName is what such a machine reports as the name of its image.

@@ -22,7 +22,7 @@ func (s Store) Import(name api.ComponentName, programs map[string]string) (diges
 		}
 		sums[program], listing = digest, fmt.Appendf(listing, "\n%s %s", digest, program)
 	}
-	if shapes[name].archive {
+	if shapeOf(name).archive {
 		digest = fetch.Sum(listing)
 	}
 	err = s.publish(ComponentDir(name, digest), func(dir string) error {
@@ -36,7 +36,7 @@ func (s Store) Import(name api.ComponentName, programs map[string]string) (diges
 				return err
 			}
 		}
-		if !shapes[name].archive {
+		if !shapeOf(name).archive {
 			return nil
 		}
 		return s.recordSums(SumsFile(name, digest), dir)

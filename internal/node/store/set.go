@@ -49,6 +49,9 @@ func (set Set) Links() map[string]string {
 	for name, link := range links {
 		targets[name] = "../.." + strings.TrimPrefix(path.Join(set.Dir(link.component), link.file), Dir)
 	}
+	for _, name := range api.Runtimes(set.Components) {
+		targets[string(name)] = "../.." + strings.TrimPrefix(set.Dir(name), Dir)
+	}
 	return targets
 }
 

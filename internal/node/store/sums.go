@@ -15,7 +15,7 @@ import (
 
 // SumsFile returns where the digests of an archive's programs are, or "" for a component that is one program.
 func SumsFile(name api.ComponentName, digest string) string {
-	if !shapes[name].archive {
+	if !shapeOf(name).archive {
 		return ""
 	}
 	return path.Join(Dir, "sums", string(name)+"-"+digest)
@@ -26,7 +26,7 @@ func SumsFile(name api.ComponentName, digest string) string {
 func (s Store) Sums(name api.ComponentName, digest string) (map[string]string, error) {
 	dir, file := ComponentDir(name, digest), SumsFile(name, digest)
 	if file == "" {
-		return map[string]string{path.Join(dir, shapes[name].programs[0]): digest}, nil
+		return map[string]string{path.Join(dir, shapeOf(name).programs[0]): digest}, nil
 	}
 	var byName map[string]string
 	if err := readJSON(s.Path(file), &byName); err != nil {

@@ -2,6 +2,7 @@ package store
 
 import (
 	"archive/tar"
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -22,11 +23,21 @@ const (
 	maxEntries  = 1024
 )
 
-// shapes says how each component is published, and which programs it must hold.
-var shapes = map[api.ComponentName]struct {
+// shape says how a component is published, and which programs it must hold.
+type shape struct {
 	archive  bool
 	programs []string
-}{
+}
+
+// shapeOf counts a runtime as an archive, since it is stored as one even if it came as a lone program.
+func shapeOf(name api.ComponentName) shape {
+	if name.IsRuntime() {
+		return shape{archive: true}
+	}
+	return shapes[name]
+}
+
+var shapes = map[api.ComponentName]shape{
 	api.Containerd: {true, []string{"containerd", "containerd-shim-runc-v2"}},
 	api.CNI:        {true, []string{"loopback"}},
 	api.Runc:       {false, []string{"runc"}},
@@ -50,7 +61,7 @@ func (s Store) Has(name api.ComponentName, digest string) bool {
 // DropDamaged removes a component that has lost one of its programs, so that it can be unpacked again.
 func (s Store) DropDamaged(name api.ComponentName, digest string) error {
 	dir := s.Path(ComponentDir(name, digest))
-	for _, program := range shapes[name].programs {
+	for _, program := range shapeOf(name).programs {
 		if _, err := os.Stat(filepath.Join(dir, program)); errors.Is(err, fs.ErrNotExist) && s.Has(name, digest) {
 			return discard(dir)
 		}
@@ -60,13 +71,18 @@ func (s Store) DropDamaged(name api.ComponentName, digest string) error {
 
 // Unpack adds a component from its file as downloaded. Unless that has the digest, nothing is added.
 func (s Store) Unpack(name api.ComponentName, digest string, file io.Reader) error {
-	shape := shapes[name]
+	shape := shapeOf(name)
 	file = fetch.Verify(http.MaxBytesReader(nil, io.NopCloser(file), maxUnpacked), digest)
 	err := s.publish(ComponentDir(name, digest), func(dir string) error {
 		if !shape.archive {
 			return writeFile(filepath.Join(dir, shape.programs[0]), file, 0o755)
 		}
-		failed := extractPrograms(dir, file)
+		var failed error
+		if name.IsRuntime() {
+			failed = extractRuntime(dir, name.Handler(), file)
+		} else {
+			failed = extractPrograms(dir, file)
+		}
 		// The digest is checked at the end of the stream, and explains any other failure best.
 		if _, err := io.Copy(io.Discard, file); err != nil {
 			return err
@@ -91,6 +107,15 @@ func (s Store) Unpack(name api.ComponentName, digest string, file io.Reader) err
 		return fmt.Errorf("unpacking %s: %w", name, err)
 	}
 	return nil
+}
+
+// extractRuntime gives a lone program the name of its handler. A pin does not say which of the two forms its file has.
+func extractRuntime(dir, handler string, r io.Reader) error {
+	buffered := bufio.NewReader(r)
+	if start, _ := buffered.Peek(2); string(start) == "\x1f\x8b" {
+		return extractPrograms(dir, buffered)
+	}
+	return writeFile(filepath.Join(dir, handler), buffered, 0o755)
 }
 
 // extractPrograms writes each executable under its last path element, so no entry can leave dir.

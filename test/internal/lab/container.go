@@ -32,7 +32,7 @@ var masked = []string{
 	"systemd-sysctl.service", "systemd-binfmt.service", "proc-sys-fs-binfmt_misc.automount", "systemd-modules-load.service",
 	"systemd-udevd.service", "systemd-udev-trigger.service", "systemd-random-seed.service", "systemd-pstore.service",
 	"systemd-timesyncd.service", "apparmor.service", "systemd-networkd-wait-online.service", "ssh.service",
-	"console-getty.service", "getty@.service", "grub-common.service", "fstrim.timer",
+	"console-getty.service", "getty@.service", "grub-common.service", "fstrim.timer", "auditd.service", "audit-rules.service",
 }
 
 // firstProcess hides the machine's swap from the agent, and gives it and the kubelet copies of the global sysctls that they set.

@@ -52,6 +52,7 @@ func prepareBuilder(t T) {
 	Must(t, oci.Pack(work("parts/workload.tar"), WorkloadImage, work("bin/workload"), "amd64"))
 	for _, name := range []string{
 		"containerd", "unpatched", "bookworm", "trixie", "kubernetes", "bullseye", "arm64", "ubuntu", "providers",
+		"crun", "lynis", "signing",
 	} {
 		Must(t, os.Symlink(filepath.Join(home, "tools", name), work("parts", name)))
 	}

@@ -90,5 +90,9 @@ func (m Mirror) Offer(t T, p Part) []string {
 		Must(t, err)
 	}
 	Run("openssl", "dgst", "-sha256", "-sign", m.key, "-out", file+".sig", file).Out(t)
-	return []string{"--" + name, p.Version, "--url", name + "=" + m.url + "/" + digest, "--signature", name + "=" + file + ".sig"}
+	flags := []string{"--" + name, p.Version}
+	if p.Name.IsRuntime() {
+		flags = []string{"--runtime", p.Name.Handler() + "=" + p.Version}
+	}
+	return append(flags, "--url", name+"="+m.url+"/"+digest, "--signature", name+"="+file+".sig")
 }

@@ -189,7 +189,7 @@ func TestTemplatesTakeAPinnedImage(t *testing.T) {
 
 func TestTemplatesUploadOnlyWhatTheSpecNames(t *testing.T) {
 	dir := t.TempDir()
-	for _, name := range []string{"image.lock", "node.yaml", "out/qemu-amd64/disk.raw"} {
+	for _, name := range []string{"image.lock", "node.yaml", "out/qemu-amd64/disk.raw", "tree/sub/a"} {
 		lab.WriteFile(t, filepath.Join(dir, "project", name), "")
 	}
 	spec := lab.WriteFile(t, filepath.Join(dir, "project/image.yaml"), `name: worker
@@ -207,11 +207,15 @@ files:
   - {path: /etc/motd, content: hello}
   - {path: /etc/issue, source: ../issue}
   - {path: /etc/hosts.old, source: /etc/hosts}
+  - {path: /srv, source: tree}
+runtimes: {crun: {version: 1.21, url: crun}}
+hooks: [{name: a, source: a.sh, inputs: [b]}, {name: c, script: "true"}]
 `)
 	got := evaluateTemplate[[]string](t, "aws", "local.inputs", "spec="+spec)
 	var want []string
 	for _, name := range []string{
-		"image.yaml", "image.lock", "parts/runc.amd64", "parts/runc.arm64", "parts/pause.tar", "app", "tools.deb", "../issue",
+		"image.yaml", "image.lock", "parts/runc.amd64", "parts/runc.arm64", "crun", "parts/pause.tar", "app", "tools.deb", "../issue",
+		"tree/sub/a", "a.sh", "b",
 	} {
 		want = append(want, filepath.Join(dir, "project", name))
 	}

@@ -21,6 +21,7 @@ import (
 
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/distros"
@@ -31,6 +32,7 @@ import (
 	"github.com/nodekiln/nodekiln/internal/node/stock"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/spec"
+	"github.com/nodekiln/nodekiln/units/filetree"
 )
 
 // Run installs what the user data's plan names, and queues the boot steps. Cut short, it can run again.
@@ -54,18 +56,33 @@ func Run(ctx context.Context, m *machine.Machine, configPath string) error {
 		if err := host.StartDefaults(ctx, m.Quiet()); err != nil {
 			slog.Warn(err.Error() + "; its new settings take effect at the next boot")
 		}
+		if err := rereadKernelFiles(ctx, m, plan.Files); err != nil {
+			slog.Warn(err.Error() + "; see its journal, and correct the Image's kernel.modules or sysctls")
+		}
 	}
-	return queueUnits(ctx, m, recipe)
+	return queueUnits(ctx, m, slices.Concat(recipe.Files, plan.Files))
 }
 
-// queueUnits stops the units that the recipe masks, and then starts those that it enables. It waits for none of them.
-func queueUnits(ctx context.Context, m *machine.Machine, recipe distros.Recipe) error {
+// rereadKernelFiles has systemd load the modules and set the sysctls that came too late for this boot.
+func rereadKernelFiles(ctx context.Context, m *machine.Machine, files []filetree.Entry) (err error) {
+	for _, reader := range []struct{ dir, unit string }{
+		{"/etc/modules-load.d", "systemd-modules-load.service"}, {"/etc/sysctl.d", "systemd-sysctl.service"},
+	} {
+		if slices.ContainsFunc(files, func(file filetree.Entry) bool { return path.Dir(file.Path) == reader.dir }) {
+			err = errors.Join(err, service.Runner{Machine: m.Quiet()}.Restart(ctx, reader.unit))
+		}
+	}
+	return err
+}
+
+// queueUnits stops the units that the files mask, and then starts those that they enable. It waits for none of them.
+func queueUnits(ctx context.Context, m *machine.Machine, files []filetree.Entry) error {
 	units := map[systemd.Job][]string{}
-	for _, file := range recipe.Files {
+	for _, file := range files {
 		switch dir, unit := path.Split(file.Path); {
 		case dir == "/etc/systemd/system/" && file.Target == "/dev/null":
 			units[systemd.Stop] = append(units[systemd.Stop], unit)
-		case strings.HasSuffix(dir, ".wants/"):
+		case file.Target != "" && (strings.HasSuffix(dir, ".wants/") || strings.HasSuffix(dir, ".requires/")):
 			units[systemd.Start] = append(units[systemd.Start], unit)
 		}
 	}

@@ -18,10 +18,19 @@ const probeLabel = "nodekiln.dev/probe"
 var ErrContainer = errors.New("starting a container")
 
 // Probe starts a container with resource limits, through CRI, the shim and runc, and stops it.
-func (d *Daemon) Probe(ctx context.Context, image string) error { return d.probe(ctx, image, false) }
+func (d *Daemon) Probe(ctx context.Context, image string) error {
+	return d.probe(ctx, image, "", false)
+}
+
+// ProbeHandler is Probe under another runtime.
+func (d *Daemon) ProbeHandler(ctx context.Context, image, handler string) error {
+	return d.probe(ctx, image, handler, false)
+}
 
 // ProbeExec is Probe, with an exec in that container.
-func (d *Daemon) ProbeExec(ctx context.Context, image string) error { return d.probe(ctx, image, true) }
+func (d *Daemon) ProbeExec(ctx context.Context, image string) error {
+	return d.probe(ctx, image, "", true)
+}
 
 // Exec runs a second process in a container of the sandbox image. That holds one program, which prints its version for -v.
 func (d *Daemon) Exec(ctx context.Context, container string) error {
@@ -36,7 +45,7 @@ func (d *Daemon) Exec(ctx context.Context, container string) error {
 	return nil
 }
 
-func (d *Daemon) probe(ctx context.Context, image string, exec bool) error {
+func (d *Daemon) probe(ctx context.Context, image, handler string, exec bool) error {
 	defer d.stopProbes(ctx)
 	bounded, cancel := context.WithTimeout(ctx, criTimeout)
 	defer cancel()
@@ -51,7 +60,7 @@ func (d *Daemon) probe(ctx context.Context, image string, exec bool) error {
 			CgroupParent: "system.slice", SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: hostNetwork},
 		},
 	}
-	sandbox, err := d.CRI.RunPodSandbox(bounded, &cri.RunPodSandboxRequest{Config: config})
+	sandbox, err := d.CRI.RunPodSandbox(bounded, &cri.RunPodSandboxRequest{Config: config, RuntimeHandler: handler})
 	if err != nil {
 		return fmt.Errorf("starting a sandbox: %w", err)
 	}

@@ -60,6 +60,8 @@ type ShimmedPod struct {
 	Sandbox, UID, Version string
 	// Runc is set for a pod from before an adoption, which calls the machine's own.
 	Runc string
+	// Runtime is set for a pod that an earlier release of that runtime still runs.
+	Runtime api.ComponentName
 }
 
 // OnOtherShims lists the pods whose shim is not that of the containerd with this digest.
@@ -78,7 +80,7 @@ func (d *Daemon) OnOtherShims(ctx context.Context, layout Layout, digest string)
 	for dir, program := range running {
 		var pod ShimmedPod
 		switch from := path.Base(path.Dir(program)); {
-		case !isShim(program) || from == digest:
+		case !isShim(program) || from == digest || componentOf(program).IsRuntime():
 			continue
 		case inStore(program):
 			pod.Version = known[from]
@@ -105,6 +107,14 @@ func (d *Daemon) OnOtherShims(ctx context.Context, layout Layout, digest string)
 		}
 	}
 	return pods, err
+}
+
+// componentOf returns the component that a program of the store belongs to.
+func componentOf(program string) api.ComponentName {
+	if !inStore(program) {
+		return ""
+	}
+	return api.ComponentName(path.Base(path.Dir(path.Dir(program))))
 }
 
 // sandboxOf returns the id that the shim in a folder of /proc was started for. It is empty if that has just ended.

@@ -1,0 +1,3 @@
+# shellcheck shell=sh
+# A root shell writes no core dump either.
+ulimit -c 0
