@@ -16,7 +16,7 @@ import (
 const maxResets = 2
 
 // resetWhenStuck watches the machine's console until the test ends.
-func (vm *VM) resetWhenStuck(t T) {
+func (vm *VM) resetWhenStuck(t T, machine qemu.Machine) {
 	done := make(chan struct{})
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
@@ -33,7 +33,13 @@ func (vm *VM) resetWhenStuck(t T) {
 				seen, changed = string(console), time.Now()
 				continue
 			}
-			if qemu.HangsInFirmware(seen, time.Since(changed)) || strings.Contains(seen[judged:], "Kernel panic - not syncing") {
+			// cloud-init does not sync what it writes, and would not write it again after a reset.
+			if qemu.HasEmulatorPanic(seen) && !strings.Contains(seen, " finished at ") {
+				t.Logf("%s has panicked in its first boot, and starts afresh. Its console ends:\n%s", vm.Name, tool.Tail(seen, 40))
+				vm.powerOff()
+				vm.powerOn(t, machine)
+				resets, changed, judged, seen = resets+1, time.Now(), 0, ""
+			} else if qemu.HangsInFirmware(seen, time.Since(changed)) || strings.Contains(seen[judged:], "Kernel panic - not syncing") {
 				outcome := vm.monitor("system_reset")
 				t.Logf("%s is stuck, and is reset (%v). Its console ends:\n%s", vm.Name, outcome, tool.Tail(seen, 40))
 				resets, changed, judged = resets+1, time.Now(), len(seen)

@@ -29,8 +29,9 @@ type VM struct {
 	// Port is its tap on the bridge.
 	Port string
 
-	dir string
-	key ssh.Signer
+	dir      string
+	key      ssh.Signer
+	powerOff func()
 }
 
 const networkConfig = `version: 2
@@ -86,10 +87,8 @@ func NewVM(t T, disk Disk, hostname string, config *api.NodeConfig, edits ...fun
 	for _, edit := range edits {
 		edit(&machine)
 	}
-	cmd, err := machine.Command(context.Background())
-	Must(t, err)
-	Start(t, cmd)
-	vm.resetWhenStuck(t)
+	vm.powerOn(t, machine)
+	vm.resetWhenStuck(t, machine)
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("--- console\n%s", tool.Tail(vm.Console(t), 30))
@@ -97,6 +96,14 @@ func NewVM(t T, disk Disk, hostname string, config *api.NodeConfig, edits ...fun
 		showJournal(t, hostname, vm)
 	})
 	return vm
+}
+
+// powerOn starts the machine on a new overlay, with an empty console.
+func (vm *VM) powerOn(t T, machine qemu.Machine) {
+	t.Helper()
+	cmd, err := machine.Command(context.Background())
+	Must(t, err)
+	vm.powerOff = Start(t, cmd)
 }
 
 // NoCluster fills in the NodeConfig of an Idle machine.
