@@ -3,6 +3,8 @@ package lab
 import (
 	"os"
 	"time"
+
+	"github.com/nodekiln/nodekiln/api"
 )
 
 // Released is a fleet that the last release has built, admitted and booted.
@@ -22,6 +24,8 @@ func NewReleased(t T, c *Cluster) Released {
 	r := Released{Project: NewProject(t), controller: c.runController(t, Tool("released/nodekiln-controller"))}
 	mirror := NewMirror(t)
 	mirror.prepare(t, r.Project, Unpatched)
+	// An edit writes the defaults out, and the release does not know this one.
+	r.Project.Edit(t, func(image *api.Image) { image.Hardening = "" })
 	Must(t, os.Symlink(Tool("released/nodekiln"), r.Project.Path("nodekiln")))
 	disk := r.Project.Build(t)
 	Must(t, os.Remove(r.Project.Path("nodekiln")))

@@ -17,8 +17,9 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 	r := lab.NewReleased(t, lab.NewCluster(t))
 	tasks := r.Each(t, lab.Tasks)
 	first := r.Nodes[0]
-	const butTheTaint = "grep -v -e starting -e startup-taint " + lab.KubeletConfig
-	kubelet := first.Sh(butTheTaint).Out(t)
+	// The changelog names these two changes: the startup taint, and the ciphers.
+	const unchanged = "grep -v -e starting -e startup-taint -e tlsCipherSuites -e TLS_ECDHE_ " + lab.KubeletConfig
+	kubelet := first.Sh(unchanged).Out(t)
 	patch := func(t *testing.T, part lab.Part, reason string) {
 		t.Helper()
 		r.Start(t, part)
@@ -45,9 +46,10 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 			lab.AwaitOutput(t, node, runningAgent, builtAgent().Digest(t))
 			lab.AwaitOutput(t, node, "nodekiln-agent up", "nothing to change")
 		}
-		if now := first.Sh(butTheTaint).Out(t); now != kubelet {
+		if now := first.Sh(unchanged).Out(t); now != kubelet {
 			t.Errorf("the kubelet's config went from\n%s\nto\n%s", kubelet, now)
 		}
+		lab.Contains(t, first.Sh("cat "+lab.KubeletConfig).Out(t), "tlsCipherSuites")
 		first.Sh("! nft list tables | grep nodekiln_metadata").Out(t)
 		lab.Contains(t, first.Sh("nodekiln-agent doctor").Stdout, "set `metadataAccess: Host`")
 	}) && t.Run("the new agents take a patch", func(t *testing.T) {
