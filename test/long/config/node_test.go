@@ -155,5 +155,6 @@ func TestConfigReachesARealKernel(t *testing.T) {
 	const values = "sysctl -n net.ipv4.vs.conntrack fs.inotify.max_user_instances fs.inotify.max_user_watches vm.max_map_count"
 	lab.Contains(t, vm.Sh(values).Out(t), "1\n8192\n524288\n100000")
 	vm.Sh("sed -i /max_map_count/d " + spec.NodeConfigPath).Out(t)
-	lab.AwaitOutput(t, vm, values, "1\n8192\n524288\n1048576")
+	lab.AwaitOutput(t, vm, values, "1\n8192\n524288\n262144")
+	vm.Sh("! journalctl -b | grep 'max_map_count to 65530'").Out(t) // the kernel's default, which no running pod may meet
 }

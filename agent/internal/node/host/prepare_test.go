@@ -62,3 +62,13 @@ func TestAnAdoptedMachineGetsDropInsAndNoUnitOfItsServices(t *testing.T) {
 		t.Error("it has the wrong units")
 	}
 }
+
+func TestADroppedSysctlGoesStraightToItsRaisedValue(t *testing.T) {
+	const instances = "/proc/sys/fs/inotify/max_user_instances"
+	n := fakenode.New(t)
+	m, config := n.Machine(), &api.NodeConfig{Sysctls: api.Sysctls{"fs.inotify.max_user_instances": "1000"}}
+	n.Must(host.Tune(t.Context(), m, config), host.RaiseSysctls(m, config.Sysctls))
+	fakenode.Contains(t, n.Read(instances), "1000")
+	n.Must(host.Tune(t.Context(), m, &api.NodeConfig{}))
+	fakenode.Contains(t, n.Read(instances), "8192")
+}

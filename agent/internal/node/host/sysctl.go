@@ -68,22 +68,28 @@ var leastSysctls = map[string]int64{
 	"kernel.keys.root_maxkeys": 1000000, "kernel.keys.root_maxbytes": 25000000,
 }
 
-// RaiseSysctls leaves alone each that the user has set, in the config or under /etc.
+// RaiseSysctls comes after Tune, and leaves alone each that the user has set, in the config or under /etc.
 func RaiseSysctls(m *machine.Machine, configured api.Sysctls) error {
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(leastSysctls)) {
-		key := api.SysctlPath(name)
-		now, errRead := readSysctl(m, key)
-		value, errNumber := strconv.ParseInt(now, 10, 64)
-		if errRead != nil || errNumber != nil || value >= leastSysctls[name] || configured[name] != "" {
-			continue
-		}
-		isUsers := func(s confdir.Sysctl) bool { return s.Sets(key) && strings.HasPrefix(s.File, "/etc/") }
-		if !slices.ContainsFunc(confdir.Sysctls(m.Root), isUsers) {
-			errs = append(errs, m.Sysctl(key, fmt.Sprint(leastSysctls[name])))
+		key, least := api.SysctlPath(name), fmt.Sprint(leastSysctls[name])
+		if configured[name] == "" {
+			if now, err := readSysctl(m, key); err == nil && isTooLow(m, name, now) {
+				errs = append(errs, m.Sysctl(key, least))
+			}
+		} else if mark, found := readMark(m, name); found && isTooLow(m, name, mark.Earlier) {
+			// When the config drops this key, running pods must not meet the kernel's default, even for a moment.
+			mark.Earlier = least
+			errs = append(errs, writeMark(m, name, mark))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+func isTooLow(m *machine.Machine, name, value string) bool {
+	number, err := strconv.ParseInt(value, 10, 64)
+	isUsers := func(s confdir.Sysctl) bool { return s.Sets(api.SysctlPath(name)) && strings.HasPrefix(s.File, "/etc/") }
+	return err == nil && number < leastSysctls[name] && !slices.ContainsFunc(confdir.Sysctls(m.Root), isUsers)
 }
 
 func readSysctl(m *machine.Machine, key string) (string, error) {
