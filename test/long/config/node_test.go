@@ -156,5 +156,6 @@ func TestConfigReachesARealKernel(t *testing.T) {
 	lab.Contains(t, vm.Sh(values).Out(t), "1\n8192\n524288\n100000")
 	vm.Sh("sed -i /max_map_count/d " + spec.NodeConfigPath).Out(t)
 	lab.AwaitOutput(t, vm, values, "1\n8192\n524288\n262144")
-	vm.Sh("! journalctl -b | grep 'max_map_count to 65530'").Out(t) // the kernel's default, which no running pod may meet
+	// No running pod may meet the kernel's default on the way.
+	lab.AwaitOutput(t, vm, "echo set $(journalctl -b -u 'nodekiln*' | sed -n 's/.*max_map_count to //p')", "set 100000 262144")
 }
