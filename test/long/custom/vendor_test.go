@@ -29,7 +29,7 @@ func withLayerFields(t *testing.T) func(*api.Image) {
 	}
 }
 
-// checkLayerFields looks for all of withLayerFields that needs no kernel of the node's own.
+// checkLayerFields checks the files, the units and the runtime. The kernel's settings are left to the caller.
 func checkLayerFields(t *testing.T, f *lab.Fleet, node lab.Node, name, image string) {
 	t.Helper()
 	f.ApplyYAML(t, "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: other}, handler: other}").Out(t)

@@ -61,7 +61,10 @@ func TestTemplatesAreWellFormed(t *testing.T) {
 	for _, name := range []string{"aws", "azure", "ssh"} {
 		lab.Finish(packerCommand(t, "validate", "-syntax-only", lab.Repository(t, "packer/"+name))).Out(t)
 		for _, file := range []string{"spec.pkr.hcl", "steps.pkr.hcl"} {
-			if target, _ := os.Readlink(lab.Repository(t, filepath.Join("packer", name, file))); target != "../shared/"+file {
+			link := lab.Repository(t, filepath.Join("packer", name, file))
+			// A link must be relative, to work in every checkout.
+			target, _ := os.Readlink(link)
+			if filepath.IsAbs(target) || filepath.Join("packer", name, target) != filepath.Join("packer", "shared", file) {
 				t.Errorf("%s does not link to the shared %s, so baking by SSH says nothing about it", name, file)
 			}
 		}
