@@ -14,6 +14,7 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/rollout"
 )
 
 // Simulation is a real API server and the real controller, with stand-ins for the agents and the kubelets. No machine is behind them.
@@ -56,11 +57,7 @@ func NewSimulation(t T) *Simulation {
 	running.Go(func() {
 		// What fails is tried again in the next round.
 		for ; ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
-			var records api.KilnNodeList
-			_ = s.List(ctx, &records)
-			for i := range records.Items {
-				s.answer(ctx, &records.Items[i])
-			}
+			s.answerAll(ctx)
 			s.endPods(ctx)
 		}
 	})
@@ -137,8 +134,46 @@ func (s *Simulation) SetReady(t T, status corev1.ConditionStatus, names ...strin
 	}
 }
 
+// answerAll has the nodes of a pool stage in order of name. The first to stage becomes the canary, so a test knows which that is.
+func (s *Simulation) answerAll(ctx context.Context) {
+	var (
+		records api.KilnNodeList
+		pools   api.KilnPoolList
+	)
+	// In this order, since the controller counts a pool's Pending nodes before it writes their orders.
+	if s.List(ctx, &records) != nil || s.List(ctx, &pools) != nil {
+		return
+	}
+	unordered := map[string]int32{}
+	for _, pool := range pools.Items {
+		if pool.Status.Rollout != nil {
+			unordered[pool.Name] = pool.Status.Rollout.Nodes[string(rollout.Pending)]
+		}
+	}
+	for i := range records.Items {
+		if hasToStage(&records.Items[i]) {
+			unordered[records.Items[i].Spec.Pool]--
+		}
+	}
+	behind := map[string]bool{}
+	for i := range records.Items {
+		record, pool := &records.Items[i], records.Items[i].Spec.Pool
+		if hasToStage(record) && (unordered[pool] > 0 || behind[pool]) {
+			continue
+		}
+		if s.answer(ctx, record) != nil {
+			behind[pool] = true
+		}
+	}
+}
+
+func hasToStage(record *api.KilnNode) bool {
+	o, progress := record.Spec.Order, record.Status.Progress
+	return o != nil && o.Action == api.ActionStage && (progress == nil || progress.Order != o.ID)
+}
+
 // answer takes an order one phase further.
-func (s *Simulation) answer(ctx context.Context, record *api.KilnNode) {
+func (s *Simulation) answer(ctx context.Context, record *api.KilnNode) error {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	m, o, report := s.machines[record.Name], record.Spec.Order, &record.Status
@@ -148,7 +183,7 @@ func (s *Simulation) answer(ctx context.Context, record *api.KilnNode) {
 	}
 	switch {
 	case m == nil || m.Deaf, m.Stuck && (was.Phase == api.OrderSwitching || was.Phase == api.OrderRebooting):
-		return
+		return nil
 	case was.Phase == api.OrderSwitching:
 		report.Running, report.Progress.Phase = maps.Clone(report.Installed), api.OrderDone
 	case was.Phase == api.OrderRebooting:
@@ -162,10 +197,10 @@ func (s *Simulation) answer(ctx context.Context, record *api.KilnNode) {
 	case o != nil && o.Action == api.ActionSwitch && was.Phase == api.OrderStaged:
 		report.Installed, report.Progress.Phase = api.WithPins(report.Baked, o.Components, api.AMD64), api.OrderSwitching
 	default:
-		return
+		return nil
 	}
-	if s.Status().Update(ctx, record) != nil || report.Progress == nil {
-		return
+	if err := s.Status().Update(ctx, record); err != nil || report.Progress == nil {
+		return err
 	}
 	switch report.Progress.Phase {
 	case api.OrderRebooting:
@@ -176,6 +211,7 @@ func (s *Simulation) answer(ctx context.Context, record *api.KilnNode) {
 		told.Status.NodeInfo = infoOf(*report)
 		_ = s.Status().Patch(ctx, told, client.MergeFrom(node)) // the Node may have been deleted
 	}
+	return nil
 }
 
 // endPods has each pod take the whole of its grace period.
