@@ -13,10 +13,11 @@ export TEST_RUN := $(value RUN)
 .PHONY: bench dist test-dist test-reproducible fuzz build agents setup setup-dist lab lint test test-long test-arm64 test-upstream demo playground generate check-generated
 .NOTPARALLEL:
 
-# The three programs and the controller's image, in out/.
+# The three programs, and the controller's image and chart, in out/.
 build:
 	go build -ldflags '-s -w' -o out/ ./cmd/...
 	go run ./release/pack controller out/nodekiln-controller.tar $$(go env GOARCH)=out/nodekiln-controller
+	go run ./release/pack chart out/nodekiln-chart.tgz
 
 # The agent for each architecture, where `nodekiln build` looks for it.
 agents:

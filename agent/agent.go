@@ -10,6 +10,7 @@ import (
 	"log"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/boot/selfcheck"
 	"github.com/nodekiln/nodekiln/agent/internal/daemon"
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/source"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command"
@@ -32,6 +34,9 @@ import (
 // Main runs nodekiln-agent with the process's arguments, and returns its exit code.
 func Main() int {
 	log.SetFlags(0) // the journal adds the time
+	if filepath.Base(os.Args[0]) == "kubeadm" {
+		return kubeadmMain(machine.Host(), os.Args[1:])
+	}
 	return command.Main(Commands())
 }
 
@@ -44,6 +49,11 @@ func commandsFor(m *machine.Machine) *cobra.Command {
 	root.AddCommand(
 		upCommand(m, config), guardCommand(m, config), statusCommand(m, config), doctorCommand(m, config),
 		resetCommand(m), installCommand(m, config), adoptCommand(m), releaseCommand(m),
+		credentialCommand(m, config), beforeKubeadmCommand(m),
+		&cobra.Command{
+			Use: "discover", Hidden: true, Args: cobra.NoArgs,
+			RunE: onNode(m, func(cmd *cobra.Command) error { return source.Discover(cmd.Context(), m, *config) }),
+		},
 		&cobra.Command{
 			Use: "run", Short: "Repair drift, report, and carry out the pool's rollouts", Args: cobra.NoArgs,
 			Example: "  sudo systemctl restart nodekiln-agent   # its unit runs this",

@@ -24,7 +24,7 @@ func resetCommand(m *machine.Machine) *cobra.Command {
 				return err
 			}
 			// No node may delete itself.
-			if member != nil && member.Pool != "" {
+			if member != nil && member.InPool() != "" {
 				fmt.Fprintf(cmd.ErrOrStderr(), "now run, as an administrator: kubectl delete node/%s kilnnode/%[1]s\n", member.Name)
 			} else if member != nil {
 				fmt.Fprintf(cmd.ErrOrStderr(), "now run, as an administrator: kubectl delete node/%s\n", member.Name)

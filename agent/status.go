@@ -32,6 +32,8 @@ type status struct {
 	Guard      guard.Status                      `json:"guard"`
 	Steps      []stepStatus                      `json:"steps"`
 
+	// NoPool says why no pool has taken a node that EKS or kubeadm admitted.
+	NoPool string `json:"noPool,omitempty"`
 	// PoolConfig is the id of the pool's config that the node has.
 	PoolConfig string `json:"poolConfig,omitempty"`
 
@@ -91,7 +93,7 @@ func readStatus(ctx context.Context, m *machine.Machine, configPath string) (sta
 		Kernel: observed.Kernel, RebootPending: observed.RebootPending,
 	}
 	if j.Member != nil {
-		s.Node, s.Pool, s.Left = j.Member.Name, j.Member.Pool, j.Member.Left
+		s.Node, s.Pool, s.NoPool, s.Left = j.Member.Name, j.Member.InPool(), j.Member.NoPool, j.Member.Left
 	}
 	if j.Instance != nil {
 		s.ProviderID = j.Instance.ProviderID
@@ -104,6 +106,9 @@ func readStatus(ctx context.Context, m *machine.Machine, configPath string) (sta
 
 func (s status) print(w io.Writer) {
 	fmt.Fprintf(w, "node\t%s\npool\t%s\nset\t%s\n", cmp.Or(s.Node, "not joined"), cmp.Or(s.Pool, "none"), s.Set)
+	if s.NoPool != "" {
+		fmt.Fprintf(w, "no pool\t%s\n", s.NoPool)
+	}
 	if s.PoolConfig != "" {
 		fmt.Fprintf(w, "pool's config\t%s\n", s.PoolConfig)
 	}

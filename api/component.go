@@ -22,16 +22,17 @@ const (
 // ComponentName names one part of a node's set.
 type ComponentName string
 
-// The components. Only a pool can pin Agent; an image takes it from the builder.
+// The components. Only a pool can pin Agent; an image takes it from the builder. An image may lack Kubeadm.
 const (
 	Containerd ComponentName = "containerd"
 	Runc       ComponentName = "runc"
 	CNI        ComponentName = "cni"
 	Kubelet    ComponentName = "kubelet"
+	Kubeadm    ComponentName = "kubeadm"
 	Agent      ComponentName = "agent"
 )
 
-var imageComponents = []ComponentName{Containerd, Runc, CNI, Kubelet}
+var imageComponents = []ComponentName{Containerd, Runc, CNI, Kubelet, Kubeadm}
 
 // Component pins one component.
 //

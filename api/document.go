@@ -44,6 +44,9 @@ type Document struct {
 // File returns the name that the document was read under.
 func (d Document) File() string { return d.file }
 
+// Has reports whether the document names a field, so that its value is no default.
+func (d Document) Has(field string) bool { return d.lines[field] != 0 }
+
 // Problem places a fault at a field such as "files[0].mode" or, if the field
 // was left out, at its nearest parent.
 func (d Document) Problem(field, cause, remedy string) Problem {

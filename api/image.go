@@ -39,6 +39,7 @@ type Image struct {
 	// Archs lists the architectures, of `amd64` and `arm64`. It defaults to `amd64`.
 	Archs []Arch `json:"archs,omitempty"`
 	// Components pins `containerd`, `runc`, `cni` and `kubelet`. All four are required.
+	// With `kubeadm` beside them, kubeadm can join the node.
 	Components map[ComponentName]Component `json:"components"`
 	// CredentialProviders pins programs that give the kubelet a registry's password. Each name ends in `-credential-provider`.
 	CredentialProviders map[ComponentName]CredentialProvider `json:"credentialProviders,omitempty"`

@@ -51,7 +51,7 @@ func (i *Image) check(c *checker) {
 	}
 	unique(c, "archs", i.Archs, asString)
 	c.components("components", i.Components, imageComponents, i.Archs)
-	for _, name := range imageComponents {
+	for _, name := range RuntimeComponents {
 		if _, ok := i.Components[name]; !ok {
 			c.add("components."+string(name), "is missing", "pin it, as in `"+string(name)+": {version: 1.2.3}`")
 		}

@@ -57,8 +57,10 @@ type KilnNodeSpec struct {
 	Watched *WatchedPods `json:"watched,omitempty"`
 	// AbsentSince is when the controller saw that the Node was gone.
 	AbsentSince *metav1.Time `json:"absentSince,omitempty"`
-	// Adopted is true if an administrator bound a Node that already ran. It stays as it is until its agent reports.
+	// Adopted is true if a Node was bound that had registered already. It stays as it is until its agent reports.
 	Adopted bool `json:"adopted,omitempty"`
+	// Enrolled is true if the controller did that itself, for a member of the pool that EKS or kubeadm had admitted.
+	Enrolled bool `json:"enrolled,omitempty"`
 	// Released is true while `nodekiln release` is at work. The controller then leaves the node alone.
 	Released bool `json:"released,omitempty"`
 	// Canary is true while the node tries a change ahead of the others.
@@ -262,5 +264,5 @@ func (n *KilnNode) check(c *checker) {
 		oneOf(c, "spec.order.action", order.Action, ActionStage, ActionSwitch, ActionReboot)
 	}
 	c.labels("status.labels", n.Status.Labels)
-	c.taints("status.taints", n.Status.Taints)
+	c.taints("status.taints", n.Status.Taints, false)
 }

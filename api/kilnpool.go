@@ -53,7 +53,8 @@ type KilnPoolList struct {
 //
 // +kubebuilder:object:generate=true
 type KilnPoolSpec struct {
-	// Members lists the cloud machines that may join. Without it, the pool's token alone admits a node.
+	// Members lists the machines that may join. Without it, the pool's token alone admits a node. The pool also takes each member
+	// that EKS or kubeadm has admitted.
 	Members *Members `json:"members,omitempty"`
 	// Labels holds up to 128 labels. They may be roles, and other keys that no kubelet can set.
 	// +kubebuilder:validation:MaxProperties=128
@@ -69,22 +70,28 @@ type KilnPoolSpec struct {
 	Rollout *Rollout `json:"rollout,omitempty"`
 }
 
-// Members lists cloud identities.
+// Members lists machines by what they cannot choose for themselves. One that fits any entry is a member.
 //
 // +kubebuilder:object:generate=true
 type Members struct {
-	// AWS lists roles. Every instance that runs under one is a member.
+	// AWS lists roles or Auto Scaling groups. Every instance of one is a member.
 	AWS []AWSMember `json:"aws,omitempty"`
 	// Azure lists resource groups or scale sets. Every machine in one is a member.
 	Azure []AzureMember `json:"azure,omitempty"`
+	// NodeLabels makes a member of each Node that EKS or kubeadm has admitted, and that has all of these labels. They must be under
+	// `node-restriction.kubernetes.io` or `node-role.kubernetes.io`.
+	// +kubebuilder:validation:MaxProperties=128
+	NodeLabels map[string]string `json:"nodeLabels,omitempty"`
 }
 
-// AWSMember matches the instances that run under one role.
+// AWSMember matches the instances that run under one role, in one group, or both.
 type AWSMember struct {
 	// Account is the id of twelve digits.
 	Account string `json:"account"`
 	// Role is the role's name.
-	Role string `json:"role"`
+	Role string `json:"role,omitempty"`
+	// Group is the name of an Auto Scaling group.
+	Group string `json:"group,omitempty"`
 }
 
 // AzureMember matches the machines of a resource group, or of one scale set in it.

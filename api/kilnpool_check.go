@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	_ "time/tzdata" // the controller's image has no zone files
 	"unicode/utf8"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,6 +19,8 @@ var (
 	azureNameForm = regexp.MustCompile(`^[\pL\pN_().-]+$`)
 	percentForm   = regexp.MustCompile(`^(100|[1-9][0-9]?)%$`)
 	clockForm     = regexp.MustCompile(`^([01]?[0-9]|2[0-3]):[0-5][0-9]$`)
+	// NodeRestriction keeps a kubelet from these, and Cluster API copies them from a Machine to its Node.
+	memberLabelForm = regexp.MustCompile(`^(node-role|([^/]+\.)?node-restriction)\.kubernetes\.io/`)
 )
 
 // Validate checks a pool that came from a cluster. Its Problems have no file or line.
@@ -44,7 +45,7 @@ func (p *KilnPool) check(c *checker) {
 				"remove it, and label control-plane Nodes by hand")
 		}
 	}
-	c.taints("spec.taints", p.Spec.Taints)
+	c.taints("spec.taints", p.Spec.Taints, false)
 	for i, taint := range p.Spec.Taints {
 		// kubectl sends the file as it is, and the API server knows only the long form.
 		if at := index("spec.taints", i); c.doc.lines[at] != 0 && c.doc.lines[at+".key"] == 0 && taint.Key != "" {
@@ -71,13 +72,24 @@ func (p *KilnPool) check(c *checker) {
 }
 
 func (m *Members) check(c *checker) {
-	if len(m.AWS)+len(m.Azure) == 0 {
-		c.add("spec.members", "lists no one", "list aws or azure members, or remove it to admit by token alone")
+	if len(m.AWS)+len(m.Azure)+len(m.NodeLabels) == 0 {
+		c.add("spec.members", "lists no one", "list aws or azure members or nodeLabels, or remove it to admit by token alone")
+	}
+	c.labels("spec.members.nodeLabels", m.NodeLabels)
+	for _, key := range slices.Sorted(maps.Keys(m.NodeLabels)) {
+		if !memberLabelForm.MatchString(key) {
+			c.add("spec.members.nodeLabels."+key, "is no label that only others can give a node",
+				"use one under node-restriction.kubernetes.io/ or node-role.kubernetes.io/")
+		}
 	}
 	for i, member := range m.AWS {
 		field := index("spec.members.aws", i)
 		c.match(field+".account", member.Account, accountForm, "the 12 digits of an account")
-		c.match(field+".role", member.Role, roleForm, "an IAM role's name, not its ARN")
+		if member.Role != "" || member.Group == "" {
+			c.match(field+".role", member.Role, roleForm, "an IAM role's name, not its ARN")
+		}
+		c.require(field+".group", member.Group, utf8.RuneCountInString(member.Group) <= 255 && !strings.Contains(member.Group, ":"),
+			"an Auto Scaling group's name, not its ARN")
 	}
 	for i, member := range m.Azure {
 		field := index("spec.members.azure", i)

@@ -77,7 +77,8 @@ func (c *checker) labels(field string, labels map[string]string) {
 	}
 }
 
-func (c *checker) taints(field string, taints []Taint) {
+// taints lets the startup taint pass only if mayStart. On EKS, Karpenter lists it for a node that names no pool.
+func (c *checker) taints(field string, taints []Taint, mayStart bool) {
 	if len(taints) > maxTaints {
 		c.add(field, "holds over 64 taints", "use fewer")
 	}
@@ -86,7 +87,7 @@ func (c *checker) taints(field string, taints []Taint) {
 		c.require(at+".key", t.Key, validation.IsQualifiedName(t.Key) == nil, keyForm)
 		c.require(at+".value", t.Value, validation.IsValidLabelValue(t.Value) == nil, valueForm)
 		oneOf(c, at+".effect", t.Effect, effects...)
-		if IsStartingTaint(t.Key) {
+		if IsStartingTaint(t.Key) && !mayStart {
 			c.add(at+".key", "is set and lifted by nodekiln", "remove it")
 		}
 	}

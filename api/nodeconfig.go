@@ -25,6 +25,7 @@ type NodeConfig struct {
 	// Cluster says how to find and trust the API server.
 	Cluster Cluster `json:"cluster"`
 	// Pool names the KilnPool that admits the node. Without one, any kubeadm token serves, and no controller is needed.
+	// On EKS it admits nothing, and only keeps the Node tainted until a pool has taken it.
 	Pool string `json:"pool,omitempty"`
 	// Labels holds up to 128 labels that a kubelet may set. Roles belong in the pool.
 	Labels map[string]string `json:"labels,omitempty"`
@@ -62,6 +63,8 @@ type NodeConfig struct {
 type Storage struct {
 	// LocalNVMe takes every blank local NVMe disk, as one RAID 0. For more than one disk, the image needs the package `mdadm`.
 	LocalNVMe bool `json:"localNVMe,omitempty"`
+	// Optional lets a machine that has no local NVMe disk keep the data on its root.
+	Optional bool `json:"optional,omitempty"`
 	// Device names one data disk, by a path that outlasts a reboot, such as `/dev/disk/azure/scsi1/lun0`.
 	Device string `json:"device,omitempty"`
 }
@@ -105,16 +108,64 @@ type Metrics struct {
 
 // Cluster says how to find and trust the API server.
 type Cluster struct {
+	// From is `nodeadm` if the user data has nodeadm's NodeConfig, or `kubeadm` if kubeadm joins the node. The cluster is then
+	// theirs to name.
+	From ClusterSource `json:"from,omitempty"`
 	// Server is the API server's URL.
-	Server string `json:"server"`
+	Server string `json:"server,omitempty"`
 	// Token is a bootstrap token. An adopted node needs none.
-	Token string `json:"token"`
+	Token string `json:"token,omitempty"`
+	// EKS stands in place of a token. The machine then signs in with its IAM role.
+	EKS *EKS `json:"eks,omitempty"`
 	// CAHash pins the CA's public key, as kubeadm prints it. Set this or `ca`.
 	CAHash string `json:"caHash,omitempty"`
-	// CA is the CA bundle in PEM.
+	// CA is the CA bundle in PEM. Beside `eks` it may be in base64, as EKS gives it.
 	CA string `json:"ca,omitempty"`
-	// DNS lists the cluster's DNS addresses. It defaults to what kubeadm's `kubelet-config` ConfigMap says.
+	// DNS lists the cluster's DNS addresses. It defaults to what kubeadm's `kubelet-config` ConfigMap says or, on EKS, to the
+	// tenth address of the Services' range.
 	DNS []string `json:"dns,omitempty"`
+}
+
+// ClusterSource is another program whose input names the cluster.
+type ClusterSource string
+
+// The sources.
+const (
+	FromNodeadm ClusterSource = "nodeadm"
+	FromKubeadm ClusterSource = "kubeadm"
+)
+
+// EKS names a cluster of Amazon's Elastic Kubernetes Service.
+type EKS struct {
+	// Name is the cluster's.
+	Name string `json:"name,omitempty"`
+	// ServiceCIDR is the range of the cluster's Services. It decides the node's address family, and the address of DNS.
+	ServiceCIDR string `json:"serviceCIDR,omitempty"`
+	// InstanceIDNodeName names the Node after the instance's id, as an access entry of type `EC2` expects.
+	InstanceIDNodeName bool `json:"instanceIdNodeName,omitempty"`
+	// EC2URL replaces the region's EC2 endpoint, at which the agent looks up the instance and its type.
+	EC2URL string `json:"ec2URL,omitempty"`
+}
+
+// JoinMethod says who lets a node into its cluster.
+type JoinMethod string
+
+// The methods. JoinByToken also covers a node that was adopted.
+const (
+	JoinByToken   JoinMethod = ""
+	JoinByEKS     JoinMethod = "eks"
+	JoinByKubeadm JoinMethod = "kubeadm"
+)
+
+// Method follows from the fields that are set.
+func (c Cluster) Method() JoinMethod {
+	switch {
+	case c.From == FromKubeadm:
+		return JoinByKubeadm
+	case c.From == FromNodeadm || c.EKS != nil:
+		return JoinByEKS
+	}
+	return JoinByToken
 }
 
 // GuardPolicy says which links may hear router advertisements.

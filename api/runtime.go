@@ -54,9 +54,19 @@ func Runtimes[T Release | Component](sets ...map[ComponentName]T) (names []Compo
 	return slices.Compact(names)
 }
 
-// ComponentsOf returns SetComponents, and then Runtimes.
+// Extras returns those of the components that not every set holds: kubeadm, and then Runtimes.
+func Extras[T Release | Component](sets ...map[ComponentName]T) []ComponentName {
+	for _, set := range sets {
+		if _, has := set[Kubeadm]; has {
+			return append([]ComponentName{Kubeadm}, Runtimes(sets...)...)
+		}
+	}
+	return Runtimes(sets...)
+}
+
+// ComponentsOf returns SetComponents, and then Extras.
 func ComponentsOf[T Release | Component](sets ...map[ComponentName]T) []ComponentName {
-	return slices.Concat(SetComponents, Runtimes(sets...))
+	return slices.Concat(SetComponents, Extras(sets...))
 }
 
 var shortVersionForm = regexp.MustCompile(`^[0-9]+\.[0-9]+$`)

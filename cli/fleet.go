@@ -159,6 +159,12 @@ func readFleet(ctx context.Context, conn *connection, only string) (fleet, error
 			})
 		}
 	}
+	for _, node := range s.poolless {
+		result.Nodes = append(result.Nodes, fleetNode{
+			Name: node.Name, State: state(node), Unverified: "it is in no pool, and so has no report",
+			Warnings: []string{fmt.Sprintf("no pool has taken it: %.900s", cluster.WhyNoPool(node))},
+		})
+	}
 	result.Nodes = slices.DeleteFunc(result.Nodes, func(n fleetNode) bool { return only != "" && n.Pool != only })
 	slices.SortFunc(result.Nodes, func(a, b fleetNode) int { return cmp.Or(cmp.Compare(a.Pool, b.Pool), cmp.Compare(a.Name, b.Name)) })
 	if only != "" && len(result.Nodes) == 0 {

@@ -20,9 +20,9 @@ func parseMinimums(flags []string) (floors []minimumVersion, err error) {
 		name, text, _ := strings.Cut(strings.TrimSpace(flag), "=")
 		text = api.FullVersion(api.ComponentName(name), text)
 		if full := versions.Number(text); full == "" || !strings.HasPrefix(strings.TrimPrefix(text, "v"), full) ||
-			!slices.Contains(api.SetComponents, api.ComponentName(name)) && !api.ComponentName(name).IsRuntime() {
+			!slices.Contains(flagComponents, api.ComponentName(name)) && !api.ComponentName(name).IsRuntime() {
 			return nil, exit.Refuse("--below %q is not NAME=VERSION; "+
-				"name containerd, runc, cni, kubelet, agent or NAME-runtime, and a full version, as in runc=1.4.1", flag)
+				"name containerd, runc, cni, kubelet, kubeadm, agent or NAME-runtime, and a full version, as in runc=1.4.1", flag)
 		}
 		floors = append(floors, minimumVersion{api.ComponentName(name), text})
 	}
@@ -33,7 +33,7 @@ func parseMinimums(flags []string) (floors []minimumVersion, err error) {
 func (f *fleet) checkRuntimes(floors []minimumVersion) error {
 	for _, floor := range floors {
 		hasIt := func(n fleetNode) bool { return n.Running[floor.name].SHA256 != "" }
-		if floor.name.IsRuntime() && !slices.ContainsFunc(f.Nodes, hasIt) {
+		if !slices.Contains(api.SetComponents, floor.name) && !slices.ContainsFunc(f.Nodes, hasIt) {
 			return exit.Refuse("no node reports %s; correct the name in --below", floor.name)
 		}
 	}
@@ -63,8 +63,8 @@ func (f *fleet) keepBelow(floors []minimumVersion) {
 // below counts a version that is not known, and the shim or runc of a pod that a patch has not reached.
 func (n fleetNode) below(f minimumVersion) bool {
 	switch old := n.OldShims; {
-	case f.name.IsRuntime() && n.Running != nil && n.Running[f.name].SHA256 == "":
-		return false // its image has no such runtime
+	case !slices.Contains(api.SetComponents, f.name) && n.Running != nil && n.Running[f.name].SHA256 == "":
+		return false // its image has none
 	case versions.IsOlder(n.Running[f.name].Version, f.version):
 		return true
 	case old != nil && f.name == api.Containerd:

@@ -167,8 +167,9 @@ func uninstallCommand() *cobra.Command {
 	return command.WithOutput(command.WithConfirmation(cmd))
 }
 
+// manifestsFor returns all that an install may have.
 func manifestsFor(namespace string) ([]byte, error) {
-	return controller.Manifests(controller.ManifestOptions{Namespace: namespace, Image: version.ControllerImage})
+	return controller.Manifests(controller.ManifestOptions{Namespace: namespace, Values: []byte("monitoring: {podMonitor: true}")})
 }
 
 func printUninstalled(w io.Writer, result membership.Uninstalled) {

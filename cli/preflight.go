@@ -2,6 +2,7 @@ package cli
 
 import (
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -15,14 +16,17 @@ import (
 func preflightCommand() *cobra.Command {
 	var (
 		conn connection
-		c    = preflight.Cluster{Manifests: manifestsFor, Kubelets: map[string]string{}}
+		c    = preflight.Cluster{Manifests: manifestsFor, Kubelets: map[string]string{}, Images: map[string]*api.Image{}}
 	)
 	cmd := &cobra.Command{
 		Use: "preflight [FILE...]", Short: "Say whether nodes can join a cluster, and be managed there",
 		Example: "  nodekiln preflight\n  nodekiln preflight image.yaml pool.yaml --probe",
 		RunE: func(cmd *cobra.Command, paths []string) (err error) {
+			if c.Kind != "" && !slices.Contains(preflight.Kinds, c.Kind) {
+				return exit.Refuse("--cluster %q is unknown; use kubeadm, eks, cluster-api or aks", c.Kind)
+			}
 			for _, path := range paths {
-				if err := readKubelets(path, c.Kubelets); err != nil {
+				if err := addFile(&c, path); err != nil {
 					return err
 				}
 			}
@@ -47,19 +51,24 @@ func preflightCommand() *cobra.Command {
 	}
 	conn.addFlags(cmd)
 	cmd.Flags().BoolVar(&c.Probe, "probe", false, "also make a token and a certificate request, to see them work, and remove both")
+	cmd.Flags().StringVar((*string)(&c.Kind), "cluster", "", "the cluster's `KIND`: kubeadm, eks, cluster-api or aks (default: found out)")
+	addNodeSelectorFlag(cmd, &c.NodeSelector)
 	return command.WithOutput(cmd)
 }
 
-// readKubelets adds the versions that a file pins, by what pins them.
-func readKubelets(path string, versions map[string]string) error {
+// addFile adds a file's Image and pools, and the versions of the kubelet that it pins.
+func addFile(c *preflight.Cluster, path string) error {
+	versions := c.Kubelets
 	docs, err := spec.Read(path)
 	for _, doc := range docs {
 		switch object := doc.Object.(type) {
 		case *api.Image:
+			c.Images[path] = object
 			versions[path] = object.Components[api.Kubelet].Version
 		case *api.Lock:
 			versions[path] = object.Components[api.Kubelet].Version
 		case *api.KilnPool:
+			c.Pools = append(c.Pools, *object)
 			versions[path+", pool "+object.Name] = object.Spec.Components[api.Kubelet].Version
 		}
 	}

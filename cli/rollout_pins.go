@@ -32,9 +32,12 @@ type pinFlags struct {
 	found map[string]string
 }
 
+// flagComponents each have a flag of their own.
+var flagComponents = append(slices.Clone(api.SetComponents), api.Kubeadm)
+
 func (f *pinFlags) add(cmd *cobra.Command) {
 	f.versions, f.found = map[api.ComponentName]*string{}, map[string]string{}
-	for _, name := range api.SetComponents {
+	for _, name := range flagComponents {
 		f.versions[name] = cmd.Flags().String(string(name), "", "pin this `VERSION` of "+string(name))
 	}
 	cmd.Flags().StringArrayVar(&f.runtimes, "runtime", nil, "pin one of the image's runtimes as `NAME=VERSION`, with its --url")
@@ -46,7 +49,7 @@ func (f *pinFlags) add(cmd *cobra.Command) {
 
 func (f *pinFlags) empty() bool {
 	return len(f.runtimes)+len(f.urls)+len(f.digests)+len(f.signatures) == 0 &&
-		!slices.ContainsFunc(api.SetComponents, func(name api.ComponentName) bool { return *f.versions[name] != "" })
+		!slices.ContainsFunc(flagComponents, func(name api.ComponentName) bool { return *f.versions[name] != "" })
 }
 
 // readRuntimes adds those of --runtime to the versions. Each may be named as a handler or as a component.
@@ -62,6 +65,28 @@ func (f *pinFlags) readRuntimes() error {
 	return nil
 }
 
+// withKubeadm returns the flags with kubeadm at the kubelet's new version, if any of the nodes has it and no flag names another.
+func (f *pinFlags) withKubeadm(nodes []rollout.Node) (*pinFlags, error) {
+	kubelet := f.versions[api.Kubelet]
+	hasKubeadm := func(n rollout.Node) bool { return n.Record.Status.Baked[api.Kubeadm].SHA256 != "" }
+	if *kubelet == "" || *f.versions[api.Kubeadm] != "" || !slices.ContainsFunc(nodes, hasKubeadm) {
+		return f, nil
+	}
+	names := func(given []string, name api.ComponentName) bool {
+		return slices.ContainsFunc(given, func(text string) bool { return strings.HasPrefix(text, string(name)) })
+	}
+	for _, given := range [][]string{f.urls, f.digests, f.signatures} {
+		if names(given, api.Kubelet) && !names(given, api.Kubeadm) {
+			return nil, exit.Refuse("its nodes have kubeadm, which moves along with the kubelet; " +
+				"give it its own --url, --sha256 and --signature wherever the kubelet has one, as in --url kubeadm=URL")
+		}
+	}
+	moved := *f
+	moved.versions = maps.Clone(f.versions)
+	moved.versions[api.Kubeadm] = kubelet
+	return &moved, nil
+}
+
 // values reads a repeatable flag. Its keys are NAME or NAME/ARCH.
 func (f *pinFlags) values(flag string, given []string, byArch bool) (map[string]string, error) {
 	values := map[string]string{}
@@ -73,8 +98,7 @@ func (f *pinFlags) values(flag string, given []string, byArch bool) (map[string]
 		}
 		if version := f.versions[api.ComponentName(name)]; !ok || version == nil ||
 			hasArch && (!byArch || arch != string(api.AMD64) && arch != string(api.ARM64)) {
-			return nil, exit.Refuse("a value of --%s is not as --help shows it; start it with containerd=, runc=, cni=, kubelet= or agent=",
-				flag)
+			return nil, exit.Refuse("a value of --%s is not as --help shows it; start it with a component, as in runc=", flag)
 		} else if _, twice := values[key]; twice {
 			return nil, exit.Refuse("--%s names %s twice; keep one", flag, key)
 		} else if *version == "" {
@@ -88,6 +112,10 @@ func (f *pinFlags) values(flag string, given []string, byArch bool) (map[string]
 // apply writes the named pins into a pool, each with a digest for the architectures that the pool has.
 func (f *pinFlags) apply(cmd *cobra.Command, pool *api.KilnPool, s survey) error {
 	if err := f.readRuntimes(); err != nil {
+		return err
+	}
+	f, err := f.withKubeadm(s.nodes[pool.Name])
+	if err != nil {
 		return err
 	}
 	urls, errURLs := f.values("url", f.urls, false)

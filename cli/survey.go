@@ -8,6 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/rollout"
 )
 
@@ -17,7 +18,9 @@ type survey struct {
 	nodes map[string][]rollout.Node
 	// unmanaged holds, by pool, the Nodes that have its label and no KilnNode in it.
 	unmanaged map[string][]*corev1.Node
-	server    string
+	// poolless holds the Nodes whose agent has asked for a pool in vain.
+	poolless []*corev1.Node
+	server   string
 }
 
 func takeSurvey(ctx context.Context, conn *connection, kube client.Client) (survey, error) {
@@ -42,14 +45,21 @@ func takeSurvey(ctx context.Context, conn *connection, kube client.Client) (surv
 		record := &records.Items[i]
 		// The report of a node that is being released no longer stands.
 		if !record.Spec.Released {
-			poolOf[record.Name] = record.Spec.Pool
-			s.nodes[record.Spec.Pool] = append(s.nodes[record.Spec.Pool], rollout.Node{Record: record, Node: byName[record.Name]})
+			node := byName[record.Name]
+			if node != nil && !cluster.Binds(record, node.UID) {
+				node = nil
+			} else {
+				poolOf[record.Name] = record.Spec.Pool
+			}
+			s.nodes[record.Spec.Pool] = append(s.nodes[record.Spec.Pool], rollout.Node{Record: record, Node: node})
 		}
 	}
 	for i := range nodes.Items {
 		node := &nodes.Items[i]
 		if pool := node.Labels[api.PoolLabel]; pool != "" && pool != poolOf[node.Name] {
 			s.unmanaged[pool] = append(s.unmanaged[pool], node)
+		} else if poolOf[node.Name] == "" && cluster.WhyNoPool(node) != "" {
+			s.poolless = append(s.poolless, node)
 		}
 	}
 	return s, err

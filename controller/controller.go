@@ -10,6 +10,7 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/controller/internal/admit"
+	"github.com/nodekiln/nodekiln/controller/internal/enrol"
 	"github.com/nodekiln/nodekiln/controller/internal/identity"
 	"github.com/nodekiln/nodekiln/controller/internal/identity/aws"
 	"github.com/nodekiln/nodekiln/controller/internal/identity/azure"
@@ -40,10 +42,9 @@ type Options struct {
 
 // Run serves until ctx ends or the leadership is lost.
 func Run(ctx context.Context, config *rest.Config, o Options) error {
-	scheme := runtime.NewScheme()
-	if err := errors.Join(api.AddToScheme(scheme), corev1.AddToScheme(scheme), certificatesv1.AddToScheme(scheme),
-		coordinationv1.AddToScheme(scheme), evict.AddToScheme(scheme)); err != nil {
-		return fmt.Errorf("registering types: %w", err)
+	scheme, err := newScheme()
+	if err != nil {
+		return err
 	}
 	manager, err := ctrl.NewManager(config, ctrl.Options{
 		Scheme:                        scheme,
@@ -65,13 +66,22 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 	clouds := identity.Clouds{&aws.Cloud{}, &azure.Cloud{}}
 	err = errors.Join(
 		admit.Add(ctx, manager, clouds), retire.Add(manager, clouds), nodes.Add(ctx, manager), pools.Add(ctx, manager),
-		rollouts.Add(manager),
+		rollouts.Add(manager), enrol.Add(manager, clouds, o.Namespace),
 		manager.AddHealthzCheck("ping", healthz.Ping), manager.AddReadyzCheck("caches", synced(manager.GetCache())),
 	)
 	if err != nil {
 		return fmt.Errorf("setting up: %w; apply `nodekiln manifests`, and check that the API server is in reach", err)
 	}
 	return manager.Start(ctx)
+}
+
+func newScheme() (*runtime.Scheme, error) {
+	scheme := runtime.NewScheme()
+	if err := errors.Join(api.AddToScheme(scheme), corev1.AddToScheme(scheme), certificatesv1.AddToScheme(scheme),
+		coordinationv1.AddToScheme(scheme), rbacv1.AddToScheme(scheme), evict.AddToScheme(scheme)); err != nil {
+		return nil, fmt.Errorf("registering types: %w", err)
+	}
+	return scheme, nil
 }
 
 func synced(c cache.Cache) healthz.Checker {

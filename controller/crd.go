@@ -9,6 +9,18 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
+// definitions returns both CRDs, as YAML.
+func definitions() (all []byte, err error) {
+	for _, resource := range []string{"kilnpools", "kilnnodes"} {
+		crd, err := definition(resource)
+		if err != nil {
+			return nil, fmt.Errorf("rendering the CRD of %s: %w", resource, err)
+		}
+		all = fmt.Appendf(all, "---\n%s", crd)
+	}
+	return all, nil
+}
+
 // definition returns a generated CRD with the rules of manifests/rules.yaml merged in.
 func definition(resource string) ([]byte, error) {
 	generated, errGenerated := manifests.ReadFile("manifests/nodekiln.dev_" + resource + ".yaml")
@@ -33,8 +45,10 @@ func definition(resource string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	patch, err := jsonpatch.DecodePatch(fmt.Appendf(nil,
-		`[{"op": "replace", "path": "/spec/versions/0/schema/openAPIV3Schema/properties", "value": %s}]`, merged))
+	// Without the annotation, `helm uninstall` would delete the CRDs, and every pool with them.
+	patch, err := jsonpatch.DecodePatch(fmt.Appendf(nil, `[
+		{"op": "replace", "path": "/spec/versions/0/schema/openAPIV3Schema/properties", "value": %s},
+		{"op": "add", "path": "/metadata/annotations/helm.sh~1resource-policy", "value": "keep"}]`, merged))
 	if err == nil {
 		crd, err = patch.Apply(crd)
 	}

@@ -2,63 +2,82 @@ package controller
 
 import (
 	"bytes"
-	"cmp"
 	"embed"
+	"encoding/json"
+	"errors"
 	"fmt"
-	"net/url"
 	"strconv"
 	"text/template"
 
-	"github.com/distribution/reference"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/version"
 )
 
-//go:embed manifests
-var manifests embed.FS
+var (
+	// manifests holds the parts of the CRDs.
+	//
+	//go:embed manifests
+	manifests embed.FS
+	// chart is the one source of all else, for Helm and for Manifests.
+	//
+	//go:embed all:chart
+	chart embed.FS
+)
 
 // ManifestOptions are the flags of `nodekiln manifests`.
 type ManifestOptions struct {
-	Namespace, Image string
-	// APIServer, if set, is used in place of the kubernetes Service.
-	APIServer string
+	Namespace string
+	// Values is a file of the chart's values. Each field below wins over it, unless that is empty.
+	Values []byte
+	Image  string
+	// APIServer is used in place of the kubernetes Service.
+	APIServer    string
+	NodeSelector map[string]string
+}
+
+// helmObjects is as much as the templates use of what Helm gives them.
+type helmObjects struct {
+	Release struct{ Namespace, Service string }
+	Chart   struct{ Annotations map[string]string }
+	Values  map[string]any
+}
+
+var helmFunctions = template.FuncMap{
+	"quote": strconv.Quote,
+	"toJson": func(value any) (string, error) {
+		text, err := json.Marshal(value)
+		return string(text), err
+	},
 }
 
 // Manifests returns all that a cluster needs, as YAML in the order to apply it.
 func Manifests(o ManifestOptions) ([]byte, error) {
-	values := struct{ Namespace, Image, Host, Port string }{Namespace: o.Namespace, Image: o.Image}
 	if validation.IsDNS1123Label(o.Namespace) != nil {
 		return nil, exit.Refuse("--namespace %q is not valid; write lower-case letters, digits and inner dashes", o.Namespace)
 	}
-	if _, err := reference.ParseDockerRef(o.Image); err != nil {
-		return nil, exit.Refuse("--image %q: %w; write REGISTRY/NAME:TAG", o.Image, err)
-	}
-	if o.APIServer != "" {
-		server, err := url.Parse(o.APIServer)
-		if err != nil || server.Scheme != "https" || server.Hostname() == "" || len(server.Path) > 1 {
-			return nil, exit.Refuse("--api-server %q is not valid; write https://HOST:PORT", o.APIServer)
-		}
-		values.Host, values.Port = server.Hostname(), cmp.Or(server.Port(), "443")
-	}
-	files, err := template.New("").Funcs(template.FuncMap{"quote": strconv.Quote}).ParseFS(manifests, "manifests/policies.yaml",
-		"manifests/rbac.yaml", "manifests/daemonset.yaml")
+	v, err := o.values()
 	if err != nil {
+		return nil, err
+	}
+	var objects helmObjects
+	objects.Release.Namespace, objects.Chart.Annotations = o.Namespace, map[string]string{"image": version.ControllerImage}
+	objects.Values, err = v.forTemplates()
+	files, errFiles := template.New("").Funcs(helmFunctions).ParseFS(chart, "chart/templates/*")
+	crds, errCRDs := definitions()
+	if err := errors.Join(err, errFiles, errCRDs); err != nil {
 		return nil, fmt.Errorf("reading the manifests: %w", err)
 	}
-	var out bytes.Buffer
-	for _, resource := range []string{"kilnpools", "kilnnodes"} {
-		crd, err := definition(resource)
-		if err != nil {
-			return nil, fmt.Errorf("rendering the CRD of %s: %w", resource, err)
-		}
-		out.WriteString("---\n")
-		out.Write(crd)
-	}
+	out := bytes.NewBuffer(crds)
 	// A policy takes a moment to apply, so it comes before the RBAC that it narrows.
-	for _, name := range []string{"policies.yaml", "rbac.yaml", "daemonset.yaml"} {
-		if err := files.ExecuteTemplate(&out, name, values); err != nil {
+	for _, name := range []string{"policies.yaml", "rbac.yaml", "daemonset.yaml", "monitoring.yaml"} {
+		var text bytes.Buffer
+		if err := files.ExecuteTemplate(&text, name, objects); err != nil {
 			return nil, fmt.Errorf("rendering %s: %w", name, err)
+		}
+		if trimmed := bytes.TrimSpace(text.Bytes()); len(trimmed) > 0 {
+			fmt.Fprintf(out, "%s\n", trimmed)
 		}
 	}
 	return out.Bytes(), nil

@@ -52,3 +52,27 @@ func TestManifestsRefuseTextThatWouldBeYAML(t *testing.T) {
 		}
 	}
 }
+
+func TestFlagsWinOverValuesAndThoseOverTheDefaults(t *testing.T) {
+	values := []byte("image: a.example/b:1\nnodeSelector: {a: b}\nresources: {limits: {memory: 1Gi}}\nmonitoring: {podMonitor: true}")
+	text, err := Manifests(ManifestOptions{Namespace: "a", Values: values, NodeSelector: map[string]string{"c": "d"}})
+	fakecluster.Must(t, err)
+	for _, want := range []string{`image: "a.example/b:1"`, `nodeSelector: {"c":"d"}`, `"memory":"1Gi"`, `"cpu":"20m"`,
+		"kind: PodMonitor"} {
+		if !bytes.Contains(text, []byte(want)) {
+			t.Errorf("want %s", want)
+		}
+	}
+	if bytes.Contains(text, []byte("nodeAffinity")) || bytes.Contains(text, []byte("nodekiln-leave")) {
+		t.Error("it is still bound to the control plane, or has Helm's hook")
+	}
+}
+
+func TestTheChartHasTheSameBytesEachTime(t *testing.T) {
+	var first, second bytes.Buffer
+	fakecluster.Must(t, WriteChart(&first))
+	fakecluster.Must(t, WriteChart(&second))
+	if first.Len() == 0 || !bytes.Equal(first.Bytes(), second.Bytes()) {
+		t.Errorf("got %d and %d bytes that differ", first.Len(), second.Len())
+	}
+}

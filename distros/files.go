@@ -73,3 +73,17 @@ func masked(dir string, names ...string) (links []filetree.Entry) {
 
 // mounted lists the folders that every distro mounts over or empties at boot.
 var mounted = []string{"/dev", "/proc", "/run", "/sys", "/tmp", "/var/lock", "/var/run"}
+
+// KubeadmDropIn is our file's name among those of each unit that kubeadm concerns.
+const KubeadmDropIn = "05-nodekiln-kubeadm.conf"
+
+// KubeadmFiles lists what an image that pins kubeadm gets. Under that name, the agent keeps its repairs out of the real one's way.
+func (r Recipe) KubeadmFiles() []filetree.Entry {
+	const current, gate = "/opt/nodekiln/current/", "nodekiln-kubeadm.service"
+	return append(filesOf("kubeadm"),
+		filetree.Link(unitDir+"multi-user.target.wants/"+gate, unitDir+gate),
+		filetree.Link(r.BinDir+"/kubeadm", current+"nodekiln-agent"),
+		filetree.Link(r.BinDir+"/kubelet", current+"kubelet"),
+		filetree.Link(r.BinDir+"/ctr", current+"ctr"),
+	)
+}

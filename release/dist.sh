@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Finishes out/dist: adds the agents and the images to what GoReleaser has made, and the checksums of all.
+# Finishes out/dist: adds the agents, the images and the chart to what GoReleaser has made, and the checksums of all.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 dist=out/dist
@@ -12,6 +12,7 @@ for arch in amd64 arm64; do
 	controllers+=("$arch=out/$arch/nodekiln-controller")
 done
 go run ./release/pack controller "$dist/nodekiln-controller_$VERSION.oci.tar" "${controllers[@]}"
+go run ./release/pack chart "$dist/nodekiln-chart_$VERSION.tgz"
 
 # The builder image is a bare Debian 13, in which apt installs the package with what that depends on.
 arch=$(dpkg --print-architecture)

@@ -5,6 +5,7 @@
 #   setup.sh           for `make test` and `make demo`
 #   setup.sh long      also Packer, Ignition, OpenTofu, moto, Azurite, ECR's and ACR's credential providers,
 #                      kube-proxy, crictl, critest, flannel, NVIDIA's wrapper, BusyBox, dnsmasq, crun, Lynis, Debian 13's containerd package,
+#                      Helm, aws-iam-authenticator, nodeadm, a current etcd, Karpenter's and Cluster API's code for user data,
 #                      the Debian 11 packages that stand in for Ubuntu's,
 #                      and the last release of nodekiln, built from this checkout's history
 #   setup.sh arm64     also emulators, and components for arm64
@@ -17,6 +18,7 @@ umask 022
 
 lab=${NODEKILN_LAB:-/var/cache/nodekiln-lab}
 checkout=$(cd "$(dirname "$0")/.." && pwd)
+generators=$checkout/test/long/clusters/testdata
 released=d2557dd
 go_version=1.26.8
 lint_version=2.12.2
@@ -34,6 +36,12 @@ flannel=0.28.11
 nvidia=1.20.2
 goreleaser=2.11.2
 actionlint=1.7.12
+authenticator=0.7.20
+nodeadm=0.0.0-20240229193347-cfab22a10647
+karpenter=1.14.0
+capi=1.14.2
+helm=4.2.0
+etcd=3.6.17
 
 say() { echo "setup: $*" >&2; }
 
@@ -199,6 +207,45 @@ get_nvidia() {
 	CGO_ENABLED=1 GOBIN=$PWD go install -ldflags '-s -w' "github.com/NVIDIA/nvidia-container-toolkit/cmd/nvidia-container-runtime@v$nvidia"
 }
 
+# in_module MODULE@VERSION COMMAND...: runs a command of Go in a new module that requires that one, whose `replace` lines then do not count.
+# The variable `replace` gives one of its own.
+in_module() {
+	mkdir -p source
+	(
+		cd source
+		go mod init lab
+		go mod edit -require "$1" ${replace:+-replace "$replace"}
+		go "$2" -mod=mod "${@:3}"
+	)
+	rm -r source
+}
+
+get_authenticator() {
+	in_module "sigs.k8s.io/aws-iam-authenticator@v$authenticator" build -ldflags '-s -w' -o "$PWD/" \
+		sigs.k8s.io/aws-iam-authenticator/cmd/aws-iam-authenticator
+}
+
+# kubeadm's manifest is for a newer one than Debian's.
+get_etcd() { in_module "go.etcd.io/etcd/server/v3@v$etcd" build -ldflags '-s -w' -o "$PWD/etcd" go.etcd.io/etcd/server/v3; }
+
+get_nodeadm() { GOBIN=$PWD go install -ldflags '-s -w' "github.com/awslabs/amazon-eks-ami/nodeadm/cmd/nodeadm@v$nodeadm"; }
+
+# generator NAME MODULE@VERSION: builds one of the tests' small programs around another project's code.
+generator() {
+	install -D "$generators/$1.go" source/main.go
+	in_module "$2" build -ldflags '-s -w' -o "$PWD/$1" .
+}
+
+get_karpenter() { generator karpenter "github.com/aws/karpenter-provider-aws@v$karpenter"; }
+
+get_capi() { replace=sigs.k8s.io/cluster-api/api=sigs.k8s.io/cluster-api/api@v$capi generator capi "sigs.k8s.io/cluster-api@v$capi"; }
+
+get_helm() {
+	conda_env kubernetes-helm="$helm"
+	cp env/bin/helm .
+	rm -r env
+}
+
 get_busybox() {
 	extract trixie busybox-static
 	cp root/usr/bin/busybox .
@@ -360,6 +407,12 @@ long)
 	tool crun 13
 	tool lynis 12
 	tool signing 1
+	tool helm "$helm"
+	tool authenticator "$authenticator"
+	tool nodeadm "$nodeadm"
+	tool etcd "$etcd"
+	tool karpenter "$karpenter-$(cksum <"$generators/karpenter.go" | cut -d ' ' -f 1)"
+	tool capi "$capi-$(cksum <"$generators/capi.go" | cut -d ' ' -f 1)"
 	;;
 arm64)
 	install_packages qemu-efi-aarch64 qemu-system-arm

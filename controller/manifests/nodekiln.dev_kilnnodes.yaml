@@ -76,8 +76,8 @@ spec:
                 format: date-time
                 type: string
               adopted:
-                description: Adopted is true if an administrator bound a Node that
-                  already ran. It stays as it is until its agent reports.
+                description: Adopted is true if a Node was bound that had registered
+                  already. It stays as it is until its agent reports.
                 type: boolean
               canary:
                 description: Canary is true while the node tries a change ahead of
@@ -98,6 +98,10 @@ spec:
                 - order
                 - until
                 type: object
+              enrolled:
+                description: Enrolled is true if the controller did that itself, for
+                  a member of the pool that EKS or kubeadm had admitted.
+                type: boolean
               identity:
                 description: Identity is what a node proved when it was admitted.
                 properties:

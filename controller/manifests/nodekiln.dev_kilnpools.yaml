@@ -177,25 +177,28 @@ spec:
                 maxProperties: 128
                 type: object
               members:
-                description: Members lists the cloud machines that may join. Without
-                  it, the pool's token alone admits a node.
+                description: |-
+                  Members lists the machines that may join. Without it, the pool's token alone admits a node. The pool also takes each member
+                  that EKS or kubeadm has admitted.
                 properties:
                   aws:
-                    description: AWS lists roles. Every instance that runs under one
-                      is a member.
+                    description: AWS lists roles or Auto Scaling groups. Every instance
+                      of one is a member.
                     items:
                       description: AWSMember matches the instances that run under
-                        one role.
+                        one role, in one group, or both.
                       properties:
                         account:
                           description: Account is the id of twelve digits.
+                          type: string
+                        group:
+                          description: Group is the name of an Auto Scaling group.
                           type: string
                         role:
                           description: Role is the role's name.
                           type: string
                       required:
                       - account
-                      - role
                       type: object
                     type: array
                   azure:
@@ -220,6 +223,14 @@ spec:
                       - subscription
                       type: object
                     type: array
+                  nodeLabels:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      NodeLabels makes a member of each Node that EKS or kubeadm has admitted, and that has all of these labels. They must be under
+                      `node-restriction.kubernetes.io` or `node-role.kubernetes.io`.
+                    maxProperties: 128
+                    type: object
                 type: object
               rollout:
                 description: Rollout bounds how a changed pin or config reaches the

@@ -39,12 +39,21 @@ kilnpools:
       taints: *taints
       members:
         x-kubernetes-validations:
-          - rule: has(self.aws) && size(self.aws) > 0 || has(self.azure) && size(self.azure) > 0
-            message: list aws or azure members, or remove it to admit by token alone
+          - rule: has(self.aws) && size(self.aws) > 0 || has(self.azure) && size(self.azure) > 0 || has(self.nodeLabels) && size(self.nodeLabels) > 0
+            message: list aws or azure members or nodeLabels, or remove it to admit by token alone
         properties:
+          nodeLabels:
+            additionalProperties: *value
+            x-kubernetes-validations:
+              - *labelKeys
+              - *notPool
+              - rule: "self.all(k, k.matches('^(node-role|([^/]+[.])?node-restriction)[.]kubernetes[.]io/'))"
+                message: use labels under node-restriction.kubernetes.io/ or node-role.kubernetes.io/, which no node can give itself
           aws:
             items:
+              anyOf: [{required: [role]}, {required: [group]}]
               properties:
+                group: {minLength: 1, maxLength: 255, pattern: '^[^:]*$'}
                 account: {pattern: '^[0-9]{12}$'}
                 role: {pattern: '^[\w+=,.@-]{1,64}$'}
           azure:
@@ -54,10 +63,10 @@ kilnpools:
                 resourceGroup: *azureName
                 scaleSet: {pattern: '^[\pL\pN_().-]{0,90}$'}
       components:
-        maxProperties: 13
+        maxProperties: 14
         x-kubernetes-validations:
-          - rule: "self.all(c, c in ['containerd', 'runc', 'cni', 'kubelet', 'agent'] || c.endsWith('-runtime'))"
-            message: pin containerd, runc, cni, kubelet, agent or NAME-runtime
+          - rule: "self.all(c, c in ['containerd', 'runc', 'cni', 'kubelet', 'kubeadm', 'agent'] || c.endsWith('-runtime'))"
+            message: pin containerd, runc, cni, kubelet, kubeadm, agent or NAME-runtime
           - rule: "self.all(c, c.endsWith('-runtime') ? has(self[c].url) && self[c].url != '' : self[c].version.matches('^v?[0-9]+[.][0-9]+[.]'))"
             message: a runtime needs a url, and any other component a full version such as 1.2.3
           - rule: "!('containerd' in self) || !self['containerd'].version.matches('^v?(0|1[.][0-5])[.]')"

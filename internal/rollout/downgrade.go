@@ -11,7 +11,18 @@ import (
 
 // PinsFor returns those of the pins that one node takes.
 func PinsFor(pool *api.KilnPool, report *api.KilnNodeStatus, pins Pins) Pins {
-	return withoutKept(pins, keptVersions(pool, report, pins))
+	return withoutKept(forImage(report, pins), keptVersions(pool, report, pins))
+}
+
+// forImage leaves kubeadm out for a node that has none, so that one pool can hold both kinds.
+func forImage(report *api.KilnNodeStatus, pins Pins) Pins {
+	_, pinned := pins[api.Kubeadm]
+	if _, baked := report.Baked[api.Kubeadm]; baked || !pinned {
+		return pins
+	}
+	pins = maps.Clone(pins)
+	delete(pins, api.Kubeadm)
+	return pins
 }
 
 // keptVersions lists the pins that would take a node below its image. Such a pin is most often one that was forgotten after a rebuild.

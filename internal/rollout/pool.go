@@ -70,7 +70,7 @@ func Revision(pins Pins) string {
 	if agent, pinned := pins[api.Agent]; pinned {
 		add(agent)
 	}
-	for _, name := range api.Runtimes(pins) {
+	for _, name := range api.Extras(pins) {
 		parts = append(parts, string(name))
 		add(pins[name])
 	}

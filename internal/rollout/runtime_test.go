@@ -39,3 +39,19 @@ func TestRuntimeIsPatchedOnlyWhereTheImageHasIt(t *testing.T) {
 		}
 	}
 }
+
+func TestAPinOfKubeadmPassesOverNodesThatHaveNone(t *testing.T) {
+	w := sized(t, 2, api.Rollout{})
+	w.machines[0].report(func(s *api.KilnNodeStatus) {
+		s.Baked, s.Installed = maps.Clone(s.Baked), maps.Clone(s.Installed)
+		s.Baked[api.Kubeadm] = api.Release{Version: "1.34.3", SHA256: "old"}
+		s.Installed[api.Kubeadm] = s.Baked[api.Kubeadm]
+	})
+	w.edit(func(pool *api.KilnPool) { pool.Spec.Components = Pins{api.Kubeadm: pin("1.34.4")} })
+	w.run(30)
+	w.says(api.ConditionPatched, "AllCurrent", "")
+	with, without := w.machines[0].record.Status.Installed[api.Kubeadm], w.machines[1].record.Status.Installed[api.Kubeadm]
+	if with.Version != "1.34.4" || without.SHA256 != "" {
+		t.Errorf("they have %+v and %+v", with, without)
+	}
+}

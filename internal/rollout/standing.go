@@ -81,7 +81,7 @@ func (p *planner) classify(m *member) {
 		return
 	}
 	m.Keeps = p.keptVersions(report)
-	m.target = p.target.withPins(withoutKept(p.target.Pins, m.Keeps))
+	m.target = p.target.withPins(withoutKept(forImage(report, p.target.Pins), m.Keeps))
 	m.Changes = changes(report, m.target)
 	if m.Changes != nil {
 		m.Needs = neededStep(m.Changes, p.policy.drain)

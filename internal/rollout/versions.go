@@ -22,7 +22,7 @@ func (c Change) String() string { return fmt.Sprintf("%s %s to %s", c.Component,
 
 // Wanted returns the set that a node should run under these pins.
 func Wanted(report *api.KilnNodeStatus, pins Pins) map[api.ComponentName]api.Release {
-	return api.WithPins(report.Baked, pins, report.Image.Arch)
+	return api.WithPins(report.Baked, forImage(report, pins), report.Image.Arch)
 }
 
 // lacksAgent reports whether a node runs another agent than the pinned one.
@@ -45,7 +45,7 @@ func changes(report *api.KilnNodeStatus, t Target) []Change {
 }
 
 func differences(from, to map[api.ComponentName]api.Release) (found []Change) {
-	for _, name := range slices.Concat(api.RuntimeComponents, api.Runtimes(to)) {
+	for _, name := range slices.Concat(api.RuntimeComponents, api.Extras(to)) {
 		// The same file under another version is a change too, which the agent then refuses.
 		if from[name].SHA256 != to[name].SHA256 || !versions.Same(from[name].Version, to[name].Version) {
 			found = append(found, Change{name, from[name].Version, to[name].Version})
@@ -123,7 +123,7 @@ func (p *planner) refusal(m *member, t Target, fresh bool) error {
 type setsKey struct {
 	installed, baked [5]api.Release
 	arch             api.Arch
-	runtimes         string
+	extras           string
 }
 
 func keyOf(report *api.KilnNodeStatus) setsKey {
@@ -131,8 +131,8 @@ func keyOf(report *api.KilnNodeStatus) setsKey {
 	for i, name := range api.SetComponents {
 		key.installed[i], key.baked[i] = report.Installed[name], report.Baked[name]
 	}
-	for _, name := range api.Runtimes(report.Baked) {
-		key.runtimes += fmt.Sprint(name, report.Installed[name], report.Baked[name])
+	for _, name := range api.Extras(report.Baked) {
+		key.extras += fmt.Sprint(name, report.Installed[name], report.Baked[name])
 	}
 	return key
 }

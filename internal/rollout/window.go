@@ -3,6 +3,7 @@ package rollout
 import (
 	"slices"
 	"time"
+	_ "time/tzdata" // the controller's image has no zone files
 
 	"github.com/nodekiln/nodekiln/api"
 )

@@ -1,7 +1,8 @@
-// Pack makes nodekiln's container images, with no daemon.
+// Pack makes nodekiln's container images, with no daemon, and its Helm chart.
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"github.com/nodekiln/nodekiln/controller"
 	"github.com/nodekiln/nodekiln/internal/artifact/oci"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/command/tool"
@@ -23,10 +25,11 @@ import (
 )
 
 const usage = `usage: pack controller ARCHIVE ARCH=PROGRAM...
-       pack builder ARCHIVE ARCH=ROOT.tar`
+       pack builder ARCHIVE ARCH=ROOT.tar
+       pack chart ARCHIVE`
 
 func main() {
-	if len(os.Args) < 4 {
+	if len(os.Args) < 3 {
 		fmt.Fprintln(os.Stderr, usage)
 		os.Exit(exit.BadInput)
 	}
@@ -37,6 +40,15 @@ func main() {
 }
 
 func pack(kind, archive string, inputs []string) error {
+	if kind == "chart" {
+		var chart bytes.Buffer
+		if err := controller.WriteChart(&chart); err != nil {
+			return err
+		}
+		return os.WriteFile(archive, chart.Bytes(), 0o644)
+	} else if len(inputs) == 0 {
+		return errors.New(usage)
+	}
 	arch, file, _ := strings.Cut(inputs[0], "=")
 	switch {
 	case kind == "controller" && len(inputs) == 1:

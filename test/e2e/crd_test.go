@@ -28,7 +28,8 @@ func memberOf(name string) string {
 }
 
 var validSpecs = []string{
-	memberOf(strings.Repeat("ö", 90)),
+	memberOf(strings.Repeat("ö", 90)), `members: {aws: [{account: "111122223333", group: "web a"}]}`, pin("kubeadm", "1.34.3", ""),
+	`members: {nodeLabels: {a.node-restriction.kubernetes.io/b: c, node-role.kubernetes.io/web: ""}}`,
 	"", `labels: {node-role.kubernetes.io/web: "", a.example/B_c: "1.10"}`,
 	"taints: [{key: a, effect: NoSchedule}, {key: a, value: b, effect: NoExecute}]",
 	`members: {aws: [{account: "111122223333", role: a@b}], azure: [{subscription: 00000000-0000-0000-0000-00000000000A,
@@ -52,6 +53,8 @@ var invalidSpecs = []string{
 	"taints: [{key: " + api.StartingTaint + ", effect: NoSchedule}]",
 	"taints: [{key: nodekiln.dev/starting, effect: NoSchedule}]", "labels: {" + api.ControlPlaneLabel + `: ""}`,
 	`labels: {node-role.kubernetes.io/master: ""}`,
+	"members: {nodeLabels: {team: a}}", "members: {nodeLabels: {" + api.PoolLabel + ": a}}", `members: {aws: [{account: "111122223333"}]}`,
+	`members: {aws: [{account: "111122223333", group: "arn:aws:autoscaling:a"}]}`,
 	"members: {}", "members: {aws: []}", `members: {aws: [{account: "1", role: a}]}`,
 	`members: {aws: [{account: "111122223333", role: "arn:aws:iam::1:role/a"}]}`,
 	"members: {azure: [{subscription: mine, resourceGroup: a}]}", memberOf("a/b"), memberOf(strings.Repeat("a", 91)),

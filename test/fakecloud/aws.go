@@ -91,6 +91,8 @@ type call struct {
 	form    url.Values
 	// account is the caller's.
 	account string
+	// isAnswered is true once an action has written its answer itself.
+	isAnswered bool
 }
 
 var scope = regexp.MustCompile(`Credential=(\w+)/\d{8}/([\w-]+)/(\w+)/aws4_request`)
@@ -164,6 +166,7 @@ var actions = map[string]func(*call) (string, *refusal){
 	"ec2:DescribeSnapshots":      (*call).describeSnapshots, "ec2:DeleteSnapshot": (*call).deleteSnapshot,
 	"ec2:CreateTags":        (*call).createTags,
 	"ec2:DescribeInstances": (*call).describeInstances, "ec2:DescribeLaunchTemplates": (*call).describeTemplates,
+	"ec2:DescribeInstanceTypes":                (*call).describeInstanceTypes,
 	"ec2:DescribeLaunchTemplateVersions":       (*call).describeTemplateVersions,
 	"autoscaling:DescribeLaunchConfigurations": (*call).describeConfigurations,
 	"sts:GetCallerIdentity":                    (*call).callerIdentity, "sts:AssumeRole": (*call).assumeRole,
@@ -183,10 +186,17 @@ func (c *call) query(service string) {
 		if action == nil {
 			return bad("InvalidAction", "%s is not known here", name)
 		}
-		answer, r = action(c)
+		if service == "ec2" {
+			r = c.authorize("ec2:" + name)
+		}
+		if r == nil {
+			answer, r = action(c)
+		}
 		return r
 	})
 	switch {
+	case c.isAnswered:
+		return
 	case r != nil:
 		c.w.WriteHeader(r.status)
 		answer = wrap("Error", leaves("Code", r.code, "Message", r.message))

@@ -2,10 +2,7 @@ package fakecloud
 
 import (
 	"cmp"
-	"crypto/hmac"
-	"crypto/sha256"
 	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 	"strconv"
@@ -21,7 +18,15 @@ type Instance struct {
 	Role string
 	// Hostname is what the VPC's DHCP options make of its name.
 	Hostname string
+	// Group is its Auto Scaling group, if it has one.
+	Group    string
+	IPv6     string
+	UserData string
 	Launched time.Time
+	// KeysLast is how long AWS takes the keys that it hands out. It defaults to six hours.
+	KeysLast time.Duration
+	// Denied lists permissions that its role lacks.
+	Denied []string
 
 	sessions sync.Map
 }
@@ -34,9 +39,26 @@ func (i *Instance) Name() string {
 	return "ip-" + strings.ReplaceAll(i.Address, ".", "-") + "." + i.Region() + ".compute.internal"
 }
 
-// Keys returns those of its role.
+// Keys returns new ones of its role.
 func (i *Instance) Keys() (id, secret, session string) {
-	return "ASIA" + strings.TrimPrefix(i.ID, "i-"), "secret-of-" + i.ID, "session/of+" + i.ID + "=="
+	return "ASIA" + strings.TrimPrefix(i.ID, "i-"), "secret-of-" + i.ID, i.sessionPrefix() + i.keysEnd()
+}
+
+func (i *Instance) sessionPrefix() string { return "session/of+" + i.ID + "==" }
+
+func (i *Instance) keysEnd() string {
+	return time.Now().Add(cmp.Or(i.KeysLast, 6*time.Hour)).UTC().Format(time.RFC3339)
+}
+
+const mac = "02:00:00:00:00:0a"
+
+// metadata returns what it has under /latest/. An empty text is not found.
+func (i *Instance) metadata() map[string]string {
+	return map[string]string{
+		"user-data": i.UserData, "meta-data/local-ipv4": i.Address, "meta-data/mac": mac,
+		"meta-data/instance-type": i.Type, "meta-data/services/domain": "amazonaws.com",
+		"meta-data/network/interfaces/macs/" + mac + "/ipv6s": i.IPv6,
+	}
 }
 
 // ExpireSessions ends every token of its metadata service.
@@ -64,11 +86,13 @@ func (i *Instance) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			i.Account, i.ID, i.Type, i.Region(), i.Zone, i.Address)
 	case path == "/latest/meta-data/local-hostname":
 		fmt.Fprint(w, i.Hostname)
+	case i.metadata()[strings.TrimPrefix(path, "/latest/")] != "":
+		fmt.Fprint(w, i.metadata()[strings.TrimPrefix(path, "/latest/")])
 	case path == roles && i.Role != "":
 		fmt.Fprint(w, i.Role)
 	case path == roles+i.Role && i.Role != "":
 		fmt.Fprintf(w, `{"Code": "Success", "AccessKeyId": %q, "SecretAccessKey": %q, "Token": %q, "Expiration": %q}`,
-			id, secret, session, time.Now().Add(6*time.Hour).UTC().Format(time.RFC3339))
+			id, secret, session, strings.TrimPrefix(session, i.sessionPrefix()))
 	default:
 		w.WriteHeader(http.StatusNotFound)
 	}
@@ -96,6 +120,9 @@ func (c *call) describeInstances() (string, *refusal) {
 		if i.Role != "" {
 			item += wrap("iamInstanceProfile", leaves("arn", "arn:aws:iam::"+i.Account+":instance-profile/"+i.Role))
 		}
+		if i.Group != "" {
+			item += tagSet(map[string]string{"aws:autoscaling:groupName": i.Group})
+		}
 		items = append(items, wrap("instancesSet", wrap("item", item)))
 	}
 	if len(items) < len(ids) {
@@ -104,63 +131,27 @@ func (c *call) describeInstances() (string, *refusal) {
 	return c.set("reservationSet", items), nil
 }
 
-// assumedKey, followed by an account, is the key of a role there.
-const assumedKey = "ASIAASSUMED"
+// networks holds, for each type, the addresses of one NIC and the NICs of each card.
+var networks = map[string]struct {
+	addresses int
+	cards     []int
+}{"t3.medium": {6, []int{3}}, "m5.large": {10, []int{3}}, "p4d.24xlarge": {50, []int{15, 15, 15, 15}}}
 
-func (c *call) assumeRole() (string, *refusal) {
-	account, ok := strings.CutSuffix(strings.TrimPrefix(c.form.Get("RoleArn"), "arn:aws:iam::"), ":role/nodekiln-controller")
-	if !ok {
-		return "", &refusal{http.StatusForbidden, "AccessDenied", "no such role"}
-	}
-	return wrap("Credentials", leaves("AccessKeyId", assumedKey+account, "SecretAccessKey", SecretKey, "SessionToken", "session",
-		"Expiration", time.Now().Add(time.Hour).UTC().Format(time.RFC3339))), nil
-}
-
-// callerIdentity checks the signature of a presigned call, as Signature Version 4 describes it.
-func (c *call) callerIdentity() (string, *refusal) {
-	if c.request.Method != http.MethodGet {
-		return leaves("Account", c.account, "Arn", "arn:aws:iam::"+c.account+":user/admin"), nil
-	}
-	key, scope, _ := strings.Cut(c.form.Get("X-Amz-Credential"), "/")
-	at := slices.IndexFunc(c.Instances, func(i *Instance) bool {
-		id, _, session := i.Keys()
-		return i.Role != "" && id == key && session == c.form.Get("X-Amz-Security-Token")
-	})
-	if at < 0 {
-		return "", &refusal{http.StatusForbidden, "InvalidClientTokenId", "The security token included in the request is invalid."}
-	}
-	instance := c.Instances[at]
-	if made, _ := time.Parse("20060102T150405Z", c.form.Get("X-Amz-Date")); time.Since(made).Abs() > 15*time.Minute {
-		return "", &refusal{http.StatusForbidden, "SignatureDoesNotMatch", "Signature expired"}
-	}
-	if _, secret, _ := instance.Keys(); c.request.Host != "sts."+c.name+".amazonaws.com" ||
-		c.form.Get("X-Amz-Signature") != c.signature(secret, scope) {
-		return "", &refusal{
-			http.StatusForbidden, "SignatureDoesNotMatch", "The request signature we calculated does not match the signature you provided.",
+func (c *call) describeInstanceTypes() (string, *refusal) {
+	var items []string
+	for _, name := range c.list("InstanceType", "") {
+		network, known := networks[name]
+		if !known {
+			return "", bad("InvalidInstanceType", "The following supplied instance types do not exist: [%s]", name)
 		}
-	}
-	return leaves("Account", instance.Account, "Arn",
-		fmt.Sprintf("arn:aws:sts::%s:assumed-role/%s/%s", instance.Account, instance.Role, instance.ID)), nil
-}
-
-func (c *call) signature(secret, scope string) string {
-	query, signed := maps.Clone(c.form), c.form.Get("X-Amz-SignedHeaders")
-	delete(query, "X-Amz-Signature")
-	var headers string
-	for name := range strings.SplitSeq(signed, ";") {
-		text := c.request.Header.Get(name)
-		if name == "host" {
-			text = c.request.Host
+		cards, total := "", 0
+		for index, nics := range network.cards {
+			cards += wrap("item", leaves("networkCardIndex", fmt.Sprint(index), "maximumNetworkInterfaces", fmt.Sprint(nics)))
+			total += nics
 		}
-		headers += name + ":" + text + "\n"
+		items = append(items, leaves("instanceType", name)+wrap("networkInfo", wrap("networkCards", cards), leaves(
+			"defaultNetworkCardIndex", "0", "maximumNetworkInterfaces", fmt.Sprint(total),
+			"ipv4AddressesPerInterface", fmt.Sprint(network.addresses))))
 	}
-	canonical := fmt.Sprintf("GET\n/\n%s\n%s\n%s\n%x", strings.ReplaceAll(query.Encode(), "+", "%20"), headers, signed, sha256.Sum256(nil))
-	key := []byte("AWS4" + secret)
-	for _, part := range append(strings.Split(scope, "/"),
-		fmt.Sprintf("AWS4-HMAC-SHA256\n%s\n%s\n%x", c.form.Get("X-Amz-Date"), scope, sha256.Sum256([]byte(canonical)))) {
-		mac := hmac.New(sha256.New, key)
-		mac.Write([]byte(part))
-		key = mac.Sum(nil)
-	}
-	return fmt.Sprintf("%x", key)
+	return c.set("instanceTypeSet", items), nil
 }

@@ -74,7 +74,7 @@ func giveBack(ctx context.Context, m *machine.Machine, image store.Image) error 
 		return err
 	}
 	services := service.Runner{Machine: m}
-	if err := services.StopRunning(ctx, pathUnit, "nodekiln-up.service", systemd.AgentUnit); err != nil {
+	if err := services.StopRunning(ctx, pathUnit, systemd.UpUnit, systemd.AgentUnit); err != nil {
 		return err
 	}
 	unlock, err := m.AwaitLock(ctx)
@@ -129,7 +129,7 @@ func restartOwn(ctx context.Context, m *machine.Machine, image store.Image) erro
 	if err := containerd.Restart(ctx, services); err != nil {
 		return err
 	}
-	if err := containerd.Preload(ctx, m, setup.Of(image).Containerd(), nil); err != nil {
+	if err := containerd.Preload(ctx, m, setup.Of(image, api.Cluster{}).Containerd(), nil); err != nil {
 		return err
 	}
 	if err := services.Restart(ctx, kubelet.Unit); err != nil || m.DryRun {

@@ -182,7 +182,7 @@ func (s *survey) readKubelet(ctx context.Context, m *machine.Machine) error {
 		return exit.Refuse("the kubelet's credentials are not in %s and %s, where kubeadm has them; "+
 			"replace this node with one that nodekiln joins", kube.CredentialFile, kube.CAFile)
 	}
-	config, err := clientcmd.BuildConfigFromFlags("", m.Path(cmp.Or(option(service.args, "--kubeconfig"), "/etc/kubernetes/kubelet.conf")))
+	config, err := clientcmd.BuildConfigFromFlags("", m.Path(cmp.Or(option(service.args, "--kubeconfig"), kube.KubeconfigFile)))
 	if err != nil {
 		return exit.Refuse("reading the kubelet's kubeconfig: %w; mend that file", err)
 	}

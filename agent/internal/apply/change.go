@@ -25,7 +25,7 @@ type Change struct{ From, To *Plan }
 func (c Change) Impact() settings.Impact {
 	from, to := c.From, c.To
 	impacts := []settings.Impact{
-		settings.OfKubelet(render.KubeletOf(from.Set), render.KubeletOf(to.Set)),
+		settings.OfKubelet(from.KubeletSettings(), to.KubeletSettings()),
 		settings.OfHost(from.Config.Sysctls, to.Config.Sysctls, from.Config.TrustedCAs, to.Config.TrustedCAs),
 	}
 	// Two releases spell one config differently, so the new config is compared on the old release.
@@ -40,7 +40,7 @@ func (c Change) Impact() settings.Impact {
 func (c Change) Verify(ctx context.Context) error {
 	m, to := c.To.Services.Machine, c.To
 	if c.differs(render.KubeletFile) {
-		if problems := render.KubeletOf(to.Set).CheckMerged(); problems != nil {
+		if problems := to.KubeletSettings().CheckMerged(); problems != nil {
 			return exit.Refuse("%s", problems[0].Brief())
 		}
 	}
@@ -109,7 +109,7 @@ func (c Change) restartsContainerd() bool {
 func (c Change) restartsKubelet() bool {
 	from, to := c.From.Config, c.To.Config
 	return c.replaces(api.Kubelet) || c.changesBothServices() || c.changesServer() || c.crossesMinor() ||
-		settings.OfKubelet(render.KubeletOf(c.From.Set), render.KubeletOf(c.To.Set)).Cost != api.CostNothing ||
+		settings.OfKubelet(c.From.KubeletSettings(), c.To.KubeletSettings()).Cost != api.CostNothing ||
 		!slices.Equal(from.NodeIPs, to.NodeIPs) || from.ExternalCloudProvider != to.ExternalCloudProvider ||
 		settings.HugePages(from.Sysctls) != settings.HugePages(to.Sysctls)
 }

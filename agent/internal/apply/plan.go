@@ -8,7 +8,6 @@ import (
 
 	"github.com/nodekiln/nodekiln/agent/internal/join"
 	"github.com/nodekiln/nodekiln/agent/internal/node/applied"
-	"github.com/nodekiln/nodekiln/agent/internal/node/host"
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/node/setup"
 	"github.com/nodekiln/nodekiln/agent/internal/render"
@@ -73,10 +72,11 @@ func open(services service.Runner, set store.Set, config render.Config) (*Plan, 
 	if err != nil {
 		return nil, exit.Refuse("%w; run the agent on a disk from `nodekiln build`", err)
 	}
-	p := &Plan{Image: image, Setup: setup.Of(image), Set: set, Written: config, Config: config.Merged(), Services: services}
+	p := &Plan{Image: image, Setup: setup.Of(image, config.Node.Cluster), Set: set, Written: config, Config: config.Merged(),
+		Services: services}
 	// A node that has lost its journal keeps the name that it has a certificate for.
 	if p.Name = join.Name(m); p.Name == "" || p.Config.Name != "" {
-		if p.Name, err = host.Name(m, p.Config, services.Journal); err != nil {
+		if p.Name, err = p.Setup.Name(m, services.Journal, p.Config); err != nil {
 			return nil, err
 		}
 	}
@@ -121,6 +121,11 @@ func (p *Plan) facts() (facts render.Facts, err error) {
 	}
 	facts.Cloud, err = kubelet.OnCloud(m, j)
 	return facts, err
+}
+
+// KubeletSettings returns those that the set's kubelet runs with, as far as the agent knows them.
+func (p *Plan) KubeletSettings() api.KubeletSettings {
+	return p.Setup.KubeletSettings(p.Services.Machine, p.Set)
 }
 
 // Quiet returns the same plan, for changes that are not worth listing.

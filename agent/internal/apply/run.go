@@ -16,13 +16,12 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/node/spare"
-	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/redact"
 )
 
 // PrepareHost sets up the operating system.
 func (p *Plan) PrepareHost(ctx context.Context) error {
-	j, settings := p.Services.Journal, render.KubeletOf(p.Set)
+	j, settings := p.Services.Journal, p.KubeletSettings()
 	n := host.Node{Image: p.Image.BootImage, Name: p.Name, Config: p.Config, KeepsSwap: string(settings["failSwapOn"]) == "false"}
 	if j.Member != nil {
 		n.Direct = j.Member.Service

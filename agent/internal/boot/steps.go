@@ -70,7 +70,10 @@ func (n *Node) runtime(ctx context.Context) error {
 	if err := n.StartContainerd(ctx); err != nil {
 		return err
 	}
-	return containerd.Preload(ctx, m, n.Setup.Containerd(), n.Config)
+	if err := containerd.Preload(ctx, m, n.Setup.Containerd(), n.Config); err != nil {
+		return err
+	}
+	return n.Setup.PrepareKubelet(ctx, n.Services, n.Kubelet())
 }
 
 func (n *Node) join(ctx context.Context) error {
@@ -106,7 +109,7 @@ func (n *Node) join(ctx context.Context) error {
 
 // followCARotation leaves a node that gets no new certificate running on its old one.
 func (n *Node) followCARotation(ctx context.Context) error {
-	if !n.hasRun || !n.Setup.OwnsHost() {
+	if !n.hasRun || !n.Setup.OwnsHost() || n.Services.Journal.Member.Enrols() {
 		return nil
 	}
 	if err := token.RenewForNewCA(ctx, n.Services.Machine, n.Services.Journal, n.Config, n.Name); err != nil {
@@ -158,12 +161,12 @@ func (n *Node) report(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if n.Config.Pool == "" {
+	if j.Member.InPool() == "" {
 		err = report.Label(ctx, m, j, client, cloud.Labels(j.Instance, n.Config.Labels))
 	} else if j.Member.Managed() {
 		err = n.sendReport(ctx, client)
 	}
-	// The daemon also keeps the guard, so it starts whether or not the report got through.
+	// The daemon also keeps the guard and asks for a pool, so it starts whatever came of the report.
 	return cmp.Or(n.startDaemon(ctx), err)
 }
 

@@ -13,6 +13,7 @@ import (
 
 	notify "github.com/coreos/go-systemd/v22/daemon"
 
+	"github.com/nodekiln/nodekiln/agent/internal/join"
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
@@ -24,6 +25,16 @@ import (
 // Up retries until the node has joined, an error is terminal, or ctx ends. Each
 // attempt reads the config anew, so a mended one takes effect by itself.
 func Up(ctx context.Context, m *machine.Machine, configPath string) error {
+	return retrySteps(ctx, m, configPath, func(error) bool { return false })
+}
+
+// UpToKubeadm is Up, but ends once the machine is ready for kubeadm.
+func UpToKubeadm(ctx context.Context, m *machine.Machine, configPath string) error {
+	return retrySteps(ctx, m, configPath, func(err error) bool { return errors.Is(err, join.ErrAwaited) })
+}
+
+// retrySteps takes an error for which isEnough is true as success.
+func retrySteps(ctx context.Context, m *machine.Machine, configPath string, isEnough func(error) bool) error {
 	delays := retry.Growing(500*time.Millisecond, 30*time.Second)
 	var last error
 	// Someone who asks again on a running node gets another try of an edit that has failed. A boot does not risk it.
@@ -35,6 +46,9 @@ func Up(ctx context.Context, m *machine.Machine, configPath string) error {
 		// systemd does not start this again for a change that came while it ran.
 		if after, _ := os.ReadFile(configPath); !bytes.Equal(before, after) && ctx.Err() == nil {
 			continue
+		}
+		if isEnough(err) {
+			return nil
 		}
 		if err == nil || exit.Code(err) == exit.BadInput || m.DryRun {
 			return err

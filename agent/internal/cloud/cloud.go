@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"maps"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -52,9 +51,6 @@ func CNIAttachesNICs(instance *journal.Instance) bool {
 	return instance != nil && named(instance.Cloud) != nil && named(instance.Cloud).CNIAttachesNICs()
 }
 
-// rebootPatience is short, since a node that has joined can do without an answer.
-const rebootPatience = 5 * time.Second
-
 // Learn puts the instance in the journal. A node that has joined asks once in each boot: a stopped machine may come back as another type.
 func Learn(ctx context.Context, m *machine.Machine, j *journal.Journal, config *api.NodeConfig) error {
 	cloud, err := find(m, config.Cloud)
@@ -71,7 +67,7 @@ func Learn(ctx context.Context, m *machine.Machine, j *journal.Journal, config *
 	}
 	s := metadata.New(m, config)
 	if j.Member != nil {
-		s.Patience = rebootPatience
+		s = metadata.Briefly(m, config)
 	}
 	instance, err := cloud.Describe(ctx, s)
 	if err != nil && j.Member != nil && ctx.Err() == nil {
@@ -82,10 +78,16 @@ func Learn(ctx context.Context, m *machine.Machine, j *journal.Journal, config *
 	}
 	// A Node's providerID cannot change.
 	if known != nil && j.Member != nil {
-		instance.ProviderID = known.ProviderID
+		instance.ProviderID, instance.EKS = known.ProviderID, known.EKS
 	}
 	instance.Cloud, instance.Boot, j.Instance = cloud.Name(), j.Boot, &instance
 	return nil
+}
+
+// Is reports whether DMI shows the machine to be one of that cloud's.
+func Is(m *machine.Machine, name api.Cloud) bool {
+	found, _ := find(m, "") // only a configured cloud can be refused
+	return found != nil && found.Name() == name
 }
 
 // find reads DMI, and probes no address. It returns nil off cloud.

@@ -46,6 +46,9 @@ type daemon struct {
 	repaired chan []string
 	// asked holds the id of a request of `nodekiln doctor`.
 	asked chan string
+	// enrolmentSeen is what the Node last showed of its enrolment. Once that is done, a report and a watch of its orders are due.
+	enrolmentSeen                       string
+	enrolmentNews, reportDue, ordersDue signal
 
 	sent   api.KilnNodeStatus
 	sentAt time.Time
@@ -59,7 +62,7 @@ func Run(ctx context.Context, m *machine.Machine, configPath string) error {
 	}
 	defer unlock()
 	d := &daemon{machine: m, configPath: configPath, repairer: repair.New(m), repaired: make(chan []string, 64)}
-	d.asked = make(chan string, 1)
+	d.asked, d.enrolmentNews, d.reportDue, d.ordersDue = make(chan string, 1), make(signal, 1), make(signal, 1), make(signal, 1)
 	if err := d.reload(); err != nil {
 		return err
 	}
@@ -75,8 +78,9 @@ func Run(ctx context.Context, m *machine.Machine, configPath string) error {
 	workers.Go(func() { d.keepGuard(ctx) })
 	workers.Go(func() { d.keepNode(ctx) })
 	workers.Go(func() { d.answerDoctor(ctx) })
-	workers.Go(func() { d.follow(ctx, "KilnNode", d.followOrders) })
-	workers.Go(func() { d.follow(ctx, "Node", d.followNode) })
+	workers.Go(func() { d.keepEnrolled(ctx) })
+	workers.Go(func() { d.follow(ctx, "KilnNode", d.ordersDue, d.followOrders) })
+	workers.Go(func() { d.follow(ctx, "Node", nil, d.followNode) })
 	if _, err := notify.SdNotify(false, notify.SdNotifyReady); err != nil {
 		return fmt.Errorf("telling systemd of readiness: %w", err)
 	}
@@ -100,6 +104,8 @@ func Run(ctx context.Context, m *machine.Machine, configPath string) error {
 		select {
 		case <-ctx.Done():
 		case <-d.updater.Changed:
+		case <-d.reportDue:
+			d.sentAt = time.Time{} // the KilnNode may be a new one
 		case repairs = <-d.repaired:
 		case <-m.Clock.After(rounds.Step()):
 		}

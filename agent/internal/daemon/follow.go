@@ -13,8 +13,8 @@ import (
 	"github.com/nodekiln/nodekiln/internal/retry"
 )
 
-// follow keeps one watch open, once the node has joined.
-func (d *daemon) follow(ctx context.Context, kind string, watch func(context.Context, *journal.Member) error) {
+// follow keeps one watch open, once the node has joined. due cuts short the pause between two.
+func (d *daemon) follow(ctx context.Context, kind string, due signal, watch func(context.Context, *journal.Member) error) {
 	var failure errorLog
 	shortest := retry.Growing(time.Second, 30*time.Second)
 	for delays := shortest; ; {
@@ -30,8 +30,11 @@ func (d *daemon) follow(ctx context.Context, kind string, watch func(context.Con
 		if d.machine.Clock.Since(start) > time.Minute {
 			delays = shortest
 		}
-		if retry.Sleep(ctx, d.machine.Clock, delays.Step()) != nil {
+		select {
+		case <-ctx.Done():
 			return
+		case <-due:
+		case <-d.machine.Clock.After(delays.Step()):
 		}
 	}
 }
@@ -50,6 +53,7 @@ func (d *daemon) followNode(ctx context.Context, member *journal.Member) error {
 	return kube.FollowNode(ctx, d.machine.Cluster, d.access(), member.Name, func(exists bool, annotations map[string]string) {
 		d.repairer.SeeNode(exists, annotations)
 		d.seeDoctorRequest(annotations)
+		d.seeEnrolment(exists, annotations)
 	})
 }
 

@@ -82,7 +82,7 @@ func (d *daemon) record(ctx context.Context, repairs []string) error {
 	errJournal := journal.AddRepairs(d.machine, repairs)
 	j, err := journal.Open(d.machine)
 	if err == nil && j.Member != nil {
-		err = report.Repaired(ctx, d.machine, d.config.Load().Cluster.Server, j.Member.Name, repairs)
+		err = report.Warn(ctx, d.machine, d.config.Load().Cluster.Server, j.Member.Name, "Repaired", strings.Join(repairs, "; "))
 	}
 	return errors.Join(errJournal, err)
 }

@@ -15,6 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodekiln/nodekiln/agent/internal/cloud/aws"
+	"github.com/nodekiln/nodekiln/agent/internal/cloud/metadata"
 	"github.com/nodekiln/nodekiln/agent/internal/join"
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
@@ -87,20 +89,47 @@ func (d *doctor) clock(ctx context.Context) {
 	}
 }
 
-// membership asks for the Node with the node's own certificate.
-func (d *doctor) membership(ctx context.Context) {
+// credential reports whether the node has one.
+func (d *doctor) credential(ctx context.Context) bool {
+	if eks := d.config.Cluster.EKS; eks != nil {
+		token, err := aws.SignForEKS(ctx, metadata.Briefly(d.machine, d.config), eks.Name)
+		d.addOutcome("credential", "it signs tokens for "+eks.Name+" as the role "+token.Role, err)
+		return err == nil && join.Name(d.machine) != ""
+	}
 	held, err := join.Certificate(d.machine)
 	if held == nil {
 		d.addOutcome("certificate", "",
 			cmp.Or(err, errors.New("the node has none, or it has expired; run `nodekiln-agent up` with a valid token")))
-		return
+		return false
 	}
 	d.add("certificate", checks.OK, held.Subject.CommonName+", until "+held.NotAfter.UTC().Format(time.RFC3339))
 	if pair, _ := d.machine.ReadFile(kube.CredentialFile); !join.FromFirstCA(d.machine, pair) {
 		d.add("certificate", checks.Warning, "it is not from the first CA of the node's bundle; "+
 			"if that is a new one, have the cluster sign with it, and run `nodekiln-agent up`")
 	}
-	if slices.ContainsFunc(d.Checks, func(c checks.Check) bool { return c.Name == "api" }) {
+	return true
+}
+
+// pool tells of a node that EKS or kubeadm has admitted.
+func (d *doctor) pool() {
+	j, err := journal.Open(d.machine)
+	if err != nil || !j.Member.Enrols() || j.Member.Left {
+		return
+	}
+	switch member := j.Member; {
+	case member.Enrolled == "":
+		d.add("pool", checks.Warning, "no pool has taken this node, so no rollout reaches it: "+cmp.Or(member.NoPool, "it has yet to ask"))
+	case member.Pool != "" && member.Pool != member.Enrolled:
+		d.add("pool", checks.Warning,
+			"the NodeConfig names pool "+member.Pool+", and the machine is a member of "+member.Enrolled+"; correct one of the two")
+	default:
+		d.add("pool", checks.OK, member.Enrolled+" has taken this node")
+	}
+}
+
+// membership asks for the Node with the node's own credential.
+func (d *doctor) membership(ctx context.Context) {
+	if !d.credential(ctx) || slices.ContainsFunc(d.Checks, func(c checks.Check) bool { return c.Name == "api" }) {
 		return
 	}
 	var node *corev1.Node

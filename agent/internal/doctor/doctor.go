@@ -9,10 +9,11 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/node/applied"
 	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/node/setup"
+	"github.com/nodekiln/nodekiln/agent/internal/node/source"
+	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/checks"
-	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
 // Result is a whole examination.
@@ -34,16 +35,18 @@ type doctor struct {
 func Examine(ctx context.Context, m *machine.Machine, configPath string) Result {
 	d := &doctor{Result: Result{Links: []guard.Link{}}, machine: m.Dry()}
 	image, _ := m.Store().Image() // the check of drift names one that cannot be read
-	d.setup = setup.Of(image)
-	_, _, errFile := spec.LoadNodeConfig(configPath)
+	_, errFile := source.Load(m, configPath)
 	config, _ := applied.Config(m, configPath) // it can fail only as the file does
 	d.config = cmp.Or(config, &api.NodeConfig{RouterAdvertisements: api.RouterAdvertisements{Policy: api.GuardUplink}})
+	d.setup = setup.Of(image, d.config.Cluster)
+	d.config.Cluster.Server = kube.NodeAccess(m.Root, d.config.Cluster.Server).Host
 	d.addOutcome("config", configPath+" is valid", errFile)
 	d.steps()
-	if config != nil {
+	if d.config.Cluster.Server != "" {
 		d.dns(ctx)
 		d.clock(ctx)
 		d.membership(ctx)
+		d.pool()
 	}
 	d.cgroups()
 	d.disk()

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io/fs"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/confdir"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/internal/checks"
 	"github.com/nodekiln/nodekiln/internal/settings"
 	"github.com/nodekiln/nodekiln/units"
@@ -40,7 +42,9 @@ func (d *doctor) overrides() {
 	ours, _ := fs.ReadDir(units.Files(), "etc/systemd/system") // it is embedded
 	for _, service := range ours {
 		for _, file := range confdir.List(d.machine.Root, "systemd/system/"+service.Name()+".d") {
-			d.add("overrides", checks.Warning, file+" changes "+service.Name()+"; remove it, unless you mean that")
+			if path.Base(file) != distros.KubeadmDropIn {
+				d.add("overrides", checks.Warning, file+" changes "+service.Name()+"; remove it, unless you mean that")
+			}
 		}
 	}
 	if len(d.Checks) == before {

@@ -42,6 +42,8 @@ type Cluster struct {
 	Decision *certificatesv1.CertificateSigningRequestCondition
 	// TokenPool is the pool of Token.
 	TokenPool string
+	// RoleIsUser is who a token of EKS is taken for. If it is empty, such a token is refused.
+	RoleIsUser string
 	// KubeletConfig is kubeadm's ConfigMap. If it is empty, nodes may not read that.
 	KubeletConfig string
 	// PodCount is how many pods the node has, of 110.
@@ -135,6 +137,10 @@ func (c *Cluster) register() {
 type clusterDialer struct{ *process }
 
 func (d clusterDialer) Connect(config rest.Config) (kube.Client, error) {
+	// client-go would run the plugin on the test's own machine.
+	if config.ExecProvider != nil {
+		config.ExecProvider, config.BearerToken = nil, eksPrefix
+	}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return gate{d.process, next} })
 	return kube.Direct{}.Connect(config)
 }

@@ -1,8 +1,10 @@
 package fakenode
 
 import (
+	"bytes"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"errors"
 	"fmt"
 	"os"
 	"testing"
@@ -28,14 +30,45 @@ func NewKubeadm(t *testing.T) *Node {
 	n.Write("/usr/lib/systemd/system/"+kubeletUnit, "[Service]\nExecStart=/usr/bin/kubelet --kubeconfig=/etc/kubernetes/kubelet.conf\n")
 	n.Outputs["sh -c"] = "containerd\nkubelet\n"
 
+	n.writeCredentials()
+	n.Cluster.Record = &api.KilnNode{Spec: api.KilnNodeSpec{Pool: Pool, Adopted: true}}
+	n.Must(n.Start(containerdUnit), n.Start(kubeletUnit))
+	return n
+}
+
+// NewForKubeadm is New with kubeadm in the image, and with no NodeConfig.
+func NewForKubeadm(t *testing.T) *Node {
+	t.Helper()
+	n := New(t)
+	set, r := n.Current(), NewRelease(api.Kubeadm, BakedVersions[api.Kubelet])
+	set.Components[api.Kubeadm] = api.Release{Version: r.Version, SHA256: r.SHA256}
+	n.Must(os.Remove(n.ConfigPath()), n.Store().Unpack(api.Kubeadm, r.SHA256, bytes.NewReader(r.File)))
+	id, err := n.Store().Add(set)
+	n.Must(err, n.Store().Switch(id))
+	n.Config.Cluster, n.Config.Pool = api.Cluster{From: api.FromKubeadm}, ""
+	return n
+}
+
+// KubeadmJoin writes what that command does, and starts the kubelet.
+func (n *Node) KubeadmJoin() error {
+	n.writeCredentials()
+	n.Write(KubeletConfig, "kind: KubeletConfiguration\nmaxPods: 50\n")
+	n.Write("/var/lib/kubelet/kubeadm-flags.env", "KUBELET_KUBEADM_ARGS=--provider-id=lab\n")
+	return n.Start(kubeletUnit)
+}
+
+// KubeadmReset undoes that.
+func (n *Node) KubeadmReset() error {
+	n.Crash(kubeletUnit)
+	return errors.Join(os.RemoveAll(n.Path("/var/lib/kubelet")), os.Remove(n.Path(kube.KubeconfigFile)), os.Remove(n.Path(kube.CAFile)))
+}
+
+func (n *Node) writeCredentials() {
 	c := n.Cluster
 	key, err := keyutil.MarshalPrivateKeyToPEM(c.key)
 	n.Must(err)
 	own := c.sign(&x509.Certificate{Subject: pkix.Name{CommonName: "system:node:" + Name}}, c.key.Public())
 	n.Write(kube.CredentialFile, string(encode(own))+string(key))
 	n.Write(kube.CAFile, c.CA())
-	n.Write("/etc/kubernetes/kubelet.conf", c.kubeconfig())
-	c.Record = &api.KilnNode{Spec: api.KilnNodeSpec{Pool: Pool, Adopted: true}}
-	n.Must(n.Start(containerdUnit), n.Start(kubeletUnit))
-	return n
+	n.Write(kube.KubeconfigFile, c.kubeconfig())
 }

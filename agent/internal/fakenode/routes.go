@@ -33,7 +33,16 @@ const (
 	nodeItself
 )
 
-func (who caller) made(r *http.Request) bool {
+const eksPrefix = "k8s-aws-v1."
+
+func hasEKSToken(r *http.Request) bool {
+	return strings.HasPrefix(r.Header.Get("Authorization"), "Bearer "+eksPrefix)
+}
+
+func (who caller) made(r *http.Request, c *Cluster) bool {
+	if hasEKSToken(r) {
+		return c.RoleIsUser != ""
+	}
 	switch who {
 	case tokenHolder:
 		return r.Header.Get("Authorization") == "Bearer "+Token
@@ -50,7 +59,7 @@ func handle[T any](c *Cluster, routes *http.ServeMux, pattern string, who caller
 		defer c.node.mutex.Unlock()
 		c.register()
 		w.Header().Set("Content-Type", "application/json")
-		if !who.made(r) {
+		if !who.made(r, c) {
 			w.WriteHeader(http.StatusUnauthorized)
 		} else if object := find(r); object == nil {
 			w.WriteHeader(http.StatusNotFound)
@@ -99,9 +108,11 @@ func (c *Cluster) clusterInfo(*http.Request) *corev1.ConfigMap {
 	}
 }
 
-func (c *Cluster) reviewToken(*http.Request) *authenticationv1.SelfSubjectReview {
+func (c *Cluster) reviewToken(r *http.Request) *authenticationv1.SelfSubjectReview {
 	var review authenticationv1.SelfSubjectReview
-	if c.TokenPool != "" {
+	if hasEKSToken(r) {
+		review.Status.UserInfo = authenticationv1.UserInfo{Username: c.RoleIsUser, Groups: []string{"system:nodes"}}
+	} else if c.TokenPool != "" {
 		review.Status.UserInfo.Groups = []string{api.PoolGroupPrefix + c.TokenPool}
 	}
 	return &review

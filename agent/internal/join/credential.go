@@ -33,18 +33,22 @@ type Applicant struct {
 	First *journal.FirstJoin
 }
 
-// EnsureCredential keeps a certificate that is still valid, so a reboot needs no token and no API server.
+// EnsureCredential keeps a credential that is still valid, so a reboot needs no token and no API server.
 func EnsureCredential(ctx context.Context, m *machine.Machine, j *journal.Journal, a Applicant) error {
-	member := &journal.Member{Name: a.Name, Pool: a.Config.Pool, Trust: trustOf(a.Config.Cluster)}
-	held, err := Certificate(m)
+	member := &journal.Member{Name: a.Name, Method: a.Config.Cluster.Method(), Pool: a.Config.Pool, Trust: trustOf(a.Config.Cluster)}
+	held, err := heldName(m)
 	if err != nil {
 		return err
 	}
-	if held != nil {
+	if held != "" {
+		member.Name = held
 		return updateMember(m, j, a.Config, member)
 	}
 	credential, err := a.Method.Request(ctx, m, a.Config, a.Name)
 	switch {
+	case errors.Is(err, ErrAwaited):
+		j.Member, j.Applied, j.Labels = nil, "", nil
+		return cmp.Or(a.saveFirst(m), j.Save(), err)
 	case j.Member != nil && exit.Code(err) == exit.BadInput:
 		return fmt.Errorf("the node's certificate has expired or is lost, and %w", err)
 	case err != nil:
@@ -53,10 +57,8 @@ func EnsureCredential(ctx context.Context, m *machine.Machine, j *journal.Journa
 		j.Member = member
 		return nil
 	}
-	if a.First != nil {
-		if err := a.First.Save(m); err != nil {
-			return err
-		}
+	if err := a.saveFirst(m); err != nil {
+		return err
 	}
 
 	member.Proven = credential.Proven
@@ -67,7 +69,20 @@ func EnsureCredential(ctx context.Context, m *machine.Machine, j *journal.Journa
 	if err := m.WriteFile(kube.CAFile, credential.CA, 0o644); err != nil {
 		return err
 	}
-	return Install(m, j, credential.PEM)
+	if !credential.Signs {
+		return Install(m, j, credential.PEM)
+	}
+	if err := j.Save(); err != nil {
+		return err
+	}
+	return m.WriteFile(kube.SignerFile, []byte(a.Name), 0o600)
+}
+
+func (a Applicant) saveFirst(m *machine.Machine) error {
+	if a.First == nil {
+		return nil
+	}
+	return a.First.Save(m)
 }
 
 // Install makes a certificate and its key the node's, in the kubelet's own layout, which lets it rotate.
@@ -97,31 +112,42 @@ func Certificate(m *machine.Machine) (*x509.Certificate, error) {
 	return nil, nil
 }
 
-// Fresh reports whether the machine has never had a certificate.
+// Fresh reports whether the machine has never had a credential.
 func Fresh(m *machine.Machine, j *journal.Journal) bool {
 	_, err := os.Lstat(m.Path(kube.CredentialFile))
-	return err != nil && j.Member == nil
+	return err != nil && j.Member == nil && Name(m) == ""
 }
 
-// Name returns the name in the node's certificate, if it has one.
+// Name returns the name that the node's credential is for, if it has one.
 func Name(m *machine.Machine) string {
-	if held, _ := Certificate(m); held != nil {
-		return strings.TrimPrefix(held.Subject.CommonName, NodePrefix)
+	name, _ := heldName(m) // one that cannot be read is of no use
+	return name
+}
+
+func heldName(m *machine.Machine) (string, error) {
+	if name, err := m.ReadFile(kube.SignerFile); name != nil || err != nil {
+		return string(name), err
 	}
-	return ""
+	held, err := Certificate(m)
+	if held == nil {
+		return "", err
+	}
+	return strings.TrimPrefix(held.Subject.CommonName, NodePrefix), nil
 }
 
 // Check refuses a config that describes another node than the one that joined. It changes nothing.
 func Check(m *machine.Machine, joined *journal.Member, config *api.NodeConfig, name string) error {
 	const remedy = "restore the NodeConfig, or run `nodekiln-agent reset` first"
-	held, err := Certificate(m)
-	if held == nil {
+	known, err := heldName(m)
+	if known == "" {
 		return err
 	}
 	if joined == nil {
-		joined = &journal.Member{Pool: config.Pool} // the journal was lost
+		joined = &journal.Member{Method: config.Cluster.Method(), Pool: config.Pool} // the journal was lost
 	}
-	switch known := strings.TrimPrefix(held.Subject.CommonName, NodePrefix); {
+	switch {
+	case joined.Method != config.Cluster.Method():
+		return exit.Refuse("this node joined in another way than `cluster` says; %s", remedy)
 	case known != name:
 		return exit.Refuse("this node joined as %s, not %s; %s", known, name, remedy)
 	case joined.Pool != config.Pool:
@@ -140,8 +166,9 @@ func updateMember(m *machine.Machine, j *journal.Journal, config *api.NodeConfig
 	}
 	// If the journal was lost, only a serving certificate tells that the node was proven.
 	_, unproven := os.Stat(m.Path(kubelet.ServingFile))
-	joined := cmp.Or(j.Member, &journal.Member{Proven: unproven == nil})
+	joined := cmp.Or(j.Member, &journal.Member{Proven: unproven == nil && !member.Enrols()})
 	member.DNS, member.Service, member.Proven, member.Left = joined.DNS, joined.Service, joined.Proven, joined.Left
+	member.Enrolled, member.NoPool = joined.Enrolled, joined.NoPool
 	j.Member = member
 	return errors.Join(j.Save(), m.Remove(PendingKey))
 }

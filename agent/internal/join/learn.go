@@ -33,7 +33,16 @@ func Learn(ctx context.Context, m *machine.Machine, j *journal.Journal, config *
 			return fmt.Errorf("reading the cluster's kubelet-config: %w", err)
 		}
 	}
+	return LearnService(ctx, m, j, config)
+}
+
+// LearnService is the part of Learn that every cluster answers. Only a node with a proxy needs it.
+func LearnService(ctx context.Context, m *machine.Machine, j *journal.Journal, config *api.NodeConfig) error {
 	if config.Proxy != nil && j.Member.Service == nil {
+		client, err := m.AsNode(config.Cluster.Server)
+		if err != nil {
+			return err
+		}
 		service, err := kube.Get[corev1.Service](ctx, client, "/api/v1/namespaces/default/services/kubernetes")
 		if err == nil {
 			j.Member.Service = service.Spec.ClusterIPs

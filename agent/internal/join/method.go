@@ -14,9 +14,9 @@ import (
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 )
 
-// Method gets a node its certificate from a cluster. Each has a folder of its own, and package setup chooses among them.
+// Method gets a node its credential for a cluster. Each has a folder of its own, and package setup chooses among them.
 type Method interface {
-	// Request is called only while the node has no valid certificate. In a dry run it asks for nothing.
+	// Request is called only while the node has no valid credential. In a dry run it asks for nothing.
 	Request(ctx context.Context, m *machine.Machine, config *api.NodeConfig, node string) (Credential, error)
 }
 
@@ -26,9 +26,14 @@ type Credential struct {
 	CA []byte
 	// PEM holds the kubelet's certificate, followed by its key.
 	PEM []byte
+	// Signs is true if there is no certificate, since the node signs its own tokens.
+	Signs bool
 	// Proven is true if the controller knows which cloud machine this is.
 	Proven bool
 }
+
+// ErrAwaited is what a Method returns for a machine that is in no cluster, and that another program is to join.
+var ErrAwaited = errors.New("the machine is ready to be joined")
 
 const (
 	// PendingKey is where a Method keeps the key that it has asked with. It is removed once the node has its certificate.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/api"
 )
 
@@ -14,6 +15,8 @@ type CloudMachine struct {
 	Cores, Mebibytes int64
 	// HasServingApprover is true if someone approves the node's serving certificates.
 	HasServingApprover bool
+	// EKS is set on a node of EKS.
+	EKS *journal.EKSInstance
 }
 
 // onCloud holds the defaults of a cloud's machine, whose size and end no one chose by hand.

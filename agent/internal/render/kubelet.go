@@ -106,10 +106,27 @@ func merge[T derived | api.KubeletSettings](config []byte, over T) ([]byte, erro
 	return jsonpatch.MergePatch(config, patch)
 }
 
+func kubeletDropIn(user api.KubeletSettings) ([]byte, error) {
+	head := api.KubeletSettings{"apiVersion": []byte(`"kubelet.config.k8s.io/v1beta1"`), "kind": []byte(`"KubeletConfiguration"`)}
+	text, err := json.Marshal(settings.OverlayKubelet(head, user))
+	if err != nil {
+		return nil, fmt.Errorf("rendering the kubelet's config: %w", err)
+	}
+	return yaml.JSONToYAML(spec.ForYAML(text))
+}
+
+// OwnTaints returns a config's taints without the startup taint.
+func OwnTaints(node *api.NodeConfig) []api.Taint {
+	return slices.DeleteFunc(slices.Clone(node.Taints), func(t api.Taint) bool { return api.IsStartingTaint(t.Key) })
+}
+
 func taints(node *api.NodeConfig, hasLeft bool) []api.Taint {
-	// With no controller, no one would lift the startup taint.
-	if node.Pool == "" || hasLeft {
+	own := OwnTaints(node)
+	switch {
+	case hasLeft:
+		return own // no one would lift the startup taint
+	case node.Pool == "" || len(own) < len(node.Taints):
 		return node.Taints
 	}
-	return append(slices.Clone(node.Taints), api.Taint{Key: api.StartingTaint, Effect: "NoSchedule"})
+	return append(own, api.Taint{Key: api.StartingTaint, Effect: "NoSchedule"})
 }

@@ -34,15 +34,31 @@ const (
 
 // Managed returns the set with the whole config for its containerd and its kubelet.
 func Managed(set store.Set, image store.Image, config Config, facts Facts) (store.Set, error) {
+	kubelet, err := kubeletConfig(config.Merged(), facts)
+	if err != nil {
+		return set, err
+	}
+	return withServices(set, image, config, kubelet)
+}
+
+// ForKubeadm is Managed, but the kubelet's file holds only the users' settings. The kubelet lays those over kubeadm's.
+func ForKubeadm(set store.Set, image store.Image, config Config) (store.Set, error) {
+	kubelet, err := kubeletDropIn(config.Merged().Kubelet)
+	if err != nil {
+		return set, err
+	}
+	return withServices(set, image, config, kubelet)
+}
+
+func withServices(set store.Set, image store.Image, config Config, kubelet []byte) (store.Set, error) {
 	layers := append([]api.ContainerdSettings{image.Handlers()}, config.ContainerdLayers()...)
 	runtime, err := runtimeconfig.Render(set.Components[api.Containerd].Version, image.Sandbox(), layers...)
 	if err != nil {
 		return set, exit.Refuse("containerd.config %w", err)
 	}
-	kubelet, err := kubeletConfig(config.Merged(), facts)
 	set = withCommonFiles(set, config, "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
 	set.Config[ConfigFile], set.Config[KubeletFile] = runtime, string(kubelet)
-	return set, err
+	return set, nil
 }
 
 // Adopted leaves the config of containerd and the kubelet to the machine's owner.

@@ -9,22 +9,29 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/apply"
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"
 )
 
 // A repair only puts back what the current set says. A change of the set is left to the boot steps, which probe it and can go back.
 
-const upUnit = "nodekiln-up.service"
-
 // learn notes in the journal what the cluster has said since the boot.
 func (r *Repairer) learn(ctx context.Context, p *apply.Plan) error {
 	j := p.Services.Journal
-	if left := r.left.Load(); left != nil && *left != j.Member.Left && j.Member.Pool != "" {
+	if left := r.left.Load(); left != nil && *left != j.Member.Left && (j.Member.Pool != "" || j.Member.Enrols()) {
 		if updating, err := apply.Updating(r.machine); updating || err != nil {
 			return err
 		}
-		// An adoption proves no instance, so its controller approves no serving certificate.
-		j.Member.Left, j.Member.Proven = *left, j.Member.Proven && *left
+		if !*left && j.Member.Proven {
+			proven, err := r.isProven(ctx, p)
+			if err != nil {
+				return err
+			}
+			j.Member.Proven = proven
+		}
+		j.Member.Left = *left
 		slog.Info(fmt.Sprintf("the Node says %s=%t", cluster.ManagedKey, !*left))
 		if err := j.Save(); err != nil {
 			return err
@@ -36,6 +43,19 @@ func (r *Repairer) learn(ctx context.Context, p *apply.Plan) error {
 	return nil
 }
 
+// isProven reports whether the controller that has come back approves serving certificates. After an adoption it does not.
+func (r *Repairer) isProven(ctx context.Context, p *apply.Plan) (bool, error) {
+	client, err := r.machine.AsNode(p.Config.Cluster.Server)
+	if err != nil {
+		return false, err
+	}
+	record, err := kube.Get[api.KilnNode](ctx, client, kube.KilnNodes+"/"+p.Name)
+	if err != nil {
+		return false, fmt.Errorf("reading the KilnNode: %w", err)
+	}
+	return record.Spec.Identity.Instance != "", nil
+}
+
 // handOver starts the boot steps if they have a change to carry out.
 func (r *Repairer) handOver(ctx context.Context, p *apply.Plan) (started bool, err error) {
 	why, err := r.findChange(ctx, p)
@@ -43,7 +63,7 @@ func (r *Repairer) handOver(ctx context.Context, p *apply.Plan) (started bool, e
 		return false, err
 	}
 	slog.Info("running the boot steps, since " + why)
-	return true, p.Quiet().Services.Start(ctx, upUnit)
+	return true, p.Quiet().Services.Start(ctx, systemd.UpUnit)
 }
 
 func (r *Repairer) findChange(ctx context.Context, p *apply.Plan) (why string, err error) {

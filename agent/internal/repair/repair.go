@@ -21,6 +21,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/system/service"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/node/store"
@@ -158,7 +159,7 @@ func (r *Repairer) joinAgain(ctx context.Context, services service.Runner) error
 	if !r.rejoin.allow(r.machine.Clock.Now()) {
 		return nil
 	}
-	return services.Start(ctx, upUnit)
+	return services.Start(ctx, systemd.UpUnit)
 }
 
 // registerAgain restarts the kubelet of a deleted Node, which registers only when it starts.

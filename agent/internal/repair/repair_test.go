@@ -11,6 +11,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/fakenode/booted"
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"
 )
@@ -21,10 +22,10 @@ func rounds(t *testing.T, n *fakenode.Node, r *Repairer, d time.Duration) (repai
 	for start := n.Clock.Now(); n.Clock.Since(start) <= d; n.Clock.Advance(10 * time.Second) {
 		done, err := r.Round(t.Context())
 		// systemd would run the boot steps.
-		if slices.Contains(n.Calls, "restart "+upUnit) {
+		if slices.Contains(n.Calls, "restart "+systemd.UpUnit) {
 			n.TakeCalls()
 			_, _ = booted.Up(t, n) // each test looks at what came of it
-			n.Crash(upUnit)
+			n.Crash(systemd.UpUnit)
 		}
 		for _, repair := range done {
 			repairs += repair + "\n"

@@ -3,7 +3,6 @@ package report
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,8 +12,8 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 )
 
-// Repaired tells of repairs in an event of the Node, which needs no pool and no controller.
-func Repaired(ctx context.Context, m *machine.Machine, server, name string, repairs []string) error {
+// Warn gives the Node an event, which needs no pool and no controller.
+func Warn(ctx context.Context, m *machine.Machine, server, name, reason, message string) error {
 	client, err := m.AsNode(server)
 	if err != nil {
 		return err
@@ -24,11 +23,11 @@ func Repaired(ctx context.Context, m *machine.Machine, server, name string, repa
 		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s.%x", name, now.UnixNano())},
 		// The kubelet gives the name as the UID, and `kubectl describe node` looks for that.
 		InvolvedObject: corev1.ObjectReference{Kind: "Node", Name: name, UID: types.UID(name)},
-		Type:           corev1.EventTypeWarning, Reason: "Repaired", Message: fmt.Sprintf("%.1000s", strings.Join(repairs, "; ")),
+		Type:           corev1.EventTypeWarning, Reason: reason, Message: fmt.Sprintf("%.1000s", message),
 		Source: corev1.EventSource{Component: "nodekiln-agent", Host: name}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	})
 	if err != nil {
-		return fmt.Errorf("reporting a repair: %w", err)
+		return fmt.Errorf("sending the event %s: %w", reason, err)
 	}
 	return nil
 }

@@ -66,8 +66,9 @@ func Observe(
 	}
 	filter.Uplinks = filter.Uplinks[:min(len(filter.Uplinks), maxUplinks)]
 	status := api.KilnNodeStatus{
-		Labels: cloud.Labels(j.Instance, config.Labels), Taints: config.Taints, Image: image.BootImage, Guard: filter.GuardStatus,
-		Set: id, Running: maps.Clone(set.Components), Installed: set.Components, Baked: baked.Components,
+		Labels: cloud.Labels(j.Instance, config.Labels), Taints: render.OwnTaints(config), Image: image.BootImage,
+		Guard: filter.GuardStatus,
+		Set:   id, Running: maps.Clone(set.Components), Installed: set.Components, Baked: baked.Components,
 		Repairs: repairs, MTU: host.MTU(m), Kernel: host.Kernel(m), BootID: boot, RebootPending: host.RebootPending(m, image.BootImage),
 		Restarts: int32(runtime.Restarts + node.Restarts + agent.Restarts), Broken: update.Broken, Capabilities: api.Capabilities,
 	}
@@ -82,7 +83,7 @@ func Observe(
 		status.Progress = &api.Progress{Order: update.Order, Phase: update.Phase, Message: update.Message, Cost: update.Cost}
 	}
 	status.Config = configStatus(m, j, set)
-	layout := setup.Of(image).Containerd()
+	layout := setup.Of(image, config.Cluster).Containerd()
 	answer, errVersion := daemon.Version(ctx)
 	old, errOld := daemon.OnOtherShims(ctx, layout, set.Components[api.Containerd].SHA256)
 	outlived, errOutlived := daemon.OnOtherRuntimes(ctx, set)

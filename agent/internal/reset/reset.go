@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodekiln/nodekiln/agent/internal/apply/canary"
 	"github.com/nodekiln/nodekiln/agent/internal/apply/trial"
+	"github.com/nodekiln/nodekiln/agent/internal/node/applied"
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
@@ -34,7 +35,9 @@ const Retired = spec.NodeConfigPath + ".reset"
 // Run needs no API server, and can run again if it was cut short. It returns how the node had joined, if it had.
 func Run(ctx context.Context, m *machine.Machine) (*journal.Member, error) {
 	image, _ := m.Store().Image() // a reset must also work on a damaged machine
-	if err := setup.Of(image).CheckReset(); err != nil {
+	config, _ := applied.Config(m, m.Path(spec.NodeConfigPath))
+	cluster := cmp.Or(config, &api.NodeConfig{}).Cluster
+	if err := setup.Of(image, cluster).CheckReset(m); err != nil {
 		return nil, err
 	}
 	if _, err := os.Lstat(m.Path(spec.NodeConfigPath)); err == nil {
@@ -43,7 +46,7 @@ func Run(ctx context.Context, m *machine.Machine) (*journal.Member, error) {
 			return nil, fmt.Errorf("setting the config aside: %w", err)
 		}
 	}
-	if err := errors.Join(trial.Clear(ctx, m), stop(ctx, m, "nodekiln-up.service", systemd.AgentUnit)); err != nil {
+	if err := errors.Join(trial.Clear(ctx, m), stop(ctx, m, systemd.UpUnit, systemd.AgentUnit)); err != nil {
 		return nil, err
 	}
 	unlock, err := m.AwaitLock(ctx)
@@ -55,9 +58,7 @@ func Run(ctx context.Context, m *machine.Machine) (*journal.Member, error) {
 	if err != nil {
 		return nil, err
 	}
-	if config, _, err := spec.LoadNodeConfig(m.Path(Retired)); err == nil {
-		report.Withdraw(ctx, m, config.Cluster.Server, j.Member)
-	}
+	report.Withdraw(ctx, m, cluster.Server, j.Member)
 	if err := removeSecrets(m); err != nil {
 		return nil, fmt.Errorf("taking the secrets out of %s: %w; remove that file, and reset again", Retired, err)
 	}
@@ -75,6 +76,7 @@ func Run(ctx context.Context, m *machine.Machine) (*journal.Member, error) {
 			}
 			return kubelet.Undo(m)
 		},
+		func() error { return kubelet.DropKubeadm(ctx, m) },
 		func() error { return containerd.Undo(m, j) },
 		func() error { return guard.Enforce(ctx, m, api.RouterAdvertisements{Policy: api.GuardUnmanaged}) },
 		func() error { return guard.RemoveMetadataBlock(m) },

@@ -14,9 +14,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/rollout/leave"
 )
 
 // Step is what happens to one node.
@@ -70,14 +70,14 @@ func Adopt(ctx context.Context, kube client.Client, pool *api.KilnPool, names []
 	for _, s := range steps {
 		if s.record == nil {
 			spec := api.KilnNodeSpec{
-				Pool: pool.Name, Adopted: true, Identity: api.Identity{Key: fetch.Sum([]byte(s.node.UID)), Admitted: metav1.Now()},
+				Pool: pool.Name, Adopted: true, Identity: api.Identity{Key: cluster.KeyOf(s.node.UID), Admitted: metav1.Now()},
 			}
 			if err := kube.Create(ctx, &api.KilnNode{ObjectMeta: metav1.ObjectMeta{Name: s.Name}, Spec: spec}); err != nil {
 				return nil, fmt.Errorf("binding %s: %w", s.Name, err)
 			}
 		}
 		// For an agent that was told otherwise, by this Node or an earlier one of its name.
-		if err := editNode(ctx, kube, s.Name, func(node *corev1.Node) {
+		if err := leave.EditNode(ctx, kube, s.Name, func(node *corev1.Node) {
 			metav1.SetMetaDataAnnotation(&node.ObjectMeta, cluster.ManagedKey, "true")
 		}); err != nil {
 			return nil, err

@@ -48,7 +48,7 @@ func (u *Uninstaller) objects(ctx context.Context) (first, rest []*object, err e
 		case o.Kind == "DaemonSet", o.Kind == "ClusterRoleBinding" && o.Name == "nodekiln:controller":
 			// Without its binding, not even a controller on a node that is cut off can write any more.
 			first = append(first, &o)
-		case o.Kind == "Namespace" || o.Kind == "ServiceAccount":
+		case o.Kind == "Namespace" || o.Kind == "ServiceAccount" && o.Name == cluster.Controller:
 			rest = slices.Insert(rest, 0, &o) // by these, another run finds the namespace
 		case o.Kind != "":
 			rest = append(rest, &o)

@@ -7,14 +7,13 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/node/store"
+	"github.com/nodekiln/nodekiln/internal/rollout/leave"
 )
 
 const releaseOnNode = "nodekiln-agent release"
@@ -76,8 +75,8 @@ func release(ctx context.Context, kube client.Client, record *api.KilnNode) erro
 		return err
 	}
 	owned := record.Spec.Owned
-	err = editNode(ctx, kube, record.Name, func(node *corev1.Node) {
-		removeHolds(node, owned)
+	err = leave.EditNode(ctx, kube, record.Name, func(node *corev1.Node) {
+		leave.RemoveHolds(node, owned)
 		for _, key := range owned.Labels {
 			delete(node.Labels, key)
 		}
@@ -89,39 +88,4 @@ func release(ctx context.Context, kube client.Client, record *api.KilnNode) erro
 		return err
 	}
 	return client.IgnoreNotFound(kube.Delete(ctx, record))
-}
-
-// removeHolds lifts what only a controller would lift later, and tells the agent that there is none.
-func removeHolds(node *corev1.Node, owned api.Owned) {
-	if _, marked := node.Annotations[cluster.CordonMark]; marked && owned.Cordon {
-		node.Spec.Unschedulable = node.Spec.Unschedulable && cluster.KeepsCordon(node.Annotations)
-		delete(node.Annotations, cluster.KeepCordonKey)
-	}
-	if _, marked := node.Annotations[cluster.ScaleDownMark]; marked && owned.ScaleDown {
-		delete(node.Annotations, cluster.ScaleDownKey)
-	}
-	delete(node.Annotations, cluster.CordonMark)
-	delete(node.Annotations, cluster.ScaleDownMark)
-	metav1.SetMetaDataAnnotation(&node.ObjectMeta, cluster.ManagedKey, "false")
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return api.IsStartingTaint(t.Key) })
-}
-
-// editNode loses no taint that another writer adds meanwhile. A Node that is gone needs no edit.
-func editNode(ctx context.Context, kube client.Client, name string, edit func(*corev1.Node)) error {
-	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		var node corev1.Node
-		if err := kube.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil {
-			return err
-		}
-		next := node.DeepCopy()
-		edit(next)
-		if equality.Semantic.DeepEqual(&node, next) {
-			return nil
-		}
-		return kube.Patch(ctx, next, client.MergeFromWithOptions(&node, client.MergeFromWithOptimisticLock{}))
-	})
-	if client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("changing Node %s: %w", name, err)
-	}
-	return nil
 }

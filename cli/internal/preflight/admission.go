@@ -23,10 +23,7 @@ import (
 	"github.com/nodekiln/nodekiln/internal/cluster"
 )
 
-const (
-	controlPlaneLabel = "node-role.kubernetes.io/control-plane"
-	install           = "run `nodekiln manifests | kubectl apply -f -`"
-)
+const install = "run `nodekiln manifests | kubectl apply -f -`"
 
 // Namespace returns the controller's, or the default one if it is not installed.
 func Namespace(ctx context.Context, kube client.Client) (string, error) {
@@ -139,26 +136,4 @@ func (c *Cluster) controllerPod(ctx context.Context) checks.Check {
 	default:
 		return finding(checks.Fault, fmt.Sprintf("admission refuses it: %v; exempt the controller's namespace from that rule", err))
 	}
-}
-
-func (c *Cluster) placement(ctx context.Context) checks.Check {
-	var nodes corev1.NodeList
-	if err := c.Kube.List(ctx, &nodes, client.HasLabels{controlPlaneLabel}); err != nil {
-		return unknown("listing Nodes", err)
-	}
-	var ready []string
-	for i := range nodes.Items {
-		if cluster.Ready(&nodes.Items[i]) {
-			ready = append(ready, nodes.Items[i].Name)
-		}
-	}
-	switch {
-	case len(nodes.Items) == 0:
-		return finding(checks.Fault, "the DaemonSet would run nowhere; run `kubectl label node NODE "+controlPlaneLabel+
-			"=` for machines that you trust as much as the control plane")
-	case ready == nil:
-		return finding(checks.Warning, "the DaemonSet would run on "+nodes.Items[0].Name+
-			" and any like it, and none is Ready; that is no fault while they only lack a CNI")
-	}
-	return finding(checks.OK, "the DaemonSet runs on "+firstFew(ready, ", "))
 }

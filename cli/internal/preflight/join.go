@@ -47,11 +47,14 @@ func (c *Cluster) discovery(ctx context.Context) checks.Check {
 	const byCA = "put the CA itself in each NodeConfig's cluster.ca, in place of caHash"
 	var info corev1.ConfigMap
 	err := c.Kube.Get(ctx, client.ObjectKey{Namespace: metav1.NamespacePublic, Name: bootstrap.ConfigMapClusterInfo}, &info)
-	if apierrors.IsNotFound(err) {
+	switch {
+	case apierrors.IsNotFound(err) && c.Kind == AKS:
+		return finding(checks.Warning, "there is no kube-public/cluster-info; "+byCA+", and for pools make it as docs/clusters.md shows")
+	case apierrors.IsNotFound(err):
 		return finding(checks.Fault,
 			"there is no kube-public/cluster-info, from which `token create` and cloud proofs take the CA; "+
 				"make it as docs/clusters.md shows")
-	} else if err != nil {
+	case err != nil:
 		return unknown("reading kube-public/cluster-info", err)
 	}
 	published, err := cluster.ParseInfo(&info)

@@ -27,6 +27,13 @@ type Cluster struct {
 	Version string
 	// Kubelets holds versions that are meant to join, by what pins them.
 	Kubelets map[string]string
+	// Images, by their files, and Pools are those that were given.
+	Images map[string]*api.Image
+	Pools  []api.KilnPool
+	// Kind is found out if it is empty.
+	Kind Kind
+	// NodeSelector is where the controller is meant to run. If it is empty, the DaemonSet says.
+	NodeSelector map[string]string
 	// Manifests are those of `nodekiln manifests`, for a namespace.
 	Manifests func(namespace string) ([]byte, error)
 	Probe     bool
@@ -35,21 +42,29 @@ type Cluster struct {
 // name is that of all which a dry run or a probe makes up.
 const name = "nodekiln-preflight"
 
-// Examine runs every check, whatever the others find.
+// Examine runs every check that applies to the cluster's kind, whatever the others find.
 func (c *Cluster) Examine(ctx context.Context) checks.Result {
+	if c.Kind == "" {
+		c.Kind = c.detect(ctx)
+	}
 	var result checks.Result
+	byToken, hasCertificates := c.Kind.takesTokens(), c.Kind != EKS
 	for _, one := range []struct {
-		name string
-		run  func(context.Context) checks.Check
+		name    string
+		applies bool
+		run     func(context.Context) checks.Check
 	}{
-		{"version", c.version}, {"skew", c.skew}, {"discovery", c.discovery}, {"tokens", c.tokens}, {"signer", c.signer},
-		{"renewal", func(ctx context.Context) checks.Check { return Renewal(ctx, c.Kube) }},
-		{"node-restriction", c.nodeRestriction}, {"policies", c.policies}, {"bypass", c.bypass}, {"controller-pod", c.controllerPod},
-		{"placement", c.placement},
-		{"metadata", c.metadata},
+		{"kind", true, c.kind}, {"version", true, c.version}, {"skew", true, c.skew},
+		{"discovery", byToken, c.discovery}, {"tokens", byToken, c.tokens}, {"signer", byToken, c.signer},
+		{"renewal", hasCertificates, func(ctx context.Context) checks.Check { return Renewal(ctx, c.Kube) }},
+		{"images", !byToken, c.images}, {"members", !byToken, c.members},
+		{"node-restriction", true, c.nodeRestriction}, {"policies", true, c.policies}, {"bypass", byToken, c.bypass},
+		{"controller-pod", true, c.controllerPod}, {"placement", true, c.placement}, {"metadata", true, c.metadata},
 	} {
-		check := one.run(ctx)
-		result.Add(one.name, check.Level, check.Detail)
+		if one.applies {
+			check := one.run(ctx)
+			result.Add(one.name, check.Level, check.Detail)
+		}
 	}
 	return result
 }

@@ -30,7 +30,7 @@ var kinds = []reflect.Type{
 var words = map[string][]string{
 	"Platform": {"aws", "azure", "qemu"}, "Arch": {"amd64", "arm64"}, "GuardPolicy": {"uplink", "deny", "unmanaged"},
 	"Distro": {"debian", "flatcar", "ubuntu"}, "Cloud": {"none", "aws", "azure"}, "DrainPolicy": {"Auto", "Always", "Never"},
-	"Hardening":    {"default", "cis"},
+	"Hardening": {"default", "cis"}, "ClusterSource": {"nodeadm", "kubeadm"},
 	"Taint.Effect": {"NoSchedule", "PreferNoSchedule", "NoExecute"}, "Window.Days": {"Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"},
 }
 
@@ -52,6 +52,12 @@ func For(kind string) (*jsonschema.Schema, error) {
 			// The Image that it extends may supply the others.
 			s.If, s.Else = &jsonschema.Schema{Required: []string{"extends"}}, &jsonschema.Schema{Required: s.Required}
 			s.Required = []string{"name", "apiVersion", "kind"}
+		}
+		if cluster := s.Properties["cluster"]; cluster != nil {
+			// One for each way to join.
+			for _, fields := range [][]string{{"server", "token"}, {"server", "eks"}, {"from"}} {
+				cluster.AnyOf = append(cluster.AnyOf, &jsonschema.Schema{Required: fields})
+			}
 		}
 		if strings.EqualFold(kind, t.Name()) {
 			s.Schema = draft

@@ -18,9 +18,11 @@ func TestSchemaAndParseAgree(t *testing.T) {
 		}
 		return string(text)
 	}
-	image, node, pool := read("../../starters/image.yaml"), read("../../starters/node.yaml"), read("../../../examples/lab/pool.yaml")
+	image, node := read("../../starters/kubeadm/image.yaml"), read("../../starters/kubeadm/node.yaml")
+	pool := read("../../../examples/lab/pool.yaml")
 	cases := map[string]bool{
-		image: true, node: true, pool: true, read("../../starters/pool.yaml"): true, read("../../../examples/lab/image.yaml"): true,
+		image: true, node: true, pool: true, read("../../starters/kubeadm/pool.yaml"): true,
+		read("../../../examples/lab/image.yaml"): true, read("../../starters/eks/node.yaml"): true,
 		strings.Replace(node, "taints: []", "taints: [a=b:NoSchedule, {key: c, value: 1.10, effect: NoExecute}]", 1): true,
 		strings.Replace(node, "maxPods: 110", "{featureGates: {A: 'true'}, syncFrequency: 1m}", 1):                   true,
 		strings.Replace(node, "maxPods: 110", "maxPod: 110", 1):                                                      false,

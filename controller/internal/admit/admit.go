@@ -163,7 +163,7 @@ func (r *reconciler) bind(ctx context.Context, c claim, record *api.KilnNode) er
 		return err
 	}
 	record.Spec.AbsentSince = nil
-	record.Spec.Identity, record.Spec.Adopted, record.Spec.Released = admitted, false, false
+	record.Spec.Identity, record.Spec.Adopted, record.Spec.Enrolled, record.Spec.Released = admitted, false, false, false
 	rollout.Release(&record.Spec)
 	return r.client.Update(ctx, record)
 }

@@ -14,14 +14,14 @@ import (
 	"github.com/nodekiln/nodekiln/internal/cloud/proof"
 )
 
-// reconcileServing decides on the serving certificates of proven nodes. Those of any other are left to others.
+// reconcileServing decides on the serving certificates of the nodes that a proof has admitted. Those of any other are left to others.
 func (r *reconciler) reconcileServing(ctx context.Context, csr *certificatesv1.CertificateSigningRequest) (ctrl.Result, error) {
 	name, isNode := strings.CutPrefix(csr.Spec.Username, nodePrefix)
 	if !isNode || len(csr.Status.Conditions) > 0 {
 		return ctrl.Result{}, nil
 	}
 	record, err := find[api.KilnNode](ctx, r.live, "", name)
-	if err != nil || record == nil || record.Spec.Identity.Instance == "" {
+	if err != nil || record == nil || record.Spec.Identity.Instance == "" || record.Spec.Enrolled {
 		return ctrl.Result{}, err
 	}
 	names, addresses, err := parseServing(csr.Spec)

@@ -86,6 +86,7 @@ const (
 	Instance = "i-0aaa"
 	Name     = "ip-10-0-0-1.internal"
 	Address  = "10.0.0.1"
+	Group    = "web-a"
 )
 
 // Made implements identity.Cloud.
@@ -111,5 +112,16 @@ func (c *Cloud) Find(context.Context, api.Identity) (identity.Machine, error) {
 	servesAs := func(context.Context) ([]string, []netip.Addr, error) {
 		return []string{Name}, identity.ParseAddresses([]string{Address, ""}), nil
 	}
-	return identity.Machine{ID: Instance, Names: []string{Name, Instance}, ServesAs: servesAs}, nil
+	fitIn := func(members api.Members) (fit identity.Fit) {
+		for _, m := range members.AWS {
+			switch m.Group {
+			case Group:
+				return identity.NarrowFit
+			case "":
+				fit = identity.BroadFit
+			}
+		}
+		return fit
+	}
+	return identity.Machine{ID: Instance, Names: []string{Name, Instance}, ServesAs: servesAs, FitIn: fitIn}, nil
 }

@@ -51,9 +51,23 @@ type Machine struct {
 	// NameAwaited is set while the cloud lists a new instance without all its names.
 	NameAwaited error
 
+	// FitIn says how closely a pool's members name it. Only Check sets it.
+	FitIn func(api.Members) Fit
+
 	// ServesAs returns every name and address that it may serve under.
 	ServesAs func(context.Context) ([]string, []netip.Addr, error)
 }
+
+// Fit decides among pools of which one machine is a member. The closest takes it.
+type Fit int
+
+// The fits, from least to most.
+const (
+	NoFit Fit = iota
+	// BroadFit is by a role or a resource group, and NarrowFit by an Auto Scaling group or a scale set.
+	BroadFit
+	NarrowFit
+)
 
 // Refusal is a verdict on a request. Any other error says that none could be reached.
 type Refusal struct {
@@ -82,8 +96,10 @@ var (
 // Request is what a proof must fit.
 type Request struct {
 	Node string
-	// Key is the public key of the CSR, in DER.
+	// Key is the public key of the CSR, in DER, or what stands for one on a Node that has registered.
 	Key []byte
+	// HasRegistered is true if the cluster has admitted the Node under its name already.
+	HasRegistered bool
 	// Cluster holds the pins of this cluster's CAs.
 	Cluster []string
 	Members api.Members
@@ -103,7 +119,11 @@ func (c Clouds) Check(ctx context.Context, text string, r Request) (m Machine, e
 	case p.Version != proof.Version:
 		return m, AskAgain("the proof has version %d; upgrade the controller", p.Version)
 	case !slices.ContainsFunc(p.Cluster, func(pin string) bool { return slices.Contains(r.Cluster, pin) }):
-		return m, Refuse("the proof is for another cluster; put the CA of kube-public/cluster-info in cluster.ca or caHash")
+		return m, Refuse("the proof is for another cluster; put this cluster's CA in cluster.ca or caHash")
+	}
+	if !r.HasRegistered {
+		// Anyone who may assume any role of the account can name a session after an instance. Only the Node's name tells them apart.
+		r.Members.AWS = slices.DeleteFunc(slices.Clone(r.Members.AWS), func(m api.AWSMember) bool { return m.Role == "" })
 	}
 	makers := slices.DeleteFunc(slices.Clone(c), func(cloud Cloud) bool { return !cloud.Made(p) })
 	if len(makers) != 1 || !makers[0].IsListed(r.Members) {
@@ -116,7 +136,11 @@ func (c Clouds) Check(ctx context.Context, text string, r Request) (m Machine, e
 	case m.NameAwaited != nil:
 		return m, m.NameAwaited
 	}
-	return m, Refuse("%s is called %s, not %s; remove `name` from the NodeConfig", m.ID, strings.Join(m.Names, " or "), r.Node)
+	remedy := "remove `name` from the NodeConfig"
+	if r.HasRegistered {
+		remedy = "have the Node register under that name, or list it by members.nodeLabels"
+	}
+	return m, Refuse("%s is called %s, not %s; %s", m.ID, strings.Join(m.Names, " or "), r.Node, remedy)
 }
 
 // Find looks up the instance of a KilnNode.

@@ -8,11 +8,13 @@ import (
 	"github.com/nodekiln/nodekiln/internal/cluster"
 )
 
-// Watched returns those of a Node's annotations that the reconciler reads.
+// Watched returns those of a Node's annotations that the controller reads.
 func Watched(annotations map[string]string) map[string]string {
 	// Never empty, or the patch that drops the last of these would drop the Node's whole map.
 	watched := map[string]string{"": ""}
-	for _, key := range []string{cluster.ScaleDownKey, cluster.CordonMark, cluster.ScaleDownMark, cluster.KeepCordonKey} {
+	for _, key := range []string{
+		cluster.ScaleDownKey, cluster.CordonMark, cluster.ScaleDownMark, cluster.KeepCordonKey, cluster.ManagedKey, cluster.EnrolmentKey,
+	} {
 		if value, ok := annotations[key]; ok {
 			watched[key] = value
 		}
@@ -24,6 +26,10 @@ func Watched(annotations map[string]string) map[string]string {
 func (p *plan) planHolds(node *corev1.Node) {
 	p.annotations = map[string]string{}
 	maps.Copy(p.annotations, node.Annotations)
+	// `helm uninstall` has told the agent so, and has kept its KilnNode.
+	if p.annotations[cluster.ManagedKey] == "false" {
+		p.annotations[cluster.ManagedKey] = "true"
+	}
 	update, owned := p.spec.Update, &p.spec.Owned
 	p.cordoned = p.hold(cluster.CordonMark, &owned.Cordon, update != nil && update.Cordon, node.Spec.Unschedulable)
 	if node.Spec.Unschedulable && !p.cordoned && cluster.KeepsCordon(p.annotations) {

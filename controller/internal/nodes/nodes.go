@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/cluster"
 )
 
 // ByPool is the index of KilnNodes that Add makes.
@@ -93,6 +94,8 @@ func (r *reconciler) Reconcile(ctx context.Context, record *api.KilnNode) (ctrl.
 	)
 	if err := r.client.Get(ctx, client.ObjectKey{Name: record.Name}, &node); err != nil {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
+	} else if !cluster.Binds(record, node.UID) {
+		return ctrl.Result{}, nil
 	}
 	// A pool that is gone or invalid changes no label or taint: to lose a taint by mistake would let any pod in.
 	p := plan{labels: node.Labels, taints: node.Spec.Taints, spec: *record.Spec.DeepCopy()}

@@ -25,9 +25,21 @@ type plan struct {
 
 func makePlan(pool *api.KilnPool, record *api.KilnNode, node *corev1.Node) plan {
 	p := plan{spec: *record.Spec.DeepCopy()}
+	if record.Spec.Enrolled {
+		p.takeOverruled(pool.Spec.Labels, record.Status.Labels, node.Labels)
+	}
 	p.planLabels(p.wantedLabels(pool, record.Status.Labels), node.Labels)
 	p.planTaints(pool.Spec.Taints, record.Status, node.Spec.Taints, rollout.MayStart(pool, &record.Status, p.labels))
 	return p
+}
+
+// takeOverruled lets the pool win over a label that the kubelet has registered with, as it does over any other of the node's own.
+func (p *plan) takeOverruled(pool, reported, present map[string]string) {
+	for key, wanted := range pool {
+		if own, isOwn := reported[key]; isOwn && own != wanted && present[key] == own && api.KubeletMaySet(key) {
+			p.spec.Owned.Labels = append(p.spec.Owned.Labels, key)
+		}
+	}
 }
 
 func (p *plan) wantedLabels(pool *api.KilnPool, reported map[string]string) map[string]string {

@@ -27,7 +27,7 @@ func ready(pool *api.KilnPool) metav1.Condition {
 	}
 	message := "the pool's tokens admit nodes"
 	if pool.Spec.Members != nil {
-		message = "the pool's tokens admit the machines that prove to be its members"
+		message = "the pool takes the machines that prove to be its members"
 	}
 	return metav1.Condition{Type: api.ConditionReady, Status: metav1.ConditionTrue, Reason: "Admitting", Message: message}
 }

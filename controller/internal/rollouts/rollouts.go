@@ -26,6 +26,7 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/controller/internal/nodes"
 	"github.com/nodekiln/nodekiln/controller/internal/pools"
+	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/rollout"
 )
 
@@ -128,6 +129,8 @@ func (r *reconciler) observe(ctx context.Context, name string) (rollout.Input, e
 			n.Node = nil
 		} else if err != nil {
 			return in, fmt.Errorf("reading Node %s: %w", n.Record.Name, err)
+		} else if !cluster.Binds(n.Record, n.Node.UID) {
+			n.Node = nil
 		}
 		in.Nodes[i] = n
 	}

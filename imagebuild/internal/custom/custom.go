@@ -38,6 +38,9 @@ func Entries(p *project.Project, recipe distros.Recipe, files []project.File, ro
 	for _, entry := range recipe.Files {
 		s.byPath[entry.Path] = entry
 	}
+	if _, pinned := p.Image.Components[api.Kubeadm]; pinned {
+		s.add(recipe.KubeadmFiles()...)
+	}
 	s.addLogins()
 	s.addKernelFiles()
 	s.addFiles(files)

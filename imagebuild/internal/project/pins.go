@@ -14,6 +14,7 @@ func (p *Project) Pinned() []api.ComponentName {
 	for _, handler := range slices.Sorted(maps.Keys(p.Image.Runtimes)) {
 		names = append(names, api.RuntimeOf(handler))
 	}
+	names = append(names, api.Extras(p.Image.Components)...)
 	return append(names, api.Kubelet, api.CNI, api.Runc, api.Containerd)
 }
 

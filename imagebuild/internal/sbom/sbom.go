@@ -23,6 +23,7 @@ var modules = map[api.ComponentName]struct{ namespace, name string }{
 	api.Runc:       {"github.com/opencontainers", "runc"},
 	api.CNI:        {"github.com/containernetworking", "plugins"},
 	api.Kubelet:    {"k8s.io", "kubernetes"},
+	api.Kubeadm:    {"k8s.io", "kubernetes"},
 }
 
 var (

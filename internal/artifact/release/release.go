@@ -29,6 +29,7 @@ var official = map[api.ComponentName]struct{ folder, file, checksums string }{
 	},
 
 	api.Kubelet: {"https://dl.k8s.io/release/v{version}/bin/linux/{arch}/", "kubelet", "{file}.sha256"},
+	api.Kubeadm: {"https://dl.k8s.io/release/v{version}/bin/linux/{arch}/", "kubeadm", "{file}.sha256"},
 
 	api.Agent: {
 		"https://github.com/nodekiln/nodekiln/releases/download/v{version}/", "nodekiln-agent_{version}_linux_{arch}", "SHA256SUMS",

@@ -52,9 +52,9 @@ func For(config *api.NodeConfig, target *url.URL) (*url.URL, error) {
 }
 
 // Transport is a node's way out. It trusts the CAs of its proxy and its mirror, and its trustedCAs, too.
-func Transport(config *api.NodeConfig) (http.RoundTripper, error) {
+func Transport(config *api.NodeConfig) (*http.Transport, error) {
 	if config.Proxy == nil && config.Mirror == nil && len(config.TrustedCAs) == 0 {
-		return http.DefaultTransport, nil
+		return http.DefaultTransport.(*http.Transport), nil
 	}
 	roots, err := x509.SystemCertPool()
 	if err != nil {

@@ -3,9 +3,11 @@ package runtimeconfig
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/pelletier/go-toml/v2"
 	"k8s.io/apimachinery/pkg/util/version"
@@ -86,6 +88,20 @@ func WithImports(rendered string, dropIns ...string) (string, error) {
 	}
 	config["imports"] = imports
 	text, err := toml.Marshal(config)
+	return string(text), err
+}
+
+// Overlay returns two pieces of a user's TOML as one. The second wins, key by key.
+func Overlay(under, over string) (string, error) {
+	if strings.TrimSpace(under) == "" || strings.TrimSpace(over) == "" {
+		return under + over, nil
+	}
+	merged, more := table{}, table{}
+	if err := errors.Join(toml.Unmarshal([]byte(under), &merged), toml.Unmarshal([]byte(over), &more)); err != nil {
+		return "", fmt.Errorf("is not TOML: %w; mend it", err)
+	}
+	overlay(merged, more)
+	text, err := toml.Marshal(merged)
 	return string(text), err
 }
 

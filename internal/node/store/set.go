@@ -49,6 +49,9 @@ func (set Set) Links() map[string]string {
 	for name, link := range links {
 		targets[name] = "../.." + strings.TrimPrefix(path.Join(set.Dir(link.component), link.file), Dir)
 	}
+	if _, has := set.Components[api.Kubeadm]; has {
+		targets["kubeadm"] = "../.." + strings.TrimPrefix(set.Dir(api.Kubeadm), Dir) + "/kubeadm"
+	}
 	for _, name := range api.Runtimes(set.Components) {
 		targets[string(name)] = "../.." + strings.TrimPrefix(set.Dir(name), Dir)
 	}

@@ -42,6 +42,7 @@ var shapes = map[api.ComponentName]shape{
 	api.CNI:        {true, []string{"loopback"}},
 	api.Runc:       {false, []string{"runc"}},
 	api.Kubelet:    {false, []string{"kubelet"}},
+	api.Kubeadm:    {false, []string{"kubeadm"}},
 	api.Agent:      {false, []string{"nodekiln-agent"}},
 }
 

@@ -59,7 +59,20 @@ func Conflicts(versionOf func(api.ComponentName) string) (found []Conflict) {
 				containerd), "use containerd 2.2.0 or later",
 		})
 	}
-	return found
+	return append(found, kubeadmConflicts(parse(versionOf(api.Kubeadm)), kubelet)...)
+}
+
+func kubeadmConflicts(kubeadm, kubelet *version.Version) []Conflict {
+	switch {
+	case kubeadm == nil:
+	case kubelet.LessThan(version.MajorMinor(1, 30)):
+		return []Conflict{{api.Kubelet, fmt.Sprintf("kubelet %s reads no settings beside kubeadm's", kubelet), "use 1.30.0 or later"}}
+	case kubeadm.LessThan(version.MajorMinor(kubelet.Major(), kubelet.Minor())):
+		return []Conflict{{
+			api.Kubeadm, fmt.Sprintf("kubeadm %s is older than kubelet %s", kubeadm, kubelet), "pin kubeadm to the kubelet's version",
+		}}
+	}
+	return nil
 }
 
 // Tested reports whether containerd's own table lists the pair. If not, it returns the first tested patch of each line.

@@ -32,8 +32,12 @@ func StartClouds(t T) *Clouds {
 
 // For points a command at them. Later variables win.
 func (c *Clouds) For(cmd *exec.Cmd, variables ...string) *exec.Cmd {
-	cmd.Env = append(append(cmd.Env, fakecloud.Environment(c.awsURL, c.azureURL, c.proxyURL, c.Root)...), variables...)
+	cmd.Env = append(append(cmd.Env, c.environment()...), variables...)
 	return cmd
+}
+
+func (c *Clouds) environment() []string {
+	return fakecloud.Environment(c.awsURL, c.azureURL, c.proxyURL, c.Root)
 }
 
 // GrantTo makes the Secret from which the controller's pods take their credentials. It must come before they start.

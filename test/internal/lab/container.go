@@ -159,6 +159,16 @@ func (n *Container) PowerCycle(t T) {
 	n.boot(t, port)
 }
 
+// Reboot is PowerCycle for a node that keeps its address.
+func (n *Container) Reboot(t T) {
+	t.Helper()
+	n.PowerOff(t)
+	_, port := nextHost()
+	n.boot(t, port)
+	// Its NIC is a new one.
+	Run("ip", "neighbour", "flush", "to", n.Address).Out(t)
+}
+
 func (n *Container) boot(t T, port string) {
 	t.Helper()
 	text, err := json.Marshal(n.spec(t))

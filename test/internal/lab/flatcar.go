@@ -42,7 +42,7 @@ var flatcarTable = []struct {
 	},
 	{7, "OEM-CONFIG", 2, "C95DC21A-DF0E-4340-8D7B-26CBFA9A03E0", ""},
 	{
-		9, "ROOT", 900, "3884DD41-8582-4404-B9A8-E9B84F2DF50E",
+		9, "ROOT", 1100, "3884DD41-8582-4404-B9A8-E9B84F2DF50E",
 		"mkdir -p root/boot root/oem root/usr; mke2fs -t ext4 -b 4096 -i 4096 -I 256 -L ROOT -d root $part",
 	},
 }

@@ -68,3 +68,24 @@ func (c *Cluster) JoinByKubeadm(t T, name, mirror string) *Container {
 	c.AwaitReady(t, name)
 	return node
 }
+
+// WithKubeadm pins kubeadm in an Image.
+func WithKubeadm(image *api.Image) {
+	image.Components[api.Kubeadm] = api.Component{Version: Kubeadm.Version, URL: "parts/" + Kubeadm.File}
+}
+
+// ClusterOn returns the cluster that `kubeadm init` has made on a node.
+func ClusterOn(t T, n *Container) *Cluster {
+	t.Helper()
+	c := &Cluster{dir: Dir(t, "cluster"), Join: api.Cluster{Server: "https://" + n.Address + ":6443"}}
+	Run("cp", "-r", n.Path("/etc/kubernetes/pki"), n.Path("/etc/kubernetes/super-admin.conf"), c.dir).Out(t)
+	c.connect(t)
+	return c
+}
+
+// UseStockPaths has the kubelet-config name the CA where nodes have it, as that of any other cluster does.
+func (c *Cluster) UseStockPaths(t T) {
+	t.Helper()
+	config := c.Kubectl("get", "configmap", "-n", "kube-system", "kubelet-config", "-o", "json").Out(t)
+	c.ApplyYAML(t, strings.ReplaceAll(config, c.path("pki"), "/etc/kubernetes/pki")).Out(t)
+}

@@ -22,6 +22,7 @@ var (
 	NewerRunc    = Part{api.Runc, "1.1.15", "trixie/runc"}
 	Plugins      = Part{api.CNI, "1.1.1", "bookworm/cni.tgz"}
 	Kubelet      = Part{api.Kubelet, "1.34.3", "kubernetes/kubelet"}
+	Kubeadm      = Part{api.Kubeadm, "1.34.3", "kubernetes/kubeadm"}
 )
 
 // Path returns where the machine has the file.
@@ -64,10 +65,13 @@ func NewMirror(t T) Mirror {
 }
 
 // Disk builds the example with another containerd, to trust the mirror's key alone.
-func (m Mirror) Disk(t T, containerd Part) Disk {
+func (m Mirror) Disk(t T, containerd Part, edits ...func(*api.Image)) Disk {
 	t.Helper()
 	p := LockedProject(t)
 	m.prepare(t, p, containerd)
+	for _, edit := range edits {
+		p.Edit(t, edit)
+	}
 	Finish(p.Offline("lock", "image.yaml")).Out(t)
 	Finish(p.Offline("build", "image.yaml", "--out", "out")).Out(t)
 	return p.Disk()

@@ -26,6 +26,7 @@ type Controller struct {
 	Stop func()
 
 	program string
+	env     []string
 	killing atomic.Bool
 	kills   atomic.Int32
 }
@@ -42,7 +43,13 @@ func (c *Cluster) RunController(t T) *Controller {
 	return c.runController(t, "nodekiln-controller")
 }
 
-func (c *Cluster) runController(t T, program string) *Controller {
+// RunControllerOn gives it the credentials for the stand-ins.
+func (c *Cluster) RunControllerOn(t T, clouds *Clouds) *Controller {
+	t.Helper()
+	return c.runController(t, "nodekiln-controller", clouds.environment()...)
+}
+
+func (c *Cluster) runController(t T, program string, env ...string) *Controller {
 	t.Helper()
 	account := rest.AnonymousClientConfig(c.Admin)
 	account.BearerToken = c.Kubectl("create", "token", "-n", "nodekiln-system", "nodekiln-controller").Out(t)
@@ -53,7 +60,7 @@ func (c *Cluster) runController(t T, program string) *Controller {
 	dir := Dir(t, "controller")
 	log, err := os.Create(filepath.Join(dir, "log"))
 	Must(t, err)
-	m, end := &Controller{program: program}, make(chan struct{})
+	m, end := &Controller{program: program, env: env}, make(chan struct{})
 	relay := &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(server) }, Transport: transport, FlushInterval: -1,
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
@@ -118,7 +125,7 @@ func (m *Controller) live(relay http.Handler, dir string, log *os.File, end <-ch
 	defer front.Close()
 	config := filepath.Join(dir, "kubeconfig")
 	cmd := Command(m.program, "--metrics-address", "0", "--health-address", "0")
-	cmd.Env, cmd.Stderr = append(os.Environ(), "KUBECONFIG="+config), log
+	cmd.Env, cmd.Stderr = append(append(os.Environ(), m.env...), "KUBECONFIG="+config), log
 	err := os.WriteFile(config,
 		fmt.Appendf(nil, "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}",
 			front.URL), 0o600)

@@ -54,7 +54,7 @@ func TestPreflightPassesAKubeadmClusterAndNamesEachFault(t *testing.T) {
 	c.AddControlPlaneNode(t, "cp")
 	lab.Await(t, c, "web-1", "to get its pool's labels", func(n *corev1.Node) bool { return n.Labels[api.PoolLabel] == "web" })
 	c.Kubectl("delete", "secret", "-n", "kube-system", "bootstrap-token-stock1").Out(t)
-	if said := findings(t, c, 0); strings.Count(said, " ok ") != 12 {
+	if said := findings(t, c, 0); strings.Count(said, " ok ") != 13 {
 		t.Errorf("not all is ok: %s", said)
 	}
 

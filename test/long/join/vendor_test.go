@@ -17,24 +17,6 @@ func onFlatcar(image *api.Image) {
 	image.Distro, image.Release, image.Packages = "flatcar", "stable", nil
 }
 
-// ignite runs the stages of the real Ignition that an initramfs would, on a node that has not booted yet.
-func ignite(t *testing.T, n *lab.Container, config string) lab.Result {
-	t.Helper()
-	dir := lab.Dir(t, "ignition")
-	var r lab.Result
-	for _, stage := range []string{"fetch", "files"} {
-		cmd := lab.Command("ignition", "-platform", "file", "-stage", stage, "-root", n.Path("/"), "-log-to-stdout",
-			"-config-cache", dir+"/cache", "-state-file", dir+"/state", "-neednet", dir+"/neednet")
-		cmd.Env = append(os.Environ(), "IGNITION_CONFIG_FILE="+lab.WriteFile(t, dir+"/config.ign", config),
-			"IGNITION_SYSTEM_CONFIG_DIR="+dir+"/none")
-		r = lab.Finish(cmd)
-		if r.Code != 0 {
-			break
-		}
-	}
-	return r
-}
-
 func TestIgnitionJoinsABuiltDisk(t *testing.T) {
 	const (
 		key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOU5+Wwx/96Lk3wwh3Lj3SOUTi6Csqw7BnpZf1/v7Bx1 admin"
@@ -44,7 +26,7 @@ func TestIgnitionJoinsABuiltDisk(t *testing.T) {
 	lab.Finish(p.Offline("build", "image.yaml", "--out", "out")).Out(t)
 	config := lab.UserData(t, p, lab.ContainerConfig(c.Join, ""), "--format", "ignition",
 		"--merge", lab.WriteFile(t, p.Path("own"), own), "--ssh-key", lab.WriteFile(t, p.Path("key"), key))
-	node := lab.NewFlatcarLike(t, p.Disk(), "ignited", func(n *lab.Container) { ignite(t, n, config).Out(t) })
+	node := lab.NewFlatcarLike(t, p.Disk(), "ignited", func(n *lab.Container) { n.Ignite(t, config).Out(t) })
 	lab.Contains(t, c.AwaitReady(t, node.Name).Status.NodeInfo.ContainerRuntimeVersion, "2.3.7")
 	c.RunPod(t, "first", node.Name)
 	lab.Contains(t, node.Sh("cat /etc/mine /home/core/.ssh/authorized_keys.d/*; stat -c '%a %n' /etc/nodekiln /etc/nodekiln/*").Out(t),
@@ -55,11 +37,11 @@ func TestStockImageJoinsByIgnition(t *testing.T) {
 	c, s := lab.NewCluster(t), lab.NewStock(t, onFlatcar)
 	config := lab.UserData(t, s.Project, s.Config(c.Join), s.Flags...)
 	node := lab.NewFlatcarLike(t, "", "stock", func(n *lab.Container) {
-		if r := ignite(t, n, strings.Replace(config, "/bin/nodekiln-agent", "/bin/workload", 1)); r.Code == 0 ||
+		if r := n.Ignite(t, strings.Replace(config, "/bin/nodekiln-agent", "/bin/workload", 1)); r.Code == 0 ||
 			!strings.Contains(r.Stdout, "hash verification failed") {
 			t.Errorf("with another program at the agent's URL: %+v", r)
 		}
-		ignite(t, n, config).Out(t)
+		n.Ignite(t, config).Out(t)
 		// On a first boot systemd enables what Ignition has listed as a preset.
 		lab.Must(t, os.Remove(n.Path("/etc/machine-id")))
 	})

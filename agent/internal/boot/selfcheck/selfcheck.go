@@ -18,6 +18,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/system/service"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/checks"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
@@ -28,6 +29,10 @@ func Run(ctx context.Context, m *machine.Machine) error {
 	port, err := os.OpenFile(m.Path("/dev/virtio-ports/"+checks.SelfCheckPort), os.O_WRONLY, 0)
 	if err != nil {
 		return exit.Refuse("%w; only `nodekiln boot` runs the self-check", err)
+	}
+	// On a disk with kubeadm, the boot steps run too, and wait for it.
+	if err := m.Systemd.Stop(ctx, systemd.UpUnit); err != nil {
+		return errors.Join(err, port.Close())
 	}
 	result := checks.Result{OK: true}
 	try := func(name string, check func() (string, error)) {

@@ -4,19 +4,12 @@ package aws
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net/http"
-	"net/url"
 	"regexp"
 	"strings"
-
-	sdk "github.com/aws/aws-sdk-go-v2/aws"
-	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 
 	"github.com/nodekiln/nodekiln/agent/internal/cloud/metadata"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 	"github.com/nodekiln/nodekiln/internal/cloud/proof"
 )
 
@@ -37,16 +30,22 @@ func (Cloud) CNIAttachesNICs() bool { return true }
 // hostLabel finds either form of an instance's own name, before whatever domains the VPC's DHCP options add.
 var hostLabel = regexp.MustCompile(`^(ip(-[0-9]{1,3}){4}|i-[0-9a-f]+)\b`)
 
+type identity struct{ InstanceID, InstanceType, Region, AvailabilityZone, PrivateIP string }
+
+func readIdentity(ctx context.Context, s *session) (identity, error) {
+	document, err := getJSON[identity](ctx, s, "/latest/dynamic/instance-identity/document")
+	if err == nil && (document.InstanceID == "" || document.Region == "" || document.AvailabilityZone == "") {
+		err = errors.New("the instance's identity document is incomplete")
+	}
+	return document, err
+}
+
 // Describe reads the identity document.
 func (Cloud) Describe(ctx context.Context, service *metadata.Service) (journal.Instance, error) {
 	s := &session{Service: service}
-	document, err := getJSON[struct {
-		InstanceID, InstanceType, Region, AvailabilityZone, PrivateIP string
-	}](ctx, s, "/latest/dynamic/instance-identity/document")
+	document, err := readIdentity(ctx, s)
 	if err != nil {
 		return journal.Instance{}, err
-	} else if document.InstanceID == "" || document.Region == "" || document.AvailabilityZone == "" {
-		return journal.Instance{}, errors.New("the instance's identity document is incomplete")
 	}
 	hostname, err := s.get(ctx, "/latest/meta-data/local-hostname", required)
 	name := hostLabel.FindString(strings.ToLower(hostname))
@@ -69,34 +68,20 @@ func (Cloud) Describe(ctx context.Context, service *metadata.Service) (journal.I
 	}, err
 }
 
-// Prove adds nothing on an instance that has no role.
-func (Cloud) Prove(ctx context.Context, service *metadata.Service, instance *journal.Instance, p *proof.Proof, binding string) (err error) {
-	p.AWS, err = sign(ctx, &session{Service: service}, instance.Region, binding)
+// Prove adds nothing on an instance that has no role. It makes no call to STS: the controller does, so a node needs no route there.
+func (Cloud) Prove(ctx context.Context, service *metadata.Service, instance *journal.Instance, p *proof.Proof, binding string) error {
+	r, err := readRole(ctx, &session{Service: service})
+	if err != nil || r == nil {
+		return err
+	}
+	signed, err := r.presign(ctx, instance.Region, proof.Header, binding, service.Clock.Now())
+	_, query, _ := strings.Cut(signed, "?")
+	p.AWS = &proof.AWS{Region: instance.Region, Query: query}
 	return err
 }
 
-// sign makes no call to STS. The controller does, so a node needs no route there.
-func sign(ctx context.Context, s *session, region, binding string) (*proof.AWS, error) {
-	const roles = "/latest/meta-data/iam/security-credentials/"
-	role, err := s.get(ctx, roles, optional)
-	if role == "" {
-		return nil, err
-	}
-	keys, err := getJSON[struct{ AccessKeyID, SecretAccessKey, Token string }](ctx, s, roles+url.PathEscape(role))
-	if err != nil || keys.AccessKeyID == "" {
-		return nil, err // EC2 gives no keys for a role that it may not assume
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet,
-		"https://"+proof.STSHost(region)+"/?Action=GetCallerIdentity&Version=2011-06-15&X-Amz-Expires=900", nil)
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set(proof.Header, binding)
-	credentials := sdk.Credentials{AccessKeyID: keys.AccessKeyID, SecretAccessKey: keys.SecretAccessKey, SessionToken: keys.Token}
-	signed, _, err := v4.NewSigner().PresignHTTP(ctx, credentials, request, fetch.Sum(nil), "sts", region, s.Clock.Now())
-	if err != nil {
-		return nil, fmt.Errorf("signing: %w", err)
-	}
-	_, query, _ := strings.Cut(signed, "?")
-	return &proof.AWS{Region: region, Query: query}, nil
+// UserData returns the instance's, as it was given. It is empty if there is none.
+func UserData(ctx context.Context, service *metadata.Service) ([]byte, error) {
+	text, err := (&session{Service: service}).get(ctx, "/latest/user-data", optional)
+	return []byte(text), err
 }

@@ -22,8 +22,9 @@ import (
 const (
 	defaultURL = "http://169.254.169.254"
 	// joinPatience outlasts the 70 seconds for which Azure may answer 410.
-	joinPatience = 80 * time.Second
-	maxAnswer    = 1 << 20
+	joinPatience  = 80 * time.Second
+	briefPatience = 5 * time.Second
+	maxAnswer     = 1 << 20
 )
 
 // Service is the machine's metadata service.
@@ -45,6 +46,13 @@ func New(m *machine.Machine, config *api.NodeConfig) *Service {
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
 	}
+}
+
+// Briefly is New for a node that has joined, and so can do without an answer or ask again.
+func Briefly(m *machine.Machine, config *api.NodeConfig) *Service {
+	s := New(m, config)
+	s.Patience = briefPatience
+	return s
 }
 
 // Retry calls try, which reads a path, until that succeeds or is refused for good.

@@ -34,22 +34,36 @@ func (i prover) Prove(
 	if err != nil {
 		return fmt.Errorf("reading back the certificate request: %w", err)
 	}
-	p := &proof.Proof{Version: proof.Version, Cluster: pins(config.Cluster)}
-	if err := cloud.Prove(ctx, m, config, i.instance, p, p.Binding(request.RawSubjectPublicKeyInfo)); err != nil ||
-		p.AWS == nil && p.Azure == nil {
-		return err
+	text, err := Sign(ctx, m, config, i.instance, pins(config.Cluster), request.RawSubjectPublicKeyInfo)
+	if text != "" {
+		csr.Annotations = map[string]string{proof.Annotation: text}
 	}
-	text, err := json.Marshal(p)
-	csr.Annotations = map[string]string{proof.Annotation: string(text)}
 	return err
 }
 
+// Sign returns a proof that is bound to a cluster's CAs and to a subject. It is empty if the machine has nothing to prove itself with.
+func Sign(
+	ctx context.Context, m *machine.Machine, config *api.NodeConfig, instance *journal.Instance, cas []string, subject []byte,
+) (string, error) {
+	p := &proof.Proof{Version: proof.Version, Cluster: cas}
+	if err := cloud.Prove(ctx, m, config, instance, p, p.Binding(subject)); err != nil || p.AWS == nil && p.Azure == nil {
+		return "", err
+	}
+	text, err := json.Marshal(p)
+	return string(text), err
+}
+
 // pins come from the config alone: a cluster could publish another's CA beside its own.
-func pins(c api.Cluster) (all []string) {
+func pins(c api.Cluster) []string {
 	if c.CAHash != "" {
 		return []string{c.CAHash}
 	}
-	cas, _ := cert.ParseCertsPEM([]byte(c.CA)) // the config was validated
+	return PinsOf([]byte(c.CA))
+}
+
+// PinsOf returns those of the CAs in a bundle that has been checked.
+func PinsOf(bundle []byte) (all []string) {
+	cas, _ := cert.ParseCertsPEM(bundle)
 	for _, ca := range cas {
 		all = append(all, cluster.Pin(ca))
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 
 	"github.com/nodekiln/nodekiln/agent/internal/node/kubelet"
+	"github.com/nodekiln/nodekiln/agent/internal/node/source"
 	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
@@ -53,6 +54,5 @@ func Config(m *machine.Machine, file string) (*api.NodeConfig, error) {
 	if _, config, err := Load(m, store.Current); err == nil {
 		return config.Merged(), nil
 	}
-	node, _, err := spec.LoadNodeConfig(file)
-	return node, err
+	return source.Load(m, file)
 }

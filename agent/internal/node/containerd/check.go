@@ -28,6 +28,8 @@ func Check(ctx context.Context, m *machine.Machine, set store.Set, name api.Comp
 	switch name {
 	case api.Containerd:
 		commands = append(commands, []string{shimProgram, "-v"})
+	case api.Kubeadm:
+		commands = [][]string{{"kubeadm", "version", "--output", "short"}}
 	case api.Agent:
 		commands = [][]string{{"nodekiln-agent", "version"}}
 	case api.CNI:

@@ -165,7 +165,10 @@ func switchTo(ctx context.Context, m *machine.Machine, set store.Set) error {
 	}
 	// Side by side: on a first boot, each program has yet to be read from the disk.
 	var checks errgroup.Group
-	for _, name := range []api.ComponentName{api.Containerd, api.Runc, api.Kubelet} {
+	for _, name := range []api.ComponentName{api.Containerd, api.Runc, api.Kubelet, api.Kubeadm} {
+		if _, has := set.Components[name]; !has {
+			continue
+		}
 		checks.Go(func() error {
 			return Check(ctx, m, set, name, "the image", "correct components."+string(name)+", and build again")
 		})

@@ -27,7 +27,7 @@ func connect(t *testing.T, n *fakenode.Node) *containerd.Daemon {
 	return daemon
 }
 
-var layout = setup.Of(fakenode.Image()).Containerd()
+var layout = setup.Of(fakenode.Image(), api.Cluster{}).Containerd()
 
 // stage adds a set with another containerd.
 func stage(n *fakenode.Node, r fakenode.Release) (store.Set, string) {

@@ -33,7 +33,8 @@ func AdoptedFiles(image store.Image) (own, dropIns []filetree.Entry, err error) 
 		return nil, nil, exit.Refuse("%w; use the agent that adopted this machine", err)
 	}
 	for _, file := range recipe.Files {
-		if name := path.Base(file.Path); strings.HasPrefix(name, "nodekiln-") && name != distros.IdentityUnit {
+		name := path.Base(file.Path)
+		if strings.HasPrefix(name, "nodekiln-") && name != distros.IdentityUnit && name != "nodekiln-discover.service" {
 			own = append(own, file)
 		}
 	}

@@ -24,7 +24,7 @@ func OnCloud(m *machine.Machine, j *journal.Journal) (*render.CloudMachine, erro
 	}
 	return &render.CloudMachine{
 		ProviderID: j.Instance.ProviderID, Cores: int64(runtime.NumCPU()), Mebibytes: int64(system.Totalram * uint64(system.Unit) >> 20),
-		HasServingApprover: hasServingApprover(m, j.Member, m.Clock.Now()),
+		HasServingApprover: hasServingApprover(m, j.Member, m.Clock.Now()), EKS: j.Instance.EKS,
 	}, nil
 }
 

@@ -36,6 +36,8 @@ type Node struct {
 	// Set holds the kubelet and its config.
 	Set       store.Set
 	Providers []store.Provider
+	// Signs is true if the kubelet gets tokens from the agent, in place of a certificate.
+	Signs bool
 
 	// instance is nil off cloud.
 	instance *journal.Instance
@@ -61,9 +63,13 @@ func Start(ctx context.Context, services service.Runner, n Node) error {
 	acted := render.KubeletOf(n.Set)
 	delete(acted, "registerWithTaints")
 	effective, errEffective := encodeSettings(acted)
+	user := &kubeconfig.AuthInfo{ClientCertificate: kube.CredentialFile, ClientKey: kube.CredentialFile}
+	if n.Signs {
+		user = &kubeconfig.AuthInfo{Exec: kube.Signer()}
+	}
 	access, errAccess := clientcmd.Write(kubeconfig.Config{
 		Clusters:       map[string]*kubeconfig.Cluster{"cluster": {Server: n.Config.Cluster.Server, CertificateAuthority: kube.CAFile}},
-		AuthInfos:      map[string]*kubeconfig.AuthInfo{"node": {ClientCertificate: kube.CredentialFile, ClientKey: kube.CredentialFile}},
+		AuthInfos:      map[string]*kubeconfig.AuthInfo{"node": user},
 		Contexts:       map[string]*kubeconfig.Context{"node": {Cluster: "cluster", AuthInfo: "node"}},
 		CurrentContext: "node",
 	})
@@ -83,15 +89,15 @@ func Start(ctx context.Context, services service.Runner, n Node) error {
 	}
 	// Names and labels are validated, and hold nothing that needs quoting.
 	flags = "--hostname-override=" + n.Name + flags
-	if own := cloud.Labels(n.instance, n.Config.Labels); n.Config.Pool == "" && len(own) > 0 {
+	if own := cloud.Labels(n.instance, n.Config.Labels); (n.Config.Pool == "" || services.Journal.Member.Enrols()) && len(own) > 0 {
 		flags += " --node-labels=" + labels.Set(own).String()
 	}
 	err = errors.Join(
 		m.DoQuietly(func() error { return os.MkdirAll(m.Path(render.StaticPods), 0o755) }),
-		m.WriteFile("/etc/kubernetes/kubelet.conf", access, 0o600),
+		m.WriteFile(kube.KubeconfigFile, access, 0o600),
 		m.WriteFile(ConfigFile, []byte(n.Set.Config[render.KubeletFile]), 0o600),
 		m.WriteFile("/var/lib/kubelet/instance-config.yaml", []byte("containerRuntimeEndpoint: "+render.Endpoint+"\n"), 0o600),
-		m.WriteFile("/var/lib/kubelet/kubeadm-flags.env", fmt.Appendf(nil, "KUBELET_KUBEADM_ARGS=%q\n", flags), 0o600),
+		m.WriteFile(flagsFile, fmt.Appendf(nil, "KUBELET_KUBEADM_ARGS=%q\n", flags), 0o600),
 	)
 	if err != nil {
 		return err

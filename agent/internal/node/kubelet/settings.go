@@ -11,8 +11,11 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 )
 
-// ConfigFile is where kubeadm has it.
-const ConfigFile = stateDir + "config.yaml"
+// ConfigFile and flagsFile are where kubeadm has them.
+const (
+	ConfigFile = stateDir + "config.yaml"
+	flagsFile  = stateDir + "kubeadm-flags.env"
+)
 
 // Settings is what the agent needs to know of the kubelet's config, whoever wrote that.
 type Settings struct {
@@ -33,12 +36,14 @@ func Configured(m *machine.Machine) bool {
 
 // ReadSettings returns empty ones on a node that has no such file.
 func ReadSettings(m *machine.Machine) (s Settings, err error) {
-	text, err := m.ReadFile(ConfigFile)
-	if err == nil {
-		err = yaml.Unmarshal(text, &s)
-	}
-	if err != nil {
-		return s, fmt.Errorf("reading %s: %w", ConfigFile, err)
+	for _, file := range []string{ConfigFile, settingsFile} {
+		text, err := m.ReadFile(file)
+		if err == nil {
+			err = yaml.Unmarshal(text, &s)
+		}
+		if err != nil {
+			return s, fmt.Errorf("reading %s: %w", file, err)
+		}
 	}
 	return s, nil
 }

@@ -31,7 +31,7 @@ func Undo(m *machine.Machine) error {
 	if err := unmountVolumes(m); err != nil {
 		return err
 	}
-	errs := []error{m.Remove("/etc/kubernetes/kubelet.conf"), m.Remove(kube.CAFile)}
+	errs := []error{m.Remove(kube.KubeconfigFile), m.Remove(kube.CAFile)}
 	for _, name := range state {
 		errs = append(errs, m.RemoveAll(stateDir+name))
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/nodekiln/nodekiln/agent/internal/cloud"
 	"github.com/nodekiln/nodekiln/agent/internal/join"
 	"github.com/nodekiln/nodekiln/agent/internal/join/existing"
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
@@ -24,8 +25,16 @@ type adopted struct{ image store.Image }
 
 func (adopted) CheckConfig(config *api.NodeConfig) error { return checkAdopted(config, true) }
 
-func (adopted) CheckReset() error {
+func (adopted) CheckReset(*machine.Machine) error {
 	return exit.Refuse("another tool joined this node; run `nodekiln-agent release`, and then that tool's own reset")
+}
+
+func (adopted) LearnMachine(ctx context.Context, m *machine.Machine, j *journal.Journal, config *api.NodeConfig) error {
+	return cloud.Learn(ctx, m, j, config)
+}
+
+func (adopted) Name(m *machine.Machine, j *journal.Journal, config *api.NodeConfig) (string, error) {
+	return host.Name(m, config, j)
 }
 
 func (s adopted) PrepareHost(ctx context.Context, m *machine.Machine, _ host.Node) error {
@@ -77,6 +86,10 @@ func (s adopted) settings(ctx context.Context, m *machine.Machine, set store.Set
 func (adopted) HasOrigin(api.ComponentName) bool { return false }
 
 func (adopted) Resolver(*machine.Machine, *api.NodeConfig) (string, error) { return "", nil }
+
+func (adopted) KubeletSettings(*machine.Machine, store.Set) api.KubeletSettings { return nil }
+
+func (adopted) PrepareKubelet(context.Context, service.Runner, kubelet.Node) error { return nil }
 
 func (adopted) StartKubelet(ctx context.Context, services service.Runner, node kubelet.Node) error {
 	return services.Ensure(ctx, kubelet.Unit, node.Set.Components[api.Kubelet].SHA256)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"path"
 
+	"github.com/nodekiln/nodekiln/agent/internal/cloud"
 	"github.com/nodekiln/nodekiln/agent/internal/join"
 	"github.com/nodekiln/nodekiln/agent/internal/join/identity"
 	"github.com/nodekiln/nodekiln/agent/internal/join/token"
@@ -24,7 +25,15 @@ type managed struct{ image store.Image }
 
 func (managed) CheckConfig(config *api.NodeConfig) error { return checkAdopted(config, false) }
 
-func (managed) CheckReset() error { return nil }
+func (managed) CheckReset(*machine.Machine) error { return nil }
+
+func (managed) LearnMachine(ctx context.Context, m *machine.Machine, j *journal.Journal, config *api.NodeConfig) error {
+	return cloud.Learn(ctx, m, j, config)
+}
+
+func (managed) Name(m *machine.Machine, j *journal.Journal, config *api.NodeConfig) (string, error) {
+	return host.Name(m, config, j)
+}
 
 func (managed) PrepareHost(ctx context.Context, m *machine.Machine, node host.Node) error {
 	return host.Prepare(ctx, m, node)
@@ -68,6 +77,15 @@ func (managed) Resolver(m *machine.Machine, config *api.NodeConfig) (string, err
 		return "", nil
 	}
 	return host.Resolver(m)
+}
+
+func (managed) KubeletSettings(_ *machine.Machine, set store.Set) api.KubeletSettings {
+	return render.KubeletOf(set)
+}
+
+// The machine may have waited for kubeadm until a script wrote its NodeConfig.
+func (managed) PrepareKubelet(ctx context.Context, services service.Runner, _ kubelet.Node) error {
+	return kubelet.DropKubeadm(ctx, services.Machine)
 }
 
 func (managed) StartKubelet(ctx context.Context, services service.Runner, node kubelet.Node) error {

@@ -1,4 +1,4 @@
-// Package setup chooses between a managed and an adopted node.
+// Package setup chooses among the kinds of node: one that the agent joins by token or to EKS, one that kubeadm joins, and an adopted one.
 package setup
 
 import (
@@ -17,12 +17,16 @@ import (
 	"github.com/nodekiln/nodekiln/internal/node/store"
 )
 
-// Setup is all that differs between a node that nodekiln has set up and one that it has adopted.
+// Setup is all that differs between them.
 type Setup interface {
 	// CheckConfig refuses a NodeConfig that is for the other kind of node.
 	CheckConfig(config *api.NodeConfig) error
 	// CheckReset refuses a node that `nodekiln-agent reset` must not touch.
-	CheckReset() error
+	CheckReset(m *machine.Machine) error
+	// LearnMachine puts what the cloud says of the machine in the journal.
+	LearnMachine(ctx context.Context, m *machine.Machine, j *journal.Journal, config *api.NodeConfig) error
+	// Name returns the name to join under. It is empty if another program chooses it.
+	Name(m *machine.Machine, j *journal.Journal, config *api.NodeConfig) (string, error)
 
 	// PrepareHost sets up the operating system, as far as that is the agent's.
 	PrepareHost(ctx context.Context, m *machine.Machine, node host.Node) error
@@ -44,6 +48,10 @@ type Setup interface {
 
 	// Resolver returns the resolv.conf that the agent chooses for pods. It is empty if the choice is not the agent's.
 	Resolver(m *machine.Machine, config *api.NodeConfig) (string, error)
+	// KubeletSettings returns all that the agent knows of the settings which a set's kubelet runs with.
+	KubeletSettings(m *machine.Machine, set store.Set) api.KubeletSettings
+	// PrepareKubelet does what must come before the join, and StartKubelet the rest.
+	PrepareKubelet(ctx context.Context, services service.Runner, node kubelet.Node) error
 	StartKubelet(ctx context.Context, services service.Runner, node kubelet.Node) error
 
 	// FirstJoin returns what to settle for a machine that the agent has yet to join, and nil for any other.
@@ -57,9 +65,14 @@ type Setup interface {
 }
 
 // Of makes the choice, which no other code repeats.
-func Of(image store.Image) Setup {
-	if image.Adopted != nil {
+func Of(image store.Image, cluster api.Cluster) Setup {
+	switch {
+	case image.Adopted != nil:
 		return adopted{image}
+	case cluster.Method() == api.JoinByEKS:
+		return onEKS{managed{image}}
+	case cluster.Method() == api.JoinByKubeadm:
+		return byKubeadm{managed{image}}
 	}
 	return managed{image}
 }

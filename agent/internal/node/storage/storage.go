@@ -17,6 +17,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/service"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/node/place"
@@ -46,11 +47,15 @@ func Mount(ctx context.Context, m *machine.Machine, want api.Storage) error {
 		return err
 	case mark != nil && !bytes.Equal(mark, wanted):
 		return exit.Refuse("`storage` has changed since it was mounted; reboot the machine")
-	case mark != nil || want == api.Storage{}:
+	case mark != nil || want == api.Storage{}, want.Optional && localNVMe(m) == nil:
 		return nil
 	case m.DryRun:
 		m.Changed("set up the storage")
 		return nil
+	}
+	// It runs already on a machine that waited for kubeadm until a script wrote its NodeConfig.
+	if err := (service.Runner{Machine: m}).StopRunning(ctx, "containerd.service"); err != nil {
+		return err
 	}
 	if err := mountAll(ctx, m, want); err != nil {
 		return err

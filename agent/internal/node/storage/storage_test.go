@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/node/place"
 	"github.com/nodekiln/nodekiln/units/filetree"
@@ -33,6 +34,11 @@ type bench struct {
 	// callsLeft is how many changes are made before the process dies. It is negative for one that lives.
 	callsLeft int
 }
+
+// idle is a systemd on which nothing runs.
+type idle struct{ systemd.Manager }
+
+func (idle) State(context.Context, string) (systemd.State, error) { return systemd.State{}, nil }
 
 func newBench(t *testing.T, disks ...[2]string) *bench {
 	b := &bench{t: t, root: t.TempDir(), content: map[string]string{}, callsLeft: -1}
@@ -99,7 +105,7 @@ func (b *bench) boot(want api.Storage) string {
 		b.t.Fatal(err)
 	}
 	b.calls = nil
-	if err := Mount(b.t.Context(), &machine.Machine{Root: b.root, Parts: machine.Parts{Programs: b}}, want); err != nil {
+	if err := Mount(b.t.Context(), &machine.Machine{Root: b.root, Parts: machine.Parts{Programs: b, Systemd: idle{}}}, want); err != nil {
 		b.calls = append(b.calls, err.Error())
 	}
 	return strings.Join(b.calls, "; ")

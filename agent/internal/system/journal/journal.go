@@ -22,7 +22,7 @@ const (
 // Journal is the content of the file.
 type Journal struct {
 	Version int `json:"version"`
-	// Member is set once the node has a certificate.
+	// Member is set once the node has a credential.
 	Member *Member `json:"member,omitempty"`
 	// Instance is what a cloud last said of this machine.
 	Instance *Instance `json:"instance,omitempty"`
@@ -48,8 +48,13 @@ type Journal struct {
 
 // Member says how the node joined.
 type Member struct {
-	Name string `json:"name"`
+	Name   string         `json:"name"`
+	Method api.JoinMethod `json:"method,omitempty"`
+	// Pool is the one that the config named.
 	Pool string `json:"pool,omitempty"`
+	// Enrolled is the pool that has taken a node which EKS or kubeadm admitted. NoPool says why none has.
+	Enrolled string `json:"enrolled,omitempty"`
+	NoPool   string `json:"noPool,omitempty"`
 	// Trust is the digest of the CA or the pin that the config had.
 	Trust string `json:"trust"`
 	// DNS is what the cluster said of its own. It is nil until the cluster has answered.
@@ -62,8 +67,19 @@ type Member struct {
 	Left bool `json:"left,omitempty"`
 }
 
+// Enrols is true for a node that asks for its pool once it has joined, since its pool did not admit it.
+func (m *Member) Enrols() bool { return m != nil && m.Method != api.JoinByToken }
+
+// InPool returns the pool that the node is in, or was in before it left.
+func (m *Member) InPool() string {
+	if m.Enrols() {
+		return m.Enrolled
+	}
+	return m.Pool
+}
+
 // Managed reports whether there is a KilnNode to report to.
-func (m *Member) Managed() bool { return m != nil && m.Pool != "" && !m.Left }
+func (m *Member) Managed() bool { return m != nil && m.InPool() != "" && !m.Left }
 
 // Instance is a cloud's machine, in the words of that cloud's controller manager.
 type Instance struct {
@@ -75,8 +91,21 @@ type Instance struct {
 	Type       string    `json:"type"`
 	// Environment names one of Azure's clouds.
 	Environment string `json:"environment,omitempty"`
+	// EKS is set on a node of EKS.
+	EKS *EKSInstance `json:"eks,omitempty"`
 	// Boot is the boot in which this was read.
 	Boot string `json:"boot"`
+}
+
+// EKSInstance is what a node of EKS needs beyond the rest of Instance.
+type EKSInstance struct {
+	// Name is the one that EKS knows the machine by.
+	Name string `json:"name"`
+	// Address is the machine's, in the cluster's family.
+	Address string `json:"address"`
+	// MaxPods is how many pods a machine of that Type has addresses for.
+	MaxPods int32  `json:"maxPods"`
+	Type    string `json:"type"`
 }
 
 // DNS is a cluster's resolver, under the kubelet's names.

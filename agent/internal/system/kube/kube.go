@@ -5,10 +5,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -23,12 +22,6 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/retry"
 	"github.com/nodekiln/nodekiln/internal/version"
-)
-
-// The files by which a joined node is known. They are where kubeadm has them.
-const (
-	CAFile         = "/etc/kubernetes/pki/ca.crt"
-	CredentialFile = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 )
 
 // The paths of two collections.
@@ -52,6 +45,9 @@ type Direct struct{}
 
 // Connect contacts nothing yet.
 func (Direct) Connect(config rest.Config) (Client, error) {
+	if config.Host == "" {
+		return Client{}, errors.New("the node knows no API server yet; see `nodekiln-agent status`")
+	}
 	scheme := runtime.NewScheme()
 	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"}) // for the Status in an error
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
@@ -67,18 +63,6 @@ func (Direct) Connect(config rest.Config) (Client, error) {
 
 // Close ends the connections of a client that has a dialer of its own. Any other shares them.
 func (c Client) Close() { utilnet.CloseIdleConnectionsFor(c.rest.Client.Transport) }
-
-// NodeAccess uses the kubelet's certificate, of the file system at root.
-func NodeAccess(root, server string) rest.Config {
-	credential, ca := filepath.Join(root, CredentialFile), filepath.Join(root, CAFile)
-	// By its content, since client-go would keep a connection that trusts what the file held before. Connect reports a missing file.
-	bundle, _ := os.ReadFile(ca)
-	tls := rest.TLSClientConfig{CAData: bundle, CertFile: credential, KeyFile: credential}
-	if bundle == nil {
-		tls.CAFile = ca
-	}
-	return rest.Config{Host: server, TLSClientConfig: tls}
-}
 
 // limited bounds replies, the first of which comes from a server that is not trusted yet.
 type limited struct{ next http.RoundTripper }

@@ -69,7 +69,7 @@ func (HostPrograms) CombinedOutput(ctx context.Context, program string, args ...
 	return string(out), err
 }
 
-// AsNode returns a client with the kubelet's certificate, which follows its rotation.
+// AsNode returns a client with the kubelet's credential, which follows its renewal.
 func (m *Machine) AsNode(server string) (kube.Client, error) {
 	return m.Cluster.Connect(kube.NodeAccess(m.Root, server))
 }

@@ -26,6 +26,7 @@ var shapes = []*regexp.Regexp{
 	regexp.MustCompile(`(\b[a-z0-9]{6}\.)[a-z0-9]{16}\b`),
 	regexp.MustCompile(`(-----BEGIN [A-Z ]*PRIVATE KEY-----)(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|$)`),
 	regexp.MustCompile(`(://)[^/\s"]*@`),
+	regexp.MustCompile(`(k8s-aws-v1\.)[\w-]+`),
 	regexp.MustCompile(`()\beyJ[\w-]+\.[\w-]+\.[\w-]+`),
 	regexp.MustCompile(`(?i)((?:password|passwd|secret|token|signature|credential|authorization|\bauth|[?&]sig)` +
 		`\\*"?(?:=|:\s?)\\*"?(?:bearer |basic )?)[^\s"\\&,]+`),

@@ -56,6 +56,18 @@ func (s Runner) Ensure(ctx context.Context, unit string, inputs ...string) error
 	return s.Journal.Save()
 }
 
+// Expect records the inputs of a service that does not run, so that Ensure leaves it alone once another program has started it.
+func (s Runner) Expect(ctx context.Context, unit string, inputs ...string) error {
+	state, err := s.Machine.Systemd.State(ctx, unit)
+	if err != nil || state.Busy {
+		return err
+	}
+	if s.Journal.Units[unit], err = s.digest(unit, inputs); err != nil {
+		return err
+	}
+	return s.Journal.Save()
+}
+
 // RestartOwn is Ensure for the caller's own service, so it cannot wait for the restart.
 func (s Runner) RestartOwn(ctx context.Context, unit string, inputs ...string) (err error) {
 	if s.Journal.Units[unit], err = s.digest(unit, inputs); err != nil {

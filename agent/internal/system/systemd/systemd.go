@@ -6,8 +6,11 @@ import (
 	"time"
 )
 
-// AgentUnit is the daemon's service.
-const AgentUnit = "nodekiln-agent.service"
+// AgentUnit is the daemon's service, and UpUnit that of the boot steps.
+const (
+	AgentUnit = "nodekiln-agent.service"
+	UpUnit    = "nodekiln-up.service"
+)
 
 // JobTimeout bounds the start or stop of a service.
 const JobTimeout = 3 * time.Minute

@@ -81,9 +81,10 @@ func (c *Cloud) Check(ctx context.Context, whole proof.Proof, binding string, al
 		return identity.Machine{}, err
 	}
 	parts := instanceSession.FindStringSubmatch(caller)
-	if parts == nil || !slices.ContainsFunc(members, func(m api.AWSMember) bool {
-		return m.Account == parts[2] && strings.EqualFold(m.Role, parts[3])
-	}) {
+	hasRole := func(m api.AWSMember) bool {
+		return m.Account == parts[2] && (m.Role == "" || strings.EqualFold(m.Role, parts[3]))
+	}
+	if parts == nil || !slices.ContainsFunc(members, hasRole) {
 		return identity.Machine{},
 			identity.Refuse("%s is no instance of a member's account and role; add those to spec.members.aws", caller)
 	}
@@ -99,7 +100,34 @@ func (c *Cloud) Check(ctx context.Context, whole proof.Proof, binding string, al
 	case instance.IamInstanceProfile == nil:
 		return identity.Machine{}, identity.AskAgain("%s has no instance profile; attach that of the member's role", id)
 	}
-	return describeMachine(id, instance), nil
+	machine, group := describeMachine(id, instance), groupOf(instance)
+	machine.FitIn = func(members api.Members) (fit identity.Fit) {
+		for _, m := range members.AWS {
+			if hasRole(m) && m.Group == "" {
+				fit = identity.BroadFit
+			} else if hasRole(m) && m.Group == group {
+				return identity.NarrowFit
+			}
+		}
+		return fit
+	}
+	switch {
+	case machine.FitIn(all) != identity.NoFit:
+		return machine, nil
+	case group == "":
+		return identity.Machine{}, identity.AskAgain("EC2 lists %s in no Auto Scaling group; start it through a member's", id)
+	}
+	return identity.Machine{}, identity.Refuse("%s is in the group %s, which is no member's; add that to spec.members.aws", id, group)
+}
+
+// groupOf reads a tag that only AWS itself can set.
+func groupOf(instance types.Instance) string {
+	for _, tag := range instance.Tags {
+		if sdk.ToString(tag.Key) == "aws:autoscaling:groupName" {
+			return sdk.ToString(tag.Value)
+		}
+	}
+	return ""
 }
 
 // Find asks EC2.

@@ -108,3 +108,24 @@ func TestOnlyATerminatedInstanceIsGone(t *testing.T) {
 		}
 	}
 }
+
+func TestAGroupIsTakenFromEC2(t *testing.T) {
+	for name, c := range map[string]struct{ role, group, want string }{
+		"in the group":   {"nodes", "web-a", "admitted: i-0abc"},
+		"in another":     {"nodes", "batch", "refused: in the group batch"},
+		"in none so far": {"nodes", "", "again: in no Auto Scaling group"},
+		// Whoever has any role of the account could name its session after the instance.
+		"with no role named, for a certificate": {"", "web-a", "refused: members"},
+	} {
+		i := &fakecloud.Instance{
+			ID: "i-0abc", Account: fakecloud.Account, Role: "nodes", Zone: "eu-west-1a", State: "running", Address: "10.0.0.7",
+			Group: c.group,
+		}
+		identitytest.AWS.Do(func() { identitytest.AWS.Region(i.Region()).Instances = []*fakecloud.Instance{i} })
+		members := api.Members{AWS: []api.AWSMember{{Account: fakecloud.Account, Role: c.role, Group: "web-a"}}}
+		got := identitytest.Outcome(t, identity.Clouds{&Cloud{}}, i.Name(), members, func(p *proof.Proof, binding string) {
+			p.AWS = &proof.AWS{Region: i.Region(), Query: i.Presign(proof.Header, binding, time.Now()).Encode()}
+		})
+		identitytest.Expect(t, name, got, c.want)
+	}
+}

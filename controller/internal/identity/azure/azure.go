@@ -78,10 +78,10 @@ func (c *Cloud) Check(ctx context.Context, whole proof.Proof, binding string, al
 		return identity.Machine{},
 			identity.Refuse("the proof names no machine of its own subscription; let nodekiln-agent make the request")
 	}
-	members = slices.DeleteFunc(slices.Clone(members), func(m api.AzureMember) bool {
-		return !strings.EqualFold(m.Subscription, parts[1]) || !strings.EqualFold(m.ResourceGroup, parts[2])
-	})
-	if len(members) == 0 {
+	hasGroup := func(m api.AzureMember) bool {
+		return strings.EqualFold(m.Subscription, parts[1]) && strings.EqualFold(m.ResourceGroup, parts[2])
+	}
+	if !slices.ContainsFunc(members, hasGroup) {
 		return identity.Machine{},
 			identity.Refuse("%s is in no member's subscription and resource group; add those to spec.members.azure", p.ResourceID)
 	}
@@ -93,15 +93,26 @@ func (c *Cloud) Check(ctx context.Context, whole proof.Proof, binding string, al
 		return identity.Machine{},
 			identity.Refuse("the attested document is not that of %s; let nodekiln-agent make the request", p.ResourceID)
 	}
-	if !slices.ContainsFunc(members, func(m api.AzureMember) bool {
-		flexible := "/subscriptions/" + m.Subscription + "/resourceGroups/" + m.ResourceGroup +
-			"/providers/Microsoft.Compute/virtualMachineScaleSets/" + m.ScaleSet
-		return m.ScaleSet == "" || strings.EqualFold(m.ScaleSet, parts[3]) ||
-			strings.EqualFold(flexible, vm.Properties.VirtualMachineScaleSet.ID)
-	}) {
+	machine := c.machine(vm)
+	machine.FitIn = func(members api.Members) (fit identity.Fit) {
+		for _, m := range members.Azure {
+			if hasGroup(m) && m.ScaleSet == "" {
+				fit = identity.BroadFit
+			} else if hasGroup(m) && (strings.EqualFold(m.ScaleSet, parts[3]) || vm.isInFlexibleSet(m)) {
+				return identity.NarrowFit
+			}
+		}
+		return fit
+	}
+	if machine.FitIn(all) == identity.NoFit {
 		return identity.Machine{}, identity.Refuse("%s is in no member's scale set; add its own to spec.members.azure", p.ResourceID)
 	}
-	return c.machine(vm), nil
+	return machine, nil
+}
+
+func (vm azureVM) isInFlexibleSet(m api.AzureMember) bool {
+	return strings.EqualFold(vm.Properties.VirtualMachineScaleSet.ID, "/subscriptions/"+m.Subscription+"/resourceGroups/"+m.ResourceGroup+
+		"/providers/Microsoft.Compute/virtualMachineScaleSets/"+m.ScaleSet)
 }
 
 // Find asks the Resource Manager.

@@ -1,17 +1,22 @@
+{{- if ne .Release.Service "Helm"}}
 ---
 apiVersion: v1
 kind: Namespace
 metadata:
-  name: {{quote .Namespace}}
+  name: {{quote .Release.Namespace}}
   labels:
     # Pod Security allows the host's network at no stricter level.
     pod-security.kubernetes.io/enforce: privileged
+{{- end}}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: nodekiln-controller
-  namespace: {{quote .Namespace}}
+  namespace: {{quote .Release.Namespace}}
+{{- with .Values.cloudIdentity.serviceAccountAnnotations}}
+  annotations: {{toJson .}}
+{{- end}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -71,13 +76,13 @@ metadata:
   name: nodekiln:controller
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "nodekiln:controller"}
 subjects:
-  - {kind: ServiceAccount, name: nodekiln-controller, namespace: {{quote .Namespace}}}
+  - {kind: ServiceAccount, name: nodekiln-controller, namespace: {{quote .Release.Namespace}}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: nodekiln:leader
-  namespace: {{quote .Namespace}}
+  namespace: {{quote .Release.Namespace}}
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -86,6 +91,11 @@ rules:
     resources: [leases]
     resourceNames: [nodekiln-controller]
     verbs: [get, update]
+  # The proof of a node that EKS or kubeadm has admitted is bound to the CA that this names.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-root-ca.crt]
+    verbs: [get]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
@@ -94,10 +104,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: nodekiln:leader
-  namespace: {{quote .Namespace}}
+  namespace: {{quote .Release.Namespace}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "nodekiln:leader"}
 subjects:
-  - {kind: ServiceAccount, name: nodekiln-controller, namespace: {{quote .Namespace}}}
+  - {kind: ServiceAccount, name: nodekiln-controller, namespace: {{quote .Release.Namespace}}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -116,7 +126,7 @@ metadata:
   namespace: kube-node-lease
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "nodekiln:heartbeats"}
 subjects:
-  - {kind: ServiceAccount, name: nodekiln-controller, namespace: {{quote .Namespace}}}
+  - {kind: ServiceAccount, name: nodekiln-controller, namespace: {{quote .Release.Namespace}}}
 ---
 # A proof is bound to the CA that this names.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -137,7 +147,7 @@ metadata:
   namespace: kube-public
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "nodekiln:cluster-info"}
 subjects:
-  - {kind: ServiceAccount, name: nodekiln-controller, namespace: {{quote .Namespace}}}
+  - {kind: ServiceAccount, name: nodekiln-controller, namespace: {{quote .Release.Namespace}}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,0 +1,1 @@
+{{- .Files.Get "definitions.yaml"}}
