@@ -6,6 +6,8 @@ export GOFLAGS := -trimpath -buildvcs=false
 # Programs are compiled as you. Only the set-up and the lab run as root.
 ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env "PATH=$(PATH)" "NODEKILN_LAB=$(NODEKILN_LAB)"
 LAB_TEST := go test -tags lab -count 1 -p 1 -parallel 8 -timeout 180m -exec '$(ROOT)'
+# gRPC's trace pages use templates, for which the linker would keep every method of every type: a fifth of the agent.
+BUILD := go build -tags grpcnotrace -ldflags '-s -w'
 CONTROLLER_GEN := go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
 # Through the environment, so that the shell never reads the expression.
 export TEST_RUN := $(value RUN)
@@ -15,13 +17,13 @@ export TEST_RUN := $(value RUN)
 
 # The three programs, and the controller's image and chart, in out/.
 build:
-	go build -ldflags '-s -w' -o out/ ./cmd/...
+	$(BUILD) -o out/ ./cmd/...
 	go run ./release/pack controller out/nodekiln-controller.tar $$(go env GOARCH)=out/nodekiln-controller
 	go run ./release/pack chart out/nodekiln-chart.tgz
 
 # The agent for each architecture, where `nodekiln build` looks for it.
 agents:
-	for arch in amd64 arm64; do GOARCH=$$arch go build -ldflags '-s -w' -o out/nodekiln-agent-$$arch ./cmd/nodekiln-agent || exit; done
+	for arch in amd64 arm64; do GOARCH=$$arch $(BUILD) -o out/nodekiln-agent-$$arch ./cmd/nodekiln-agent || exit; done
 
 # All that a release holds, in out/dist.
 dist: export VERSION = $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' internal/version/version.go)
@@ -77,7 +79,7 @@ bench: lab
 
 test-arm64: lab
 	@$(ROOT) test/setup.sh arm64
-	GOARCH=arm64 go build -ldflags '-s -w' -o out/lab/arm64/ ./cmd/nodekiln-agent ./test/workload
+	GOARCH=arm64 $(BUILD) -o out/lab/arm64/ ./cmd/nodekiln-agent ./test/workload
 	@$(LAB_TEST) -v ./test/arm64
 
 # Needs the internet: Ubuntu's archive, Flatcar's releases and the official components. Publishing needs cloud accounts.
