@@ -51,6 +51,8 @@ linters:
             - github.com/nodekiln/nodekiln/internal/cloud
             - github.com/nodekiln/nodekiln/internal/cluster
             - github.com/nodekiln/nodekiln/internal/command
+            - github.com/nodekiln/nodekiln/internal/deb
+            - github.com/nodekiln/nodekiln/internal/inventory
             - github.com/nodekiln/nodekiln/internal/retry
             - github.com/nodekiln/nodekiln/internal/rollout
             - github.com/nodekiln/nodekiln/internal/settings
@@ -106,6 +108,8 @@ linters:
             - github.com/nodekiln/nodekiln/internal/cloud
             - github.com/nodekiln/nodekiln/internal/cluster
             - github.com/nodekiln/nodekiln/internal/command
+            - github.com/nodekiln/nodekiln/internal/deb
+            - github.com/nodekiln/nodekiln/internal/inventory
             - github.com/nodekiln/nodekiln/internal/retry
             - github.com/nodekiln/nodekiln/internal/rollout
             - github.com/nodekiln/nodekiln/internal/settings

@@ -1,4 +1,4 @@
-// Package api holds nodekiln's five kinds, with their decoding and validation.
+// Package api holds nodekiln's kinds, with their decoding and validation.
 //
 // +groupName=nodekiln.dev
 // +versionName=v1
@@ -22,6 +22,8 @@ const (
 	StartingTaint = "startup-taint.cluster-autoscaler.kubernetes.io/nodekiln"
 	// ControlPlaneLabel is the role of the nodes that run the API server and etcd, and so the controller.
 	ControlPlaneLabel = "node-role.kubernetes.io/control-plane"
+	// DisposableLabel marks a KilnPackageSet that the controller deletes once no pool names it.
+	DisposableLabel = "nodekiln.dev/disposable"
 	// PoolGroupPrefix, followed by a pool's name, is the group of that pool's tokens.
 	PoolGroupPrefix = "system:bootstrappers:nodekiln:"
 )
@@ -29,10 +31,11 @@ const (
 // IsStartingTaint also knows the key that agents of 0.1.0 register with. Their images go on making nodes.
 func IsStartingTaint(key string) bool { return key == StartingTaint || key == "nodekiln.dev/starting" }
 
-// AddToScheme registers KilnPool and KilnNode.
+// AddToScheme registers the kinds that a cluster holds.
 func AddToScheme(scheme *runtime.Scheme) error {
 	version := schema.GroupVersion{Group: "nodekiln.dev", Version: "v1"}
-	scheme.AddKnownTypes(version, &KilnPool{}, &KilnPoolList{}, &KilnNode{}, &KilnNodeList{})
+	scheme.AddKnownTypes(version, &KilnPool{}, &KilnPoolList{}, &KilnNode{}, &KilnNodeList{},
+		&KilnPackageSet{}, &KilnPackageSetList{}, &KilnInventory{}, &KilnInventoryList{})
 	metav1.AddToGroupVersion(scheme, version)
 	return nil
 }

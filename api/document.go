@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// Object is an *Image, *Lock, *NodeConfig, *KilnPool or *KilnNode.
+// Object is an *Image, *Lock, *NodeConfig, *KilnPool, *KilnNode or *KilnPackageSet.
 type Object interface {
 	// check reports faults, and fills in defaults.
 	check(c *checker)
@@ -29,6 +29,8 @@ var kinds = map[string]func() Object{
 	"NodeConfig": func() Object { return &NodeConfig{} },
 	"KilnPool":   func() Object { return &KilnPool{} },
 	"KilnNode":   func() Object { return &KilnNode{} },
+
+	"KilnPackageSet": func() Object { return &KilnPackageSet{} },
 }
 
 // Document is one decoded object, and where its fields stand in its file.

@@ -162,7 +162,7 @@ func TestEachFaultNamesItsField(t *testing.T) {
 		"a: b # caf\xe9\n":                                    "save the file as UTF-8",
 		"a: b\nc: d: e":                                       "f.yaml:2: not valid YAML: mapping values",
 		"apiVersion: v1\nkind: Image":                         "apiVersion: \"v1\" is not supported",
-		"apiVersion: nodekiln.dev/v1":                         "kind: is missing; use Image, KilnNode, KilnPool, Lock or NodeConfig",
+		"apiVersion: nodekiln.dev/v1":                         "kind: is missing; use Image, KilnNode, KilnPackageSet, KilnPool",
 		image + "archive: {{ mirror }}":                       "archive: has a key that is not a name",
 		image + "name: again":                                 "name: already set on line 3",
 		image + "archs: [amd64, amd64]":                       "archs[1]: \"amd64\" is listed twice",

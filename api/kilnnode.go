@@ -15,6 +15,7 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // +kubebuilder:printcolumn:name=Guard,type=string,JSONPath=`.status.guard.state`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:printcolumn:name=Image,type=string,JSONPath=`.status.image.name`,priority=1
+// +kubebuilder:printcolumn:name=Build,type=string,JSONPath=`.status.image.build`,priority=1
 // +kubebuilder:printcolumn:name=Agent,type=string,JSONPath=`.status.running.agent.version`,priority=1
 type KilnNode struct {
 	metav1.TypeMeta   `json:",inline"`
@@ -94,6 +95,12 @@ type Order struct {
 	Components map[ComponentName]Component `json:"components,omitempty"`
 	// Config is the pool's, if it has one.
 	Config *PoolConfig `json:"config,omitempty"`
+	// Packages is the pool's pin for this node, if it has one. With AllowDowngrade, it may go below what the node came with.
+	Packages       *PackagePin `json:"packages,omitempty"`
+	AllowDowngrade bool        `json:"allowDowngrade,omitempty"`
+	// KernelTrial is how long a new kernel has to bring a healthy node.
+	// +optional
+	KernelTrial metav1.Duration `json:"kernelTrial,omitzero"`
 	// Drained lets the agent remove the pods that are left.
 	Drained bool `json:"drained,omitempty"`
 	// Canary has the agent also test exec and the pod network.
@@ -147,6 +154,8 @@ type KilnNodeStatus struct {
 	Baked map[ComponentName]Release `json:"baked,omitempty"`
 	// +optional
 	Config ConfigStatus `json:"config,omitzero"`
+	// +optional
+	Packages PackageStatus `json:"packages,omitzero"`
 	// OldShims is set while pods run on the shim of an earlier containerd, or on one from before an adoption.
 	OldShims *OldShims `json:"oldShims,omitempty"`
 	// ForeignPlugins names the CNI plugins of the current set that someone else has replaced.
@@ -189,6 +198,9 @@ type BootImage struct {
 	Release string `json:"release,omitempty"`
 	// +kubebuilder:validation:MaxLength=63
 	Arch Arch `json:"arch,omitempty"`
+	// Build is the id of the build. A stock image, an adopted node and a disk of 0.1.0 have none.
+	// +kubebuilder:validation:MaxLength=63
+	Build string `json:"build,omitempty"`
 }
 
 // Release is one component as installed.
@@ -251,7 +263,7 @@ type Progress struct {
 	Phase OrderPhase `json:"phase"`
 	// +kubebuilder:validation:MaxLength=1024
 	Message string `json:"message,omitempty"`
-	// Cost is what the order's config takes on this node. It is set once the order is staged.
+	// Cost is what the order's config and packages take on this node. It is set once the order is staged.
 	// +kubebuilder:validation:MaxLength=63
 	Cost Cost `json:"cost,omitempty"`
 }

@@ -64,6 +64,9 @@ type KilnPoolSpec struct {
 	Taints []Taint `json:"taints,omitempty"`
 	// Components pins what the nodes run. One that is left out stays as the image has it.
 	Components map[ComponentName]Component `json:"components,omitempty"`
+	// Packages pins the operating system's, for each distro, release and architecture. `nodekiln rollout start --lock` writes it.
+	// +kubebuilder:validation:MaxItems=16
+	Packages []PackagePin `json:"packages,omitempty"`
 	// Config holds settings that win over each node's NodeConfig. It is rolled out as a pin is.
 	Config *PoolConfig `json:"config,omitempty"`
 	// Rollout bounds how a changed pin or config reaches the nodes.
@@ -130,9 +133,10 @@ type Rollout struct {
 	Drain DrainPolicy `json:"drain,omitempty"`
 	// EmptyDir defaults to `Block`, with which a pod that has an emptyDir on disk blocks a drain. With `Delete`, its data is lost.
 	EmptyDir EmptyDirPolicy `json:"emptyDir,omitempty"`
-	// AllowDowngrade lets a pin take a node below the version of its image.
+	// AllowDowngrade lets a pin take a node below the version of its image, or of a package that it came with.
 	AllowDowngrade bool `json:"allowDowngrade,omitempty"`
-	// DrainTimeout is how long a drain may take, and how long a blocked node then waits. It defaults to 10m.
+	// DrainTimeout is how long a drain may take, and how long a blocked node then waits. A retired node and its replacement each
+	// get twice that. It defaults to 10m.
 	// A pod that is within its grace period is waited for beyond it.
 	DrainTimeout *metav1.Duration `json:"drainTimeout,omitempty"`
 	// RetryFor is how long a node retries a passing error, such as a full disk or a failed download, before that counts as a

@@ -19,6 +19,9 @@ var (
 	azureNameForm = regexp.MustCompile(`^[\pL\pN_().-]+$`)
 	percentForm   = regexp.MustCompile(`^(100|[1-9][0-9]?)%$`)
 	clockForm     = regexp.MustCompile(`^([01]?[0-9]|2[0-3]):[0-5][0-9]$`)
+
+	aptReleaseForm = regexp.MustCompile(`^[0-9]{2}(\.[0-9]{2})?$`)
+	setNameForm    = regexp.MustCompile(`^[0-9a-f]{64}$`)
 	// NodeRestriction keeps a kubelet from these, and Cluster API copies them from a Machine to its Node.
 	memberLabelForm = regexp.MustCompile(`^(node-role|([^/]+\.)?node-restriction)\.kubernetes\.io/`)
 )
@@ -63,6 +66,10 @@ func (p *KilnPool) check(c *checker) {
 			c.add(field+".url", "is a relative path", "write a URL, or an absolute path on the nodes")
 		}
 	}
+	for i := range p.Spec.Packages {
+		p.Spec.Packages[i].check(c, index("spec.packages", i))
+	}
+	unique(c, "spec.packages", p.Spec.Packages, PackagePin.System)
 	if p.Spec.Config != nil {
 		p.Spec.Config.check(c)
 	}

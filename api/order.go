@@ -20,18 +20,21 @@ type Capability string
 
 // The capabilities. Agent 0.1.0 has those up to CanLeave, and makes way only for an agent that lists CanReplaceAgent.
 const (
-	CanStage        Capability = "Stage"
-	CanSwitch       Capability = "Switch"
-	CanReboot       Capability = "Reboot"
-	CanReplaceAgent Capability = "ReplaceAgent"
-	CanLeave        Capability = "Leave"
-	CanCheckPlugins Capability = "CheckPlugins"
-	CanConfigure    Capability = "Configure"
-	CanDiagnose     Capability = "Diagnose"
+	CanStage         Capability = "Stage"
+	CanSwitch        Capability = "Switch"
+	CanReboot        Capability = "Reboot"
+	CanReplaceAgent  Capability = "ReplaceAgent"
+	CanLeave         Capability = "Leave"
+	CanCheckPlugins  Capability = "CheckPlugins"
+	CanConfigure     Capability = "Configure"
+	CanDiagnose      Capability = "Diagnose"
+	CanPatchPackages Capability = "PatchPackages"
 )
 
 // Capabilities lists those of this release's agent.
-var Capabilities = []Capability{CanStage, CanSwitch, CanReboot, CanReplaceAgent, CanLeave, CanCheckPlugins, CanConfigure, CanDiagnose}
+var Capabilities = []Capability{
+	CanStage, CanSwitch, CanReboot, CanReplaceAgent, CanLeave, CanCheckPlugins, CanConfigure, CanDiagnose, CanPatchPackages,
+}
 
 // OrderPhase is how far an agent has come with an Order.
 type OrderPhase string

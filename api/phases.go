@@ -12,6 +12,7 @@ const (
 	PhaseWaves             RolloutPhase = "Waves"
 	PhaseRecycling         RolloutPhase = "Recycling"
 	PhaseRebooting         RolloutPhase = "Rebooting"
+	PhaseRetiring          RolloutPhase = "Retiring"
 	PhaseWaiting           RolloutPhase = "Waiting"
 	PhasePaused            RolloutPhase = "Paused"
 	PhaseHalted            RolloutPhase = "Halted"
@@ -21,7 +22,7 @@ const (
 // RolloutPhases lists them all.
 var RolloutPhases = []RolloutPhase{
 	PhaseStaging, PhaseCanary, PhaseSoaking, PhaseAwaitingPromotion, PhaseWaves, PhaseRecycling, PhaseRebooting,
-	PhaseWaiting, PhasePaused, PhaseHalted, PhaseComplete,
+	PhaseRetiring, PhaseWaiting, PhasePaused, PhaseHalted, PhaseComplete,
 }
 
 // AtRest reports whether the phase lasts until someone acts.
@@ -32,7 +33,7 @@ func (p RolloutPhase) AtRest() bool {
 // UpdateStep is where a node stands in its slot.
 type UpdateStep string
 
-// The steps, in their order: Preparing or Draining; Switching, Rebooting or Recycling; then Checking and Settling.
+// The steps, in their order: Preparing or Draining; Switching, Rebooting, Recycling or Retiring; then Checking and Settling.
 const (
 	// StepPreparing notes which pods are Ready, on a node that keeps them.
 	StepPreparing UpdateStep = "Preparing"
@@ -41,6 +42,8 @@ const (
 	StepRebooting UpdateStep = "Rebooting"
 	// StepRecycling replaces the pods of DaemonSets, on a node that the other pods have left.
 	StepRecycling UpdateStep = "Recycling"
+	// StepRetiring waits for the owner of a drained node to remove it.
+	StepRetiring UpdateStep = "Retiring"
 	// StepChecking keeps any cordon until the node is healthy.
 	StepChecking UpdateStep = "Checking"
 	// StepSettling waits for the cordon to lift, for the node's own pods, and for evicted workloads.
@@ -62,11 +65,13 @@ const (
 	StallWorkloadsNotReady StallReason = "WorkloadsNotReady"
 	StallDrainBlocked      StallReason = "DrainBlocked"
 	StallRecycleBlocked    StallReason = "RecycleBlocked"
+	StallNotRemoved        StallReason = "NotRemoved"
+	StallNotReplaced       StallReason = "NotReplaced"
 	StallRetrying          StallReason = "Retrying"
 )
 
 // StallReasons lists them all, the gravest first.
 var StallReasons = []StallReason{
 	StallNodeFailed, StallRefused, StallNodesDown, StallNodeUnhealthy, StallPodsNotReady, StallNodeSilent, StallAgentSilent,
-	StallWorkloadsNotReady, StallDrainBlocked, StallRecycleBlocked, StallRetrying,
+	StallWorkloadsNotReady, StallDrainBlocked, StallRecycleBlocked, StallNotRemoved, StallNotReplaced, StallRetrying,
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -39,7 +40,7 @@ type PoolConfig struct {
 	Signature string `json:"signature,omitempty"`
 }
 
-// Cost is what it takes to change a running node's config.
+// Cost is what it takes to change a running node's config or packages.
 type Cost string
 
 // The costs.
@@ -47,7 +48,14 @@ const (
 	CostNothing Cost = "nothing"
 	CostRestart Cost = "restart"
 	CostDrain   Cost = "drain"
+	CostReboot  Cost = "reboot"
 )
+
+// GreaterCost returns the one that takes more.
+func GreaterCost(a, b Cost) Cost {
+	order := []Cost{CostNothing, CostRestart, CostDrain, CostReboot}
+	return order[max(0, slices.Index(order, a), slices.Index(order, b))]
+}
 
 // ConfigStatus is what a node says of its config.
 type ConfigStatus struct {

@@ -9,7 +9,7 @@ import (
 //
 // +kubebuilder:object:generate=true
 type RolloutStatus struct {
-	// Phase is Staging, Canary, Soaking, AwaitingPromotion, Waves, Recycling, Rebooting, Waiting, Paused, Halted or Complete.
+	// Phase is Staging, Canary, Soaking, AwaitingPromotion, Waves, Recycling, Rebooting, Retiring, Waiting, Paused, Halted or Complete.
 	Phase RolloutPhase `json:"phase"`
 	// Revision names the pinned versions and digests, and the config.
 	Revision string `json:"revision"`
@@ -49,6 +49,8 @@ type RolloutStatus struct {
 	Slots []Slot `json:"slots,omitempty"`
 	// Reboot is set while the pool has the reboot annotation.
 	Reboot *RebootStatus `json:"reboot,omitempty"`
+	// Retire is set while the pool has the retire annotation.
+	Retire *RetireStatus `json:"retire,omitempty"`
 	// Recycle and Now are set while the pool has the annotation of that name.
 	Recycle *Request `json:"recycle,omitempty"`
 	Now     *Request `json:"now,omitempty"`
@@ -62,6 +64,7 @@ const (
 	OperationSwitch  Operation = "Switch"
 	OperationReboot  Operation = "Reboot"
 	OperationRecycle Operation = "Recycle"
+	OperationRetire  Operation = "Retire"
 )
 
 // Trial is one operation, while it is tried on canaries.
@@ -132,12 +135,48 @@ type RebootStatus struct {
 	Lost []string `json:"lost,omitempty"`
 }
 
+// RetireStatus is where one request to replace a pool's nodes stands.
+//
+// +kubebuilder:object:generate=true
+type RetireStatus struct {
+	// Request is a digest of the annotation.
+	Request string `json:"request"`
+	// Since is when this attempt began. A Node that is made later counts as a replacement.
+	Since   metav1.Time `json:"since"`
+	Attempt int64       `json:"attempt"`
+	// Leaving lists the nodes that are drained, or gone and not yet made up for. Each takes a slot.
+	Leaving []Departure `json:"leaving,omitempty"`
+	// Replaced counts the replacements that have made up for one.
+	Replaced int32 `json:"replaced,omitempty"`
+	// OldImage names the replacements that have another build than the wanted ones.
+	OldImage []string `json:"oldImage,omitempty"`
+	// Proven is true once the first node has been made up for, and Done once all have.
+	Proven bool `json:"proven,omitempty"`
+	Done   bool `json:"done,omitempty"`
+}
+
+// Departure is one node on its way out.
+//
+// +kubebuilder:object:generate=true
+type Departure struct {
+	Node string `json:"node"`
+	// UID is that of the Node.
+	UID types.UID `json:"uid"`
+	// Workloads lost pods in its drain.
+	Workloads []Workload `json:"workloads,omitempty"`
+	// OneForOne is true if its owner keeps a number of machines, and so always makes another.
+	OneForOne bool `json:"oneForOne,omitempty"`
+	// Gone is when the controller saw that the Node was gone.
+	Gone *metav1.Time `json:"gone,omitempty"`
+}
+
 // Pins is what a pool pinned at one time.
 //
 // +kubebuilder:object:generate=true
 type Pins struct {
 	Components map[ComponentName]Component `json:"components,omitempty"`
 	Config     *PoolConfig                 `json:"config,omitempty"`
+	Packages   []PackagePin                `json:"packages,omitempty"`
 }
 
 // Slot lets one node update. UID and Generation are those of its KilnNode at the grant.
@@ -161,7 +200,11 @@ type Update struct {
 	Reboot string `json:"reboot,omitempty"`
 	// Recycle is the same, for a recycle.
 	Recycle string `json:"recycle,omitempty"`
-	// Step is Preparing, Draining, Switching, Recycling, Rebooting, Checking or Settling.
+	// Retire is the same, for a node that is to be replaced.
+	Retire string `json:"retire,omitempty"`
+	// Reboots is true for a switch that takes a reboot.
+	Reboots bool `json:"reboots,omitempty"`
+	// Step is Preparing, Draining, Switching, Recycling, Rebooting, Retiring, Checking or Settling.
 	Step  UpdateStep  `json:"step"`
 	Since metav1.Time `json:"since"`
 	// Until is how long the step waits at least: a drain for pods that are ending, and Settling for harm to show.

@@ -13,8 +13,10 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/cli/internal/pkgset"
 	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/command"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
@@ -57,6 +59,10 @@ type fleetNode struct {
 
 	// unverifiedPlugins says why pods may use other CNI plugins than Running shows.
 	unverifiedPlugins string
+	packages          api.PackageStatus
+	// isPackageBelow is true if a package is below a floor, and packageDoubt says why one may be.
+	isPackageBelow bool
+	packageDoubt   string
 }
 
 func fleetCommand() *cobra.Command {
@@ -67,21 +73,25 @@ func fleetCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use: "fleet", Short: "Show what the nodes of each pool run, and should run", Args: cobra.NoArgs,
-		Example: "  nodekiln fleet --pool workers\n  nodekiln fleet --below runc=1.4.1",
+		Example: "  nodekiln fleet --pool workers\n  nodekiln fleet --below runc=1.4.1\n  nodekiln fleet --below openssl=3.5.1-1+deb13u1",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			floors, err := parseMinimums(below)
+			floors, packages, err := parseMinimums(below)
 			if err != nil {
 				return err
 			}
-			result, err := readFleet(cmd.Context(), &conn, pool)
+			kube, err := conn.open()
+			if err != nil {
+				return err
+			}
+			result, err := readFleet(cmd.Context(), &conn, kube, pool)
 			if err != nil {
 				return err
 			}
 			result.Summary = summarize(result.Nodes)
-			if err := result.checkRuntimes(floors); err != nil {
+			if err := cmp.Or(result.checkRuntimes(floors), result.judgePackages(cmd.Context(), pkgset.On(kube), packages)); err != nil {
 				return err
 			}
-			if len(floors) > 0 {
+			if len(below) > 0 {
 				result.keepBelow(floors)
 			}
 			err = command.Print(cmd, result, result.print)
@@ -90,7 +100,7 @@ func fleetCommand() *cobra.Command {
 					fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s: %s\n", n.Name, printable(warning))
 				}
 			}
-			if err != nil || len(floors) == 0 || len(result.Nodes) == 0 {
+			if err != nil || len(below) == 0 || len(result.Nodes) == 0 {
 				return err
 			}
 			return exit.Report("nodes below %s: %d; `nodekiln rollout start` patches them, and `recycle` their pods",
@@ -103,12 +113,8 @@ func fleetCommand() *cobra.Command {
 	return command.WithOutput(cmd)
 }
 
-func readFleet(ctx context.Context, conn *connection, only string) (fleet, error) {
+func readFleet(ctx context.Context, conn *connection, kube client.Client, only string) (fleet, error) {
 	result := fleet{Nodes: []fleetNode{}}
-	kube, err := conn.open()
-	if err != nil {
-		return result, err
-	}
 	s, err := takeSurvey(ctx, conn, kube)
 	if err != nil {
 		return result, err
@@ -134,7 +140,7 @@ func readFleet(ctx context.Context, conn *connection, only string) (fleet, error
 			report := &n.Record.Status
 			row := fleetNode{
 				Name: n.Record.Name, Pool: pool, State: state(n.Node), Image: report.Image, Running: report.Running, Guard: report.Guard,
-				OldShims: report.OldShims, Config: report.Config.ID,
+				OldShims: report.OldShims, Config: report.Config.ID, packages: report.Packages,
 			}
 			row.MTU, row.Repairs, row.Warnings = report.MTU, report.Repairs, warnings[row.Name]
 			row.Kernel, row.RebootPending = report.Kernel, report.RebootPending
@@ -186,7 +192,8 @@ func state(node *corev1.Node) string {
 }
 
 func (f fleet) print(w io.Writer) {
-	fmt.Fprintln(w, "POOL\tNODE\tSTATE\tIMAGE\tCONTAINERD\tRUNC\tCNI\tKUBELET\tGUARD\tROLLOUT\tBOOT\tWANTED\tAGENT\tKERNEL\tREBOOT\tCONFIG")
+	fmt.Fprintln(w,
+		"POOL\tNODE\tSTATE\tIMAGE\tCONTAINERD\tRUNC\tCNI\tKUBELET\tGUARD\tROLLOUT\tBOOT\tWANTED\tAGENT\tKERNEL\tREBOOT\tCONFIG\tBUILD")
 	for _, n := range f.Nodes {
 		cells := []string{n.Pool, n.Name, n.State, n.Image.Name}
 		for _, name := range api.RuntimeComponents {
@@ -207,7 +214,7 @@ func (f fleet) print(w io.Writer) {
 			wanted = append(wanted, string(change.Component)+"="+change.To)
 		}
 		printRow(w, append(cells, string(n.Guard.State), string(standing.State), boot, strings.Join(wanted, ","),
-			n.Running[api.Agent].Version, n.Kernel, reboot, n.Config)...)
+			n.Running[api.Agent].Version, n.Kernel, reboot, n.Config, n.Image.Build)...)
 	}
 	fmt.Fprintf(w, "\n%s\n", f.Summary)
 }

@@ -15,18 +15,28 @@ type minimumVersion struct {
 	version string
 }
 
-func parseMinimums(flags []string) (floors []minimumVersion, err error) {
+func parseMinimums(flags []string) (floors []minimumVersion, packages []packageFloor, err error) {
 	for _, flag := range flags {
 		name, text, _ := strings.Cut(strings.TrimSpace(flag), "=")
-		text = api.FullVersion(api.ComponentName(name), text)
-		if full := versions.Number(text); full == "" || !strings.HasPrefix(strings.TrimPrefix(text, "v"), full) ||
-			!slices.Contains(flagComponents, api.ComponentName(name)) && !api.ComponentName(name).IsRuntime() {
-			return nil, exit.Refuse("--below %q is not NAME=VERSION; "+
-				"name containerd, runc, cni, kubelet, kubeadm, agent or NAME-runtime, and a full version, as in runc=1.4.1", flag)
+		component, ok := api.ComponentName(name), false
+		if slices.Contains(flagComponents, component) || component.IsRuntime() {
+			text = api.FullVersion(component, text)
+			full := versions.Number(text)
+			floors, ok = append(floors, minimumVersion{component, text}), full != "" &&
+				strings.HasPrefix(strings.TrimPrefix(text, "v"), full)
+		} else {
+			var floor packageFloor
+			if floor, ok, err = parsePackageFloor(name, text); err != nil {
+				return nil, nil, err
+			}
+			packages = append(packages, floor)
 		}
-		floors = append(floors, minimumVersion{api.ComponentName(name), text})
+		if !ok {
+			return nil, nil, exit.Refuse("--below %q is not NAME=VERSION; "+
+				"name a component, a package or the kernel, and a full version, as in runc=1.4.1 or openssl=3.5.1-1+deb13u1", flag)
+		}
 	}
-	return floors, nil
+	return floors, packages, nil
 }
 
 // checkRuntimes refuses a runtime that no node has, since a mistyped name would find the whole fleet safe.
@@ -44,7 +54,7 @@ func (f *fleet) checkRuntimes(floors []minimumVersion) error {
 func (f *fleet) keepBelow(floors []minimumVersion) {
 	exposed := []fleetNode{}
 	for _, n := range f.Nodes {
-		doubt := n.Unverified
+		doubt := cmp.Or(n.Unverified, n.packageDoubt)
 		if slices.ContainsFunc(floors, func(f minimumVersion) bool { return f.name == api.CNI }) {
 			doubt = cmp.Or(doubt, n.unverifiedPlugins)
 		}
@@ -53,7 +63,7 @@ func (f *fleet) keepBelow(floors []minimumVersion) {
 		case doubt != "":
 			n.Warnings = append(n.Warnings, "it counts as below, since "+doubt)
 			exposed = append(exposed, n)
-		case slices.ContainsFunc(floors, n.below):
+		case n.isPackageBelow || slices.ContainsFunc(floors, n.below):
 			exposed = append(exposed, n)
 		}
 	}

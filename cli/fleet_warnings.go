@@ -36,6 +36,9 @@ func (s survey) warnings(now time.Time) map[string][]string {
 			if unapplied := n.Record.Status.Config.Unapplied; unapplied != "" {
 				warn("its NodeConfig is not in effect: " + unapplied)
 			}
+			if n.Record.Status.Packages.BootLoaderBehind {
+				warn("its shim or GRUB is behind the pool's packages, and no rollout updates those; use `nodekiln rollout retire`, or apt")
+			}
 			if age := now.Sub(n.Node.CreationTimestamp.Time); cluster.Starting(n.Node) && age > slowStart {
 				warn(fmt.Sprintf("it has had its startup taint for %.0f minutes; check the controller, and `nodekiln rollout status %s`",
 					age.Minutes(), pool))

@@ -41,7 +41,7 @@ func lockCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&o.Check, "check", false, "write nothing, and exit with 3 if the lock is missing or stale")
 	cmd.Flags().StringSliceVar(&o.Update, "update", nil,
-		"look up `NAME` again: a component, an image, a package, or \"packages\" for all of the distro")
+		"look up `NAME` again: a component, an image, a package with all of its source, kernel, or \"packages\" for all of the distro")
 	cmd.MarkFlagsMutuallyExclusive("check", "update")
 	return command.WithOutput(cmd)
 }

@@ -18,7 +18,7 @@ import (
 func rolloutCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "rollout", Short: "Patch and configure the nodes of pools in place"}
 	cmd.AddCommand(planCommand(), startCommand(), rolloutStatusCommand(), promoteCommand(), pauseCommand(), resumeCommand(),
-		retryCommand(), undoCommand(), recycleCommand(), rebootCommand())
+		retryCommand(), undoCommand(), recycleCommand(), rebootCommand(), retireCommand())
 	return cmd
 }
 

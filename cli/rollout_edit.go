@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/cli/internal/pkgset"
 	"github.com/nodekiln/nodekiln/internal/command"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/rollout"
@@ -34,6 +35,8 @@ type editedPool struct {
 	Components rollout.Pins `json:"components"`
 	// Config is its spec.config, if that has changed.
 	Config *api.PoolConfig `json:"config,omitempty"`
+	// Packages is its spec.packages. It is empty if the pool has just lost them, and left out if it had none.
+	Packages []api.PackagePin `json:"packages,omitzero"`
 
 	repinned bool
 }
@@ -61,6 +64,9 @@ func (c *poolSelection) write(cmd *cobra.Command, did string, edited []*api.Kiln
 		}
 		if rollout.TargetOf(old).ConfigID != rollout.TargetOf(next).ConfigID {
 			done.Config = cmp.Or(next.Spec.Config, &api.PoolConfig{})
+		}
+		if old.Spec.Packages != nil || next.Spec.Packages != nil {
+			done.Packages = append([]api.PackagePin{}, next.Spec.Packages...)
 		}
 		if done.Components == nil {
 			done.Components = rollout.Pins{}
@@ -121,9 +127,10 @@ func (s editResult) print(w io.Writer, did string) {
 			fmt.Fprintf(w, "%s: %s\n", pool.Name, did)
 		default:
 			text, _ := yaml.Marshal(struct {
-				Components rollout.Pins    `json:"components"`
-				Config     *api.PoolConfig `json:"config,omitempty"`
-			}{pool.Components, pool.Config}) // they were decoded from JSON
+				Components rollout.Pins     `json:"components"`
+				Config     *api.PoolConfig  `json:"config,omitempty"`
+				Packages   []api.PackagePin `json:"packages,omitzero"`
+			}{pool.Components, pool.Config, pool.Packages}) // they were decoded from JSON
 			fmt.Fprintf(w, "%s: %s. Commit this to its KilnPool:\n\nspec:\n  %s\n\n", pool.Name, did,
 				strings.ReplaceAll(strings.TrimSpace(string(text)), "\n", "\n  "))
 		}
@@ -189,13 +196,13 @@ func startCommand() *cobra.Command {
 	cmd := poolCommand("start", "Pin new versions, and so start their rollout", func(cmd *cobra.Command, c *poolSelection) error {
 		if flags.empty() && !now {
 			return exit.Refuse("there is nothing to start; " +
-				"name a version, as in --containerd 2.3.7, or pass --now for the pins that the pool has")
+				"name a version, as in --containerd 2.3.7, or a --lock, or pass --now for the pins that the pool has")
 		}
 		s, err := takeSurvey(cmd.Context(), &c.conn, c.kube)
 		if err != nil {
 			return err
 		}
-		return c.editPools(cmd, "started", func(pool *api.KilnPool) error {
+		edited, err := c.edited(func(pool *api.KilnPool) error {
 			if err := flags.apply(cmd, pool, s); err != nil {
 				return err
 			}
@@ -209,8 +216,16 @@ func startCommand() *cobra.Command {
 			}
 			return nil
 		})
+		if err == nil {
+			err = pkgset.On(c.kube, flags.lock.sets...).Store(cmd.Context())
+		}
+		if err != nil {
+			return err
+		}
+		return c.write(cmd, "started", edited)
 	})
-	cmd.Example = "  nodekiln rollout start workers --containerd 2.3.7\n  nodekiln rollout start --all --runc 1.4.1 --now"
+	cmd.Example = "  nodekiln rollout start workers --containerd 2.3.7\n  nodekiln rollout start --all --runc 1.4.1 --now\n" +
+		"  nodekiln rollout start workers --lock image.lock"
 	flags.add(cmd)
 	cmd.Flags().BoolVar(&now, "now", false, nowUsage)
 	return cmd

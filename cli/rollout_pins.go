@@ -30,6 +30,10 @@ type pinFlags struct {
 	runtimes, urls, digests, signatures []string
 	// found spares a second look-up of one location, for another pool.
 	found map[string]string
+
+	lock lockFlags
+	// locked holds those of the versions that the lock has named.
+	locked map[api.ComponentName]api.Component
 }
 
 // flagComponents each have a flag of their own.
@@ -45,10 +49,11 @@ func (f *pinFlags) add(cmd *cobra.Command) {
 		"take a component from `NAME=URL`, which may hold {arch}; NAME= is the official release")
 	cmd.Flags().StringArrayVar(&f.digests, "sha256", nil, "pin `NAME[/ARCH]=DIGEST`, and look nothing up")
 	cmd.Flags().StringArrayVar(&f.signatures, "signature", nil, "read a signature from `NAME[/ARCH]=FILE`, as cosign or openssl wrote it")
+	f.lock.add(cmd)
 }
 
 func (f *pinFlags) empty() bool {
-	return len(f.runtimes)+len(f.urls)+len(f.digests)+len(f.signatures) == 0 &&
+	return len(f.runtimes)+len(f.urls)+len(f.digests)+len(f.signatures) == 0 && f.lock.file == "" &&
 		!slices.ContainsFunc(flagComponents, func(name api.ComponentName) bool { return *f.versions[name] != "" })
 }
 
@@ -72,9 +77,6 @@ func (f *pinFlags) withKubeadm(nodes []rollout.Node) (*pinFlags, error) {
 	if *kubelet == "" || *f.versions[api.Kubeadm] != "" || !slices.ContainsFunc(nodes, hasKubeadm) {
 		return f, nil
 	}
-	names := func(given []string, name api.ComponentName) bool {
-		return slices.ContainsFunc(given, func(text string) bool { return strings.HasPrefix(text, string(name)) })
-	}
 	for _, given := range [][]string{f.urls, f.digests, f.signatures} {
 		if names(given, api.Kubelet) && !names(given, api.Kubeadm) {
 			return nil, exit.Refuse("its nodes have kubeadm, which moves along with the kubelet; " +
@@ -96,7 +98,11 @@ func (f *pinFlags) values(flag string, given []string, byArch bool) (map[string]
 		if runtime := api.RuntimeOf(name); f.versions[runtime] != nil {
 			name, key = string(runtime), string(runtime)+strings.TrimPrefix(key, name)
 		}
-		if version := f.versions[api.ComponentName(name)]; !ok || version == nil ||
+		version := f.versions[api.ComponentName(name)]
+		if name == string(rollout.PackagesChange) && flag == "signature" && f.lock.file != "" {
+			version = &f.lock.file
+		}
+		if !ok || version == nil ||
 			hasArch && (!byArch || arch != string(api.AMD64) && arch != string(api.ARM64)) {
 			return nil, exit.Refuse("a value of --%s is not as --help shows it; start it with a component, as in runc=", flag)
 		} else if _, twice := values[key]; twice {
@@ -111,10 +117,13 @@ func (f *pinFlags) values(flag string, given []string, byArch bool) (map[string]
 
 // apply writes the named pins into a pool, each with a digest for the architectures that the pool has.
 func (f *pinFlags) apply(cmd *cobra.Command, pool *api.KilnPool, s survey) error {
-	if err := f.readRuntimes(); err != nil {
+	if err := cmp.Or(f.readRuntimes(), f.lock.read()); err != nil {
 		return err
 	}
 	f, err := f.withKubeadm(s.nodes[pool.Name])
+	if err == nil {
+		f, err = f.withLock(s.nodes[pool.Name])
+	}
 	if err != nil {
 		return err
 	}
@@ -142,6 +151,9 @@ func (f *pinFlags) apply(cmd *cobra.Command, pool *api.KilnPool, s survey) error
 		default:
 			pin.URL = url
 		}
+		if locked, isLocked := f.locked[name]; isLocked {
+			pin.SHA256 = maps.Clone(locked.SHA256)
+		}
 		archs := archsOf(s.nodes[pool.Name], old, pin)
 		given, errDigests := byArch("sha256", digests, name, archs)
 		files, errSignatures := byArch("signature", signatures, name, archs)
@@ -158,15 +170,25 @@ func (f *pinFlags) apply(cmd *cobra.Command, pool *api.KilnPool, s survey) error
 		if err := sign(&pin, old, files); err != nil {
 			return err
 		}
+		for arch, digest := range pin.SHA256 {
+			if f.lock.keyFile != "" && files[arch] == "" {
+				if pin.Signature[arch], err = signWith(f.lock.keyFile, strings.TrimPrefix(digest, "sha256:")); err != nil {
+					return err
+				}
+			}
+		}
 		pool.Spec.Components[name] = pin
+	}
+	if err := f.lock.pinPackages(pool, s.nodes[pool.Name], signatures); err != nil {
+		return err
 	}
 	return checkPool(pool)
 }
 
-// archsOf returns those of the nodes and of the old pin. With neither, the pool may come to have both.
+// archsOf returns those of the nodes and of both pins. With none, the pool may come to have both.
 func archsOf(nodes []rollout.Node, old, pin api.Component) []api.Arch {
 	archs := slices.DeleteFunc([]api.Arch{api.AMD64, api.ARM64}, func(arch api.Arch) bool {
-		return old.SHA256[arch] == "" && !slices.ContainsFunc(nodes, func(n rollout.Node) bool {
+		return old.SHA256[arch]+pin.SHA256[arch] == "" && !slices.ContainsFunc(nodes, func(n rollout.Node) bool {
 			return n.Node != nil && n.Record.Status.Image.Arch == arch
 		})
 	})
@@ -237,8 +259,8 @@ func (f *pinFlags) lookUp(cmd *cobra.Command, name api.ComponentName, pin api.Co
 // maxSignature is many times the size of one by the largest RSA key.
 const maxSignature = 16 << 10
 
-// sign keeps the old signature of a file that stays. cosign writes base64, and openssl the bytes themselves.
-func sign(pin *api.Component, old api.Component, files map[api.Arch]string) error {
+// sign keeps the old signature of a file that stays.
+func sign(pin *api.Component, old api.Component, files map[api.Arch]string) (err error) {
 	pin.Signature = map[api.Arch]string{}
 	for arch, signature := range old.Signature {
 		if old.SHA256[arch] == pin.SHA256[arch] {
@@ -246,20 +268,27 @@ func sign(pin *api.Component, old api.Component, files map[api.Arch]string) erro
 		}
 	}
 	for arch, name := range files {
-		file, err := os.Open(name)
-		if err != nil {
-			return exit.Refuse("reading a signature: %w; name the file that cosign or openssl wrote", err)
+		if pin.Signature[arch], err = readSignature(name); err != nil {
+			return err
 		}
-		content, err := io.ReadAll(io.LimitReader(file, maxSignature+1))
-		file.Close()
-		if err != nil || len(content) == 0 || len(content) > maxSignature {
-			return exit.Refuse("%s is no signature; name the file that cosign or openssl wrote", name)
-		}
-		text, _ := spec.Text(content) // what is not text is no base64 either
-		if decoded, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(text), "")); err == nil {
-			content = decoded
-		}
-		pin.Signature[arch] = base64.StdEncoding.EncodeToString(content)
 	}
 	return nil
+}
+
+// readSignature returns one in base64. cosign writes that, and openssl the bytes themselves.
+func readSignature(name string) (string, error) {
+	file, err := os.Open(name)
+	if err != nil {
+		return "", exit.Refuse("reading a signature: %w; name the file that cosign or openssl wrote", err)
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, maxSignature+1))
+	if err != nil || len(content) == 0 || len(content) > maxSignature {
+		return "", exit.Refuse("%s is no signature; name the file that cosign or openssl wrote", name)
+	}
+	text, _ := spec.Text(content) // what is not text is no base64 either
+	if decoded, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(text), "")); err == nil {
+		content = decoded
+	}
+	return base64.StdEncoding.EncodeToString(content), nil
 }

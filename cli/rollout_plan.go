@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/cli/internal/pkgset"
 	"github.com/nodekiln/nodekiln/internal/command"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/rollout"
@@ -31,6 +33,8 @@ type poolForecast struct {
 	Nodes          []nodeForecast `json:"nodes"`
 	// Config lists how spec.config differs from what the first node that lacks it has.
 	Config []settings.Difference `json:"config,omitempty"`
+	// Packages lists those that the nodes have in another version, or lack though the Image names them.
+	Packages []packageForecast `json:"packages,omitempty"`
 	// Notes say what running pods will notice, and what would hold the whole pool up.
 	Notes []string `json:"notes,omitempty"`
 }
@@ -70,10 +74,10 @@ func planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return showPlans(cmd, &evict.Surveyor{Reader: c.kube}, s, edited)
+			return showPlans(cmd, c.kube, s, edited, flags.lock.sets...)
 		})
 	cmd.Example = "  nodekiln rollout plan workers --containerd 2.3.7\n  nodekiln rollout plan -f pool.yaml\n" +
-		"  nodekiln rollout plan workers --reboot"
+		"  nodekiln rollout plan workers --lock image.lock\n  nodekiln rollout plan workers --reboot"
 	flags.add(cmd)
 	cmd.Flags().StringVarP(&pools.file, "filename", "f", "", "plan the KilnPools of `FILE`, before they are applied")
 	cmd.Flags().BoolVar(&reboot, "reboot", false, "plan as if a reboot had been asked for")
@@ -82,13 +86,23 @@ func planCommand() *cobra.Command {
 	return cmd
 }
 
-func showPlans(cmd *cobra.Command, surveyor *evict.Surveyor, s survey, pools []*api.KilnPool) error {
+func showPlans(cmd *cobra.Command, kube client.Client, s survey, pools []*api.KilnPool, sets ...*api.PackageSet) error {
+	surveyor, known := &evict.Surveyor{Reader: kube}, pkgset.On(kube, sets...)
 	var result forecast
 	var refused error
 	for _, pool := range pools {
 		plan := s.plan(pool)
-		one, err := forecastPool(cmd.Context(), surveyor, pool, plan, s.nodes[pool.Name])
+		one := poolForecast{Name: pool.Name, MaxUnavailable: plan.Budget, Nodes: []nodeForecast{}}
+		reboots, err := one.forecastPackages(cmd.Context(), known, pool, s.nodes[pool.Name])
 		if err != nil {
+			return err
+		}
+		for i, node := range plan.Nodes {
+			if reboots[node.Name] && node.Due() && !neverDrains(pool) {
+				plan.Nodes[i].Needs = versions.Drain
+			}
+		}
+		if err := one.forecastNodes(cmd.Context(), surveyor, pool, plan, s.nodes[pool.Name]); err != nil {
 			return clusterError("planning pool "+pool.Name, err)
 		}
 		result.Pools = append(result.Pools, one)
@@ -102,10 +116,9 @@ func showPlans(cmd *cobra.Command, surveyor *evict.Surveyor, s survey, pools []*
 	return refused
 }
 
-func forecastPool(
+func (f *poolForecast) forecastNodes(
 	ctx context.Context, surveyor *evict.Surveyor, pool *api.KilnPool, plan rollout.Plan, nodes []rollout.Node,
-) (poolForecast, error) {
-	result := poolForecast{Name: pool.Name, MaxUnavailable: plan.Budget, Nodes: []nodeForecast{}}
+) error {
 	onOldShims := map[string][]string{}
 	var down []string
 	for _, n := range nodes {
@@ -118,30 +131,33 @@ func forecastPool(
 	}
 	for _, standing := range plan.Nodes {
 		node := nodeForecast{Standing: standing}
-		if standing.Reboots() {
+		switch {
+		case standing.Retires():
+			node.Then = api.OperationRetire
+		case standing.Reboots():
 			node.Then = api.OperationReboot
-		} else if standing.Recycles() {
+		case standing.Recycles():
 			node.Then = api.OperationRecycle
 		}
 		if standing.Due() || node.Then != "" {
-			result.Updates++
+			f.Updates++
 		}
-		drains := standing.Due() && standing.Needs == versions.Drain || standing.Reboots() && !neverDrains(pool)
+		drains := standing.Due() && standing.Needs == versions.Drain || standing.Reboots() && !neverDrains(pool) || standing.Retires()
 		if drains || node.Then == api.OperationRecycle {
-			result.Drains++
+			f.Drains++
 			if err := node.forecastEvictions(ctx, surveyor, rollout.Rules(pool).EmptyDir, drains, onOldShims[node.Name]); err != nil {
-				return result, err
+				return err
 			}
 		}
-		result.Nodes = append(result.Nodes, node)
+		f.Nodes = append(f.Nodes, node)
 	}
-	result.Notes = restartNotes(plan.Nodes)
-	result.forecastConfig(pool, nodes)
-	if result.Drains > 0 && down != nil {
-		result.Notes = append(result.Notes,
+	f.Notes = append(f.Notes, restartNotes(plan.Nodes)...)
+	f.forecastConfig(pool, nodes)
+	if f.Drains > 0 && down != nil {
+		f.Notes = append(f.Notes,
 			fmt.Sprintf("%d nodes are down, such as %s; each takes the place of one that could be drained", len(down), down[0]))
 	}
-	return result, nil
+	return nil
 }
 
 // forecastEvictions looks at a whole drain or, if there is none, at a recycle.
@@ -203,6 +219,9 @@ func (f forecast) print(w io.Writer) {
 		}
 		for _, difference := range pool.Config {
 			fmt.Fprintf(w, "%s: config %s\n", pool.Name, printable(difference.String()))
+		}
+		for _, p := range pool.Packages {
+			fmt.Fprintf(w, "%s: package %s on %d nodes\n", pool.Name, printable(p.Name+" "+p.From+" to "+p.To), p.Nodes)
 		}
 		for _, note := range pool.Notes {
 			fmt.Fprintf(w, "%s: %s\n", pool.Name, printable(note))

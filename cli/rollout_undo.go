@@ -36,7 +36,7 @@ type poolUndo struct {
 
 func undoCommand() *cobra.Command {
 	var preview undoPreview
-	const short = "Put the previous pins and config back, and pause all others"
+	const short = "Put the previous pins, packages and config back, and pause all others"
 	cmd := poolCommand("undo", short, func(cmd *cobra.Command, c *poolSelection) error {
 		s, err := takeSurvey(cmd.Context(), &c.conn, c.kube)
 		if err != nil {
@@ -77,7 +77,7 @@ func undo(pool *api.KilnPool, only bool) error {
 	if present := rollout.TargetOf(pool); present.Revision() != previous.Revision() {
 		annotate(pool, rollout.UndoneKey, rollout.Undone(present.Pins, previous.Pins))
 	}
-	pool.Spec.Components, pool.Spec.Config = previous.Pins, previous.Config
+	pool.Spec.Components, pool.Spec.Config, pool.Spec.Packages = previous.Pins, previous.Config, previous.Packages
 	annotate(pool, rollout.PausedKey, rollout.UndoPrefix+previous.Revision())
 	ignoreWindows(pool)
 	return checkPool(pool)
@@ -94,6 +94,9 @@ func forecastUndo(before, after *api.KilnPool, plan rollout.Plan) poolUndo {
 	}
 	if from, to := rollout.TargetOf(before).ConfigID, rollout.TargetOf(after).ConfigID; from != to {
 		u.Changes = append(u.Changes, rollout.Change{Component: rollout.ConfigChange, From: cmp.Or(from, "none"), To: cmp.Or(to, "none")})
+	}
+	if from, to := describeSets(before), describeSets(after); from != to {
+		u.Changes = append(u.Changes, rollout.Change{Component: rollout.PackagesChange, From: from, To: to})
 	}
 	for _, node := range slices.DeleteFunc(plan.Nodes, func(node rollout.Standing) bool { return !node.Due() }) {
 		u.Updates++

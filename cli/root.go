@@ -15,7 +15,8 @@ func Root() *cobra.Command {
 		initCommand(), validateCommand(), schemaCommand(), lockCommand(), buildCommand(), verifyCommand(), bootCommand(), diffCommand(),
 		cacheCommand(), bakeCommand(),
 		publishCommand(), pruneCommand(), userdataCommand(), manifestsCommand(), token, fleetCommand(), rolloutCommand(),
-		doctorCommand(), signCommand(), preflightCommand(), adoptCommand(), releaseCommand(), mirrorCommand(), uninstallCommand(),
+		sbomCommand(), doctorCommand(), signCommand(), preflightCommand(), adoptCommand(), releaseCommand(), mirrorCommand(),
+		uninstallCommand(),
 	)
 	return root
 }

@@ -7,13 +7,15 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/artifact/signature"
+	"github.com/nodekiln/nodekiln/cli/internal/pkgset"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 	"github.com/nodekiln/nodekiln/internal/command"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/spec"
@@ -33,13 +35,20 @@ func signCommand() *cobra.Command {
 	var (
 		keyFile string
 		payload bool
+		arch    string
 	)
 	cmd := &cobra.Command{
-		Use: "sign FILE", Short: "Sign the spec.config of the KilnPools in a file, for nodes with trustedKeys", Args: cobra.ExactArgs(1),
+		Use: "sign FILE", Short: "Sign the spec.config of the KilnPools in a file, or a lock's packages, for nodes with trustedKeys",
+		Args:    cobra.ExactArgs(1),
 		Example: "  nodekiln sign pool.yaml --key key.pem\n  nodekiln sign pool.yaml --payload | cosign sign-blob --key cosign.key -",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if payload == (keyFile != "") {
 				return exit.Refuse("give --key to sign, or --payload to have another program sign")
+			}
+			if lock, _, err := spec.Load[*api.Lock](args[0]); err == nil {
+				return printLockPayload(cmd.OutOrStdout(), lock, api.Arch(arch), payload)
+			} else if arch != "" {
+				return err
 			}
 			pools, err := poolsAsApplied(args[0])
 			switch {
@@ -60,7 +69,23 @@ func signCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&keyFile, "key", "", "the `FILE` of an ECDSA or RSA private key, in PEM and with no password")
 	cmd.Flags().BoolVar(&payload, "payload", false, "print the bytes to sign, for a key that is in a KMS or has a password")
+	cmd.Flags().StringVar(&arch, "arch", "", "the architecture whose packages --payload prints, for a lock that has two")
 	return command.WithOutput(cmd)
+}
+
+func printLockPayload(w io.Writer, lock *api.Lock, arch api.Arch, payload bool) error {
+	sets, err := pkgset.OfLock(lock)
+	sets = slices.DeleteFunc(sets, func(set *api.PackageSet) bool { return arch != "" && set.Arch != arch })
+	switch {
+	case err != nil:
+		return err
+	case !payload:
+		return exit.Refuse("a lock is signed as it is pinned; give your --key to `nodekiln rollout start --lock`")
+	case len(sets) != 1:
+		return exit.Refuse("--payload prints the packages of one architecture; name one that the lock has with --arch")
+	}
+	_, err = w.Write(sets[0].Payload())
+	return err
 }
 
 // poolsAsApplied returns the file's pools that have a config, each as the cluster will hold it.
@@ -123,15 +148,10 @@ func configuredPool(object json.RawMessage) (*api.KilnPool, error) {
 }
 
 func signPools(pools []*api.KilnPool, keyFile string) (result signedConfigs, err error) {
-	raw, errFile := os.ReadFile(keyFile)
-	key, errText := spec.Text(raw)
-	if err := cmp.Or(errFile, errText); err != nil {
-		return result, exit.Refuse("reading the key: %w; name a private key in PEM", err)
-	}
 	for _, pool := range pools {
-		signed, err := signature.Sign(key, pool.Spec.Config.Payload())
+		signed, err := signWith(keyFile, fetch.Sum(pool.Spec.Config.Payload()))
 		if err != nil {
-			return result, exit.Refuse("%s %w; name such a key with no password, or sign what --payload prints", keyFile, err)
+			return result, err
 		}
 		result.Pools = append(result.Pools, signedConfig{pool.Name, pool.Spec.Config.ID(), signed})
 	}

@@ -25,6 +25,7 @@ import (
 	"github.com/nodekiln/nodekiln/controller/internal/identity"
 	"github.com/nodekiln/nodekiln/controller/internal/identity/aws"
 	"github.com/nodekiln/nodekiln/controller/internal/identity/azure"
+	"github.com/nodekiln/nodekiln/controller/internal/inventories"
 	"github.com/nodekiln/nodekiln/controller/internal/nodes"
 	"github.com/nodekiln/nodekiln/controller/internal/pools"
 	"github.com/nodekiln/nodekiln/controller/internal/retire"
@@ -66,7 +67,7 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 	clouds := identity.Clouds{&aws.Cloud{}, &azure.Cloud{}}
 	err = errors.Join(
 		admit.Add(ctx, manager, clouds), retire.Add(manager, clouds), nodes.Add(ctx, manager), pools.Add(ctx, manager),
-		rollouts.Add(manager), enrol.Add(manager, clouds, o.Namespace),
+		rollouts.Add(manager), enrol.Add(manager, clouds, o.Namespace), inventories.Add(manager),
 		manager.AddHealthzCheck("ping", healthz.Ping), manager.AddReadyzCheck("caches", synced(manager.GetCache())),
 	)
 	if err != nil {

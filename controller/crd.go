@@ -9,9 +9,9 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// definitions returns both CRDs, as YAML.
+// definitions returns the CRDs, as YAML.
 func definitions() (all []byte, err error) {
-	for _, resource := range []string{"kilnpools", "kilnnodes"} {
+	for _, resource := range []string{"kilnpools", "kilnnodes", "kilnpackagesets", "kilninventories"} {
 		crd, err := definition(resource)
 		if err != nil {
 			return nil, fmt.Errorf("rendering the CRD of %s: %w", resource, err)
@@ -40,6 +40,9 @@ func definition(resource string) ([]byte, error) {
 	crd, errCRD := yaml.YAMLToJSON(generated)
 	if err := errors.Join(errGenerated, errWritten, errCRD, yaml.Unmarshal(written, &rules), json.Unmarshal(crd, &found)); err != nil {
 		return nil, err
+	}
+	if rules[resource] == nil {
+		rules[resource] = json.RawMessage("{}")
 	}
 	merged, err := jsonpatch.MergePatch(found.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties, rules[resource])
 	if err != nil {

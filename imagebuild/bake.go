@@ -134,7 +134,8 @@ func bakeLayer(
 			return nil, err
 		}
 	}
-	if err := nodeLayer.Complete(root); err != nil {
+	// Only the time tells two vendor's images apart for certain, and a bake never gives the same bytes twice.
+	if err := nodeLayer.Complete(root, time.Now().UTC().Format(time.RFC3339Nano)); err != nil {
 		return nil, err
 	}
 	if err := nodeLayer.Apply(); err != nil {

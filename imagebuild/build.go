@@ -1,6 +1,7 @@
 package imagebuild
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -21,13 +22,13 @@ import (
 	"github.com/nodekiln/nodekiln/imagebuild/internal/lock"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/output"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
-	"github.com/nodekiln/nodekiln/imagebuild/internal/sbom"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/scratch"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/signed"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/verify"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/command/progress"
 	"github.com/nodekiln/nodekiln/internal/command/tool"
+	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
 // BuildOptions are the arguments of `nodekiln build`.
@@ -47,6 +48,8 @@ type Disk struct {
 	Platform api.Platform `json:"platform"`
 	Arch     api.Arch     `json:"arch"`
 	SHA256   string       `json:"sha256"`
+	// Build is the id that its nodes report.
+	Build string `json:"build"`
 }
 
 // Build writes a folder under Out for each disk. It locks first if there is no lock, and refuses a stale one.
@@ -88,18 +91,20 @@ func Build(ctx context.Context, o BuildOptions) ([]Disk, error) {
 	}
 	disks := make([]Disk, len(targets))
 	for i, target := range targets {
-		disks[i] = Disk{Dir: filepath.Join(o.Out, target.String()), Platform: target.Platform, Arch: target.Arch}
-		if disks[i].SHA256, err = build(ctx, p, plan.Next, target, agents[i], disks[i].Dir); err != nil {
+		dir := filepath.Join(o.Out, target.String())
+		manifest, err := build(ctx, p, plan.Next, target, agents[i], dir)
+		if err != nil {
 			return nil, err
 		}
+		disks[i] = Disk{Dir: dir, Platform: target.Platform, Arch: target.Arch, SHA256: manifest.Disk.SHA256, Build: manifest.Image.Build}
 	}
 	return disks, nil
 }
 
-func build(ctx context.Context, p *project.Project, pins *api.Lock, target project.Target, agent, dir string) (digest string, err error) {
+func build(ctx context.Context, p *project.Project, pins *api.Lock, target project.Target, agent, dir string) (*output.Manifest, error) {
 	work, err := scratch.Claim(ctx, dir, p.Progress)
 	if err != nil {
-		return "", fmt.Errorf("%w; choose an --out that you can write", err)
+		return nil, fmt.Errorf("%w; choose an --out that you can write", err)
 	}
 	defer work.Release()
 	basePins, release := lock.BaseOf(pins, target), pins.Release
@@ -108,24 +113,24 @@ func build(ctx context.Context, p *project.Project, pins *api.Lock, target proje
 		release = channel + "/" + basePins.Disk.Version
 		// The version tells which libc there is.
 		if target.Recipe, err = distros.For(pins.Distro, release, target.Platform, target.Arch); err != nil {
-			return "", exit.Refuse("%w; run `nodekiln lock --update %s`", err, pins.Distro)
+			return nil, exit.Refuse("%w; run `nodekiln lock --update %s`", err, pins.Distro)
 		}
 	}
 	// The layer comes first: a wrong digest should not cost the time of a base.
 	nodeLayer, err := layer.Stage(ctx, p, pins, target, release, agent, filepath.Join(work.Dir, "stage"))
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	b, err := base.Get(ctx, p, target, basePins, nodeLayer.Files)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	var root fs.FS
 	if basePins.Disk == nil {
 		root = ext4.FS{Disk: b.Root()}.View(ctx)
 	}
-	if err := nodeLayer.Complete(root); err != nil {
-		return "", err
+	if err := nodeLayer.Complete(root, b.Key); err != nil {
+		return nil, err
 	}
 	result := filepath.Join(work.Dir, "result")
 	manifest := output.Manifest{
@@ -146,20 +151,21 @@ func build(ctx context.Context, p *project.Project, pins *api.Lock, target proje
 		return both.Wait()
 	})
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	if err := seal(ctx, p, &manifest, target, result); err != nil {
-		return "", err
+		return nil, err
 	}
 	vendorList, err := signed.PackageList(ctx, p, target, basePins.Disk)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	bill, err := sbom.Encode(manifest, vendorList)
-	if err != nil {
-		return "", err
+	bill, errBill := encodeSBOM(manifest, nodeLayer.Programs(), root, vendorList)
+	lockText, errLock := spec.Encode(pins)
+	if err := cmp.Or(errBill, errLock); err != nil {
+		return nil, err
 	}
-	return manifest.Disk.SHA256, manifest.Publish(result, dir, bill)
+	return &manifest, manifest.Publish(result, dir, bill, lockText)
 }
 
 func write(ctx context.Context, path string, b base.Base, target project.Target, nodeLayer *layer.Layer) error {
@@ -192,4 +198,13 @@ func seal(ctx context.Context, p *project.Project, manifest *output.Manifest, ta
 		})
 		return both.Wait()
 	})
+}
+
+// BuildID returns that of a build's folder.
+func BuildID(dir string) (string, error) {
+	manifest, err := output.ReadManifest(dir)
+	if err == nil && manifest.Image.Build == "" {
+		err = exit.Refuse("%s was built by 0.1.0, and has no id; build it again", dir)
+	}
+	return manifest.Image.Build, err
 }

@@ -39,6 +39,10 @@ spec:
       name: Image
       priority: 1
       type: string
+    - jsonPath: .status.image.build
+      name: Build
+      priority: 1
+      type: string
     - jsonPath: .status.running.agent.version
       name: Agent
       priority: 1
@@ -134,6 +138,8 @@ spec:
                     - Switch
                     - Reboot
                     type: string
+                  allowDowngrade:
+                    type: boolean
                   canary:
                     description: Canary has the agent also test exec and the pod network.
                     type: boolean
@@ -254,6 +260,38 @@ spec:
                     type: string
                   id:
                     type: string
+                  kernelTrial:
+                    description: KernelTrial is how long a new kernel has to bring
+                      a healthy node.
+                    type: string
+                  packages:
+                    description: Packages is the pool's pin for this node, if it has
+                      one. With AllowDowngrade, it may go below what the node came
+                      with.
+                    properties:
+                      arch:
+                        description: Arch is `amd64` or `arm64`.
+                        type: string
+                      distro:
+                        description: Distro is `debian` or `ubuntu`.
+                        type: string
+                      release:
+                        description: Release is the distro's, as in an Image.
+                        type: string
+                      sha256:
+                        description: SHA256 names the KilnPackageSet that lists each
+                          package with its digest.
+                        type: string
+                      signature:
+                        description: Signature signs that list, in base64. Nodes whose
+                          image has `trustedKeys` need it.
+                        type: string
+                    required:
+                    - arch
+                    - distro
+                    - release
+                    - sha256
+                    type: object
                   retryFor:
                     description: RetryFor is how long the agent retries passing errors.
                     type: string
@@ -349,15 +387,21 @@ spec:
                     description: Reboot is the request that the slot was given for,
                       if it is one for a reboot.
                     type: string
+                  reboots:
+                    description: Reboots is true for a switch that takes a reboot.
+                    type: boolean
                   recycle:
                     description: Recycle is the same, for a recycle.
+                    type: string
+                  retire:
+                    description: Retire is the same, for a node that is to be replaced.
                     type: string
                   since:
                     format: date-time
                     type: string
                   step:
                     description: Step is Preparing, Draining, Switching, Recycling,
-                      Rebooting, Checking or Settling.
+                      Rebooting, Retiring, Checking or Settling.
                     type: string
                   until:
                     description: 'Until is how long the step waits at least: a drain
@@ -527,6 +571,11 @@ spec:
                     description: Arch is a processor architecture.
                     maxLength: 63
                     type: string
+                  build:
+                    description: Build is the id of the build. A stock image, an adopted
+                      node and a disk of 0.1.0 have none.
+                    maxLength: 63
+                    type: string
                   distro:
                     description: Distro is the operating system of a node.
                     maxLength: 63
@@ -609,12 +658,65 @@ spec:
                 required:
                 - count
                 type: object
+              packages:
+                description: PackageStatus is what a node says of its operating system.
+                properties:
+                  ahead:
+                    format: int32
+                    type: integer
+                  behind:
+                    description: Behind counts what has fallen below that set since,
+                      the running kernel included. Ahead counts the packages that
+                      are above it.
+                    format: int32
+                    type: integer
+                  bootLoaderBehind:
+                    description: BootLoaderBehind is true if the set has a later shim
+                      or GRUB, which no rollout installs.
+                    type: boolean
+                  inventory:
+                    description: Inventory names the KilnInventory of all that is
+                      installed. It is empty while the agent cannot tell.
+                    maxLength: 64
+                    type: string
+                  kernelUnpinned:
+                    description: KernelUnpinned is true if the set has no kernel that
+                      the node would take, as where that runs another flavour.
+                    type: boolean
+                  pin:
+                    description: Pin is the digest of the pool's set that the node
+                      has taken, if it has taken one.
+                    maxLength: 64
+                    type: string
+                  stale:
+                    description: Stale names the packages of which a process still
+                      runs a file that was replaced. It may hold UnknownPackage.
+                    items:
+                      maxLength: 128
+                      type: string
+                    maxItems: 64
+                    type: array
+                  staleUnits:
+                    description: StaleUnits names the first few of systemd's units
+                      that have such a process.
+                    items:
+                      maxLength: 128
+                      type: string
+                    maxItems: 8
+                    type: array
+                  upload:
+                    description: Upload holds that inventory until the controller
+                      has stored it.
+                    format: byte
+                    maxLength: 262144
+                    type: string
+                type: object
               progress:
                 description: Progress says how far the agent has come with an order.
                 properties:
                   cost:
-                    description: Cost is what the order's config takes on this node.
-                      It is set once the order is staged.
+                    description: Cost is what the order's config and packages take
+                      on this node. It is set once the order is staged.
                     maxLength: 63
                     type: string
                   message:

@@ -232,13 +232,46 @@ spec:
                     maxProperties: 128
                     type: object
                 type: object
+              packages:
+                description: Packages pins the operating system's, for each distro,
+                  release and architecture. `nodekiln rollout start --lock` writes
+                  it.
+                items:
+                  description: PackagePin pins the packages of a pool's nodes that
+                    have one distro, release and architecture.
+                  properties:
+                    arch:
+                      description: Arch is `amd64` or `arm64`.
+                      type: string
+                    distro:
+                      description: Distro is `debian` or `ubuntu`.
+                      type: string
+                    release:
+                      description: Release is the distro's, as in an Image.
+                      type: string
+                    sha256:
+                      description: SHA256 names the KilnPackageSet that lists each
+                        package with its digest.
+                      type: string
+                    signature:
+                      description: Signature signs that list, in base64. Nodes whose
+                        image has `trustedKeys` need it.
+                      type: string
+                  required:
+                  - arch
+                  - distro
+                  - release
+                  - sha256
+                  type: object
+                maxItems: 16
+                type: array
               rollout:
                 description: Rollout bounds how a changed pin or config reaches the
                   nodes.
                 properties:
                   allowDowngrade:
                     description: AllowDowngrade lets a pin take a node below the version
-                      of its image.
+                      of its image, or of a package that it came with.
                     type: boolean
                   canary:
                     description: Canary is how many nodes of each distro and architecture
@@ -258,7 +291,8 @@ spec:
                     type: string
                   drainTimeout:
                     description: |-
-                      DrainTimeout is how long a drain may take, and how long a blocked node then waits. It defaults to 10m.
+                      DrainTimeout is how long a drain may take, and how long a blocked node then waits. A retired node and its replacement each
+                      get twice that. It defaults to 10m.
                       A pod that is within its grace period is waited for beyond it.
                     type: string
                   emptyDir:
@@ -559,6 +593,35 @@ spec:
                               type: string
                             type: array
                         type: object
+                      packages:
+                        items:
+                          description: PackagePin pins the packages of a pool's nodes
+                            that have one distro, release and architecture.
+                          properties:
+                            arch:
+                              description: Arch is `amd64` or `arm64`.
+                              type: string
+                            distro:
+                              description: Distro is `debian` or `ubuntu`.
+                              type: string
+                            release:
+                              description: Release is the distro's, as in an Image.
+                              type: string
+                            sha256:
+                              description: SHA256 names the KilnPackageSet that lists
+                                each package with its digest.
+                              type: string
+                            signature:
+                              description: Signature signs that list, in base64. Nodes
+                                whose image has `trustedKeys` need it.
+                              type: string
+                          required:
+                          - arch
+                          - distro
+                          - release
+                          - sha256
+                          type: object
+                        type: array
                     type: object
                   attempt:
                     description: Attempt rises with each change of Trigger, which
@@ -686,7 +749,8 @@ spec:
                     type: object
                   phase:
                     description: Phase is Staging, Canary, Soaking, AwaitingPromotion,
-                      Waves, Recycling, Rebooting, Waiting, Paused, Halted or Complete.
+                      Waves, Recycling, Rebooting, Retiring, Waiting, Paused, Halted
+                      or Complete.
                     type: string
                   previous:
                     description: Previous was approved before that.
@@ -800,6 +864,35 @@ spec:
                               type: string
                             type: array
                         type: object
+                      packages:
+                        items:
+                          description: PackagePin pins the packages of a pool's nodes
+                            that have one distro, release and architecture.
+                          properties:
+                            arch:
+                              description: Arch is `amd64` or `arm64`.
+                              type: string
+                            distro:
+                              description: Distro is `debian` or `ubuntu`.
+                              type: string
+                            release:
+                              description: Release is the distro's, as in an Image.
+                              type: string
+                            sha256:
+                              description: SHA256 names the KilnPackageSet that lists
+                                each package with its digest.
+                              type: string
+                            signature:
+                              description: Signature signs that list, in base64. Nodes
+                                whose image has `trustedKeys` need it.
+                              type: string
+                          required:
+                          - arch
+                          - distro
+                          - release
+                          - sha256
+                          type: object
+                        type: array
                     type: object
                   reboot:
                     description: Reboot is set while the pool has the reboot annotation.
@@ -850,6 +943,96 @@ spec:
                         type: string
                     required:
                     - id
+                    - since
+                    type: object
+                  retire:
+                    description: Retire is set while the pool has the retire annotation.
+                    properties:
+                      attempt:
+                        format: int64
+                        type: integer
+                      done:
+                        type: boolean
+                      leaving:
+                        description: Leaving lists the nodes that are drained, or
+                          gone and not yet made up for. Each takes a slot.
+                        items:
+                          description: Departure is one node on its way out.
+                          properties:
+                            gone:
+                              description: Gone is when the controller saw that the
+                                Node was gone.
+                              format: date-time
+                              type: string
+                            node:
+                              type: string
+                            oneForOne:
+                              description: OneForOne is true if its owner keeps a
+                                number of machines, and so always makes another.
+                              type: boolean
+                            uid:
+                              description: UID is that of the Node.
+                              type: string
+                            workloads:
+                              description: Workloads lost pods in its drain.
+                              items:
+                                description: 'Workload is what brings an evicted pod
+                                  back: a Deployment, ReplicaSet, StatefulSet or DaemonSet,
+                                  or an operator''s object.'
+                                properties:
+                                  kind:
+                                    type: string
+                                  name:
+                                    type: string
+                                  namespace:
+                                    type: string
+                                  ready:
+                                    description: Ready is how many of its pods were
+                                      ready before the eviction.
+                                    format: int32
+                                    type: integer
+                                  uid:
+                                    description: UID is set for an operator's object,
+                                      which is known only by the pods that it owns.
+                                    type: string
+                                required:
+                                - kind
+                                - name
+                                - namespace
+                                - ready
+                                type: object
+                              type: array
+                          required:
+                          - node
+                          - uid
+                          type: object
+                        type: array
+                      oldImage:
+                        description: OldImage names the replacements that have another
+                          build than the wanted ones.
+                        items:
+                          type: string
+                        type: array
+                      proven:
+                        description: Proven is true once the first node has been made
+                          up for, and Done once all have.
+                        type: boolean
+                      replaced:
+                        description: Replaced counts the replacements that have made
+                          up for one.
+                        format: int32
+                        type: integer
+                      request:
+                        description: Request is a digest of the annotation.
+                        type: string
+                      since:
+                        description: Since is when this attempt began. A Node that
+                          is made later counts as a replacement.
+                        format: date-time
+                        type: string
+                    required:
+                    - attempt
+                    - request
                     - since
                     type: object
                   revision:

@@ -62,6 +62,20 @@ kilnpools:
                 subscription: {pattern: '^(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$'}
                 resourceGroup: *azureName
                 scaleSet: {pattern: '^[\pL\pN_().-]{0,90}$'}
+      packages:
+        x-kubernetes-list-type: map
+        x-kubernetes-list-map-keys: [distro, release, arch]
+        items:
+          properties:
+            distro:
+              maxLength: 63
+              x-kubernetes-validations:
+                - rule: self in ['debian', 'ubuntu']
+                  message: use debian or ubuntu; Flatcar stages its own update, for `nodekiln rollout reboot`
+            release: {pattern: '^[0-9]{2}(\.[0-9]{2})?$'}
+            arch: {enum: [amd64, arm64]}
+            sha256: {pattern: '^[0-9a-f]{64}$'}
+            signature: {pattern: '^[A-Za-z0-9+/]*={0,2}$'}
       components:
         maxProperties: 14
         x-kubernetes-validations:

@@ -36,6 +36,12 @@ func Leaving(node *corev1.Node) bool {
 	})
 }
 
+// Cluster API names a Node's Machine in these two annotations.
+const (
+	MachineKey          = "cluster.x-k8s.io/machine"
+	MachineNamespaceKey = "cluster.x-k8s.io/cluster-namespace"
+)
+
 // ControlPlane reports whether a Node runs the API server or etcd.
 func ControlPlane(node *corev1.Node) bool {
 	_, has := node.Labels[api.ControlPlaneLabel]

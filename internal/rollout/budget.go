@@ -39,7 +39,7 @@ func (m *member) inRepair() bool {
 }
 
 func (p *planner) measure() *budgetUse {
-	l := &budgetUse{zones: map[string]bool{}, canaries: map[string]int{}}
+	l := &budgetUse{zones: map[string]bool{}, canaries: map[string]int{}, used: p.gone()}
 	for _, m := range p.members {
 		if p.isCanary(m, p.onTrial) {
 			l.canaries[m.group()]++
@@ -92,7 +92,7 @@ func (p *planner) hasRoomFor(l *budgetUse, m *member, op api.Operation) bool {
 		return !operations[op].disrupts(m) || l.repairDrains < p.policy.budget
 	case op == p.onTrial && l.canaries[m.group()] >= p.policy.canary:
 		return false
-	case used >= p.policy.budget:
+	case used >= p.policy.budget, op == api.OperationRetire && p.retiresAlone() && used > 0:
 		return false
 	case operations[op].disrupts(m) && used+len(l.down) >= p.policy.budget:
 		if used == 0 {

@@ -68,6 +68,9 @@ func (p *planner) unverifiedReason(n Node, kept []Change) string {
 			return why
 		}
 	}
+	if why := unverifiedPackages(&n.Record.Status, p.target); why != "" {
+		return why
+	}
 	// A fix comes to each minor release in a patch of its own, so a later one may lack it.
 	if slices.ContainsFunc(kept, func(c Change) bool { return !versions.SameMinor(c.From, c.To) }) {
 		return DescribeKept(kept)
@@ -141,8 +144,13 @@ const ReasonEmpty = "Empty"
 
 // targetInWords names what the pool asks of its nodes, for a message.
 func (p *planner) targetInWords() string {
-	if p.target.Config == nil {
-		return "pins"
+	switch hasConfig, hasPackages := p.target.Config != nil, p.target.Packages != nil; {
+	case hasConfig && hasPackages:
+		return "pins, the packages and the config"
+	case hasConfig:
+		return "pins and the config"
+	case hasPackages:
+		return "pins and the packages"
 	}
-	return "pins and the config"
+	return "pins"
 }

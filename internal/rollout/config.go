@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -19,26 +20,40 @@ type Target struct {
 	// Config is nil for none. ConfigID names it.
 	Config   *api.PoolConfig
 	ConfigID string
+	Packages []api.PackagePin
+
+	allowDowngrade bool
 }
 
-func newTarget(pins Pins, config *api.PoolConfig) Target { return Target{pins, config, config.ID()} }
+// newTarget returns a pool's target of one time.
+func newTarget(pool *api.KilnPool, pins api.Pins) Target {
+	t := Target{Pins: pins.Components, Config: pins.Config, ConfigID: pins.Config.ID(), allowDowngrade: Rules(pool).AllowDowngrade}
+	t.Packages = slices.SortedFunc(slices.Values(pins.Packages), func(a, b api.PackagePin) int {
+		return cmp.Compare(a.System(), b.System())
+	})
+	return t
+}
 
-func storedTarget(stored api.Pins) Target { return newTarget(stored.Components, stored.Config) }
-
-func (t Target) stored() api.Pins { return api.Pins{Components: t.Pins, Config: t.Config} }
+func (t Target) stored() api.Pins {
+	return api.Pins{Components: t.Pins, Config: t.Config, Packages: t.Packages}
+}
 
 // TargetOf returns what the pool's spec asks for. Its config may be one that is not valid.
 func TargetOf(pool *api.KilnPool) Target {
 	config, _ := pool.Spec.Config.Checked()
-	return newTarget(PinsOf(pool), config)
+	return newTarget(pool, api.Pins{Components: PinsOf(pool), Config: config, Packages: pool.Spec.Packages})
 }
 
-// Revision names the target. With no config it is that of the pins.
+// Revision names the target. With no config and no packages it is that of the pins.
 func (t Target) Revision() string {
-	if t.Config == nil {
+	if t.Config == nil && t.Packages == nil {
 		return Revision(t.Pins)
 	}
-	return digest(Revision(t.Pins), t.ConfigID)
+	parts := []string{Revision(t.Pins), t.ConfigID}
+	for _, pin := range t.Packages {
+		parts = append(parts, pin.SHA256)
+	}
+	return digest(parts...)
 }
 
 // withPins returns the target of a node that takes only some of the pins.
@@ -49,12 +64,13 @@ func (t Target) withPins(pins Pins) Target {
 
 func isConfig(c Change) bool { return c.Component == ConfigChange }
 
+func isAgent(c Change) bool { return c.Component == api.Agent }
+
 // configRefusal says why a node cannot take the target's config, if that differs from its own.
 func configRefusal(report *api.KilnNodeStatus, t Target, changed []Change) error {
-	getsAgent := slices.ContainsFunc(changed, func(c Change) bool { return c.Component == api.Agent })
 	switch {
 	case t.Config == nil || report.Config.ID == t.ConfigID:
-	case !canConfigure(report) && !getsAgent:
+	case !canConfigure(report) && !slices.ContainsFunc(changed, isAgent):
 		return errors.New("its agent cannot take spec.config; pin a later agent")
 	case report.Config.Adopted && (len(t.Config.Kubelet) > 0 || !t.Config.Containerd.IsZero()):
 		return errors.New("it was adopted, so another tool owns its kubelet's and containerd's settings; " +
@@ -67,11 +83,12 @@ func canConfigure(report *api.KilnNodeStatus) bool {
 	return slices.Contains(report.Capabilities, api.CanConfigure)
 }
 
-// awaitsNewAgent reports whether an agent that has just been replaced has left the order's config to the new one.
+// awaitsNewAgent reports whether an agent that has just been replaced has left the order's config or packages to the new one.
 func (p *planner) awaitsNewAgent(m *member) bool {
 	report := &m.Record.Status
-	return report.Config.ID != p.target.ConfigID &&
-		(canConfigure(report) || report.Running[api.Agent].SHA256 != report.Installed[api.Agent].SHA256)
+	isComing := report.Running[api.Agent].SHA256 != report.Installed[api.Agent].SHA256
+	return report.Config.ID != p.target.ConfigID && (canConfigure(report) || isComing) ||
+		report.Packages.Pin != p.target.packagesID(report) && (canPatchPackages(report) || isComing)
 }
 
 type estimateKey struct{ configID, kubelet string }

@@ -36,7 +36,7 @@ func (p *planner) markSlots() {
 	for i := range p.Status.Slots {
 		slot := &p.Status.Slots[i]
 		slot.Begun = ""
-		if u := p.member(slot.Node).spec.Update; u != nil && u.Begun && u.WasReady && p.current(u) {
+		if u := p.member(slot.Node).spec.Update; u != nil && u.Begun && u.WasReady && u.Retire == "" && p.current(u) {
 			slot.Begun = OperationOf(u)
 		}
 	}
@@ -46,6 +46,7 @@ func (p *planner) markSlots() {
 const (
 	rankHealthy = iota
 	rankUnhealthy
+	rankRetire
 	rankReboot
 	rankRecycle
 	rankDeferred
@@ -72,6 +73,8 @@ func (p *planner) rank(m *member) int {
 		return rankNone
 	case d != nil:
 		return rankDeferred
+	case op == api.OperationRetire:
+		return rankRetire
 	case op == api.OperationReboot:
 		return rankReboot
 	case op == api.OperationRecycle:

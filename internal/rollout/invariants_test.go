@@ -80,7 +80,8 @@ func (w *world) checkSlots(in Input, plan Plan, started []*machine) {
 		}
 	}
 	// A pin that is tried a second time may be on more nodes already.
-	if trial := storedTarget(plan.Status.Approved).Revision() != plan.Status.Revision; trial && plan.Status.Attempt <= 2 && !w.twoAtOnce {
+	trial := newTarget(in.Pool, plan.Status.Approved).Revision() != plan.Status.Revision
+	if trial && plan.Status.Attempt <= 2 && !w.twoAtOnce {
 		if slices.ContainsFunc(started, func(m *machine) bool { return canaries[w.kind(m)] > policy.canary }) {
 			w.t.Fatalf("%v have a pin on trial, with %d canaries", canaries, policy.canary)
 		}

@@ -32,6 +32,9 @@ type Pods struct {
 	// EndsBy is when the last grace period runs out, among the pods that are ending.
 	EndsBy time.Time
 
+	// IsRemoved is true once a drained node's owner has been told to remove it, and OneForOne if that owner always makes another.
+	IsRemoved, OneForOne bool
+
 	// Ready lists the pods that must still be Ready after a change.
 	Ready []types.UID
 	// Harm says what is wrong with a watched pod, if anything is.

@@ -9,6 +9,8 @@ func OperationOf(u *api.Update) api.Operation {
 		return api.OperationReboot
 	case u.Recycle != "":
 		return api.OperationRecycle
+	case u.Retire != "":
+		return api.OperationRetire
 	}
 	return api.OperationSwitch
 }
@@ -18,6 +20,8 @@ func (m *member) next() api.Operation {
 	switch {
 	case m.State == Staged || m.State == Blocked:
 		return api.OperationSwitch
+	case m.mayRetire():
+		return api.OperationRetire
 	case m.mayReboot():
 		return api.OperationReboot
 	case m.recycles:
@@ -32,7 +36,7 @@ func (p *planner) underWay(m *member, op api.Operation) bool {
 	return u != nil && OperationOf(u) == op && p.current(u) && u.Step != api.StepChecking && u.Step != api.StepSettling
 }
 
-// operation is a switch, a reboot or a recycle. Budgets, health checks and canaries are the same for all, and ask this for the rest.
+// operation is what a slot is given for. Budgets, health checks and canaries are the same for all, and ask this for the rest.
 type operation interface {
 	// request returns the pool's present request, if it has one.
 	request(p *planner) (r request, found bool)
@@ -64,6 +68,7 @@ var operations = map[api.Operation]operation{
 	api.OperationSwitch:  switchOperation{},
 	api.OperationReboot:  rebootOperation{},
 	api.OperationRecycle: recycleOperation{},
+	api.OperationRetire:  retireOperation{},
 }
 
 // needs reports whether an operation has yet to reach the node.

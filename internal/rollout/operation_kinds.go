@@ -31,7 +31,7 @@ func (switchOperation) setProven(s *api.RolloutStatus, proven bool) { s.Unproven
 
 func (switchOperation) begin(p *planner, m *member, u *api.Update) {
 	m.spec.Order = p.order(m, api.ActionSwitch, u.Step == api.StepDraining)
-	u.Step = api.StepSwitching
+	u.Step, u.Reboots = api.StepSwitching, p.mayRebootForPackages(m)
 }
 
 // rebootOperation restarts a node's machine.
@@ -98,3 +98,30 @@ func (recycleOperation) setProven(s *api.RolloutStatus, proven bool) {
 }
 
 func (recycleOperation) begin(_ *planner, _ *member, u *api.Update) { u.Step = api.StepRecycling }
+
+// retireOperation has a node's owner replace it. Its trial is the first replacement, which followDepartures judges.
+type retireOperation struct{}
+
+func (retireOperation) request(p *planner) (request, bool) {
+	if p.Status.Retire == nil {
+		return request{}, false
+	}
+	return request{id: p.Status.Retire.Request, proven: true}, true
+}
+
+func (retireOperation) isDue(m *member) bool { return m.retires }
+
+// A node that is still there has not been retired.
+func (retireOperation) isDone(*member, string) bool { return false }
+
+func (retireOperation) disrupts(*member) bool { return true }
+
+func (retireOperation) drains(*planner, *member) bool { return true }
+
+func (retireOperation) slotRequest(_ *planner, u *api.Update) string { return u.Retire }
+
+func (retireOperation) setSlotRequest(u *api.Update, request string) { u.Retire = request }
+
+func (retireOperation) setProven(*api.RolloutStatus, bool) {}
+
+func (retireOperation) begin(_ *planner, _ *member, u *api.Update) { u.Step = api.StepRetiring }

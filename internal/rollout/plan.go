@@ -23,6 +23,8 @@ type Input struct {
 	Unmanaged []*corev1.Node
 	// ControlPlane describes the control-plane nodes outside this pool.
 	ControlPlane ControlPlane
+	// Displaced counts the workloads of retired nodes that are not ready again. It is nil if they have not been looked at.
+	Displaced *Pods
 	// Server is the API server's version.
 	Server string
 	Now    time.Time
@@ -41,6 +43,8 @@ type Plan struct {
 	Specs map[string]api.KilnNodeSpec
 	// Evict names the nodes whose pods may be evicted now.
 	Evict []string
+	// Remove names the drained nodes whose owners may be told to remove them now.
+	Remove []string
 	// Nodes says where each node stands, in order of name. Of the absent ones, it holds those that keep Patched false.
 	Nodes []Standing
 	// Budget is maxUnavailable as a number.
@@ -79,6 +83,8 @@ type planner struct {
 	awaitsPromotion bool
 	// unconfirmed is true if a reboot with no drain was asked for, and not confirmed.
 	unconfirmed bool
+	// shortfall says why a retired node is not made up for, once that has taken too long.
+	shortfall string
 	// blockingNodes names the nodes that are down, if they keep another from its drain or reboot.
 	blockingNodes []string
 	// opening is when the next window opens, once that was asked. waitsFor is the same, if a node waits for it.
@@ -118,6 +124,7 @@ func Make(in Input) Plan {
 	p.countFailures()
 	p.readRequests()
 	p.readReboot()
+	p.readRetire()
 	p.keepSlots()
 	p.countVanished()
 	p.chooseTrial()
@@ -125,6 +132,7 @@ func Make(in Input) Plan {
 		p.advance(m)
 	}
 	p.judgeTrial()
+	p.followDepartures()
 	for _, m := range p.members {
 		p.assignOrder(m)
 	}
@@ -196,11 +204,10 @@ func (p *planner) readPool() {
 		p.policy, p.paused = policyOf(nil, 0), true
 		return
 	}
-	config, problems := p.Pool.Spec.Config.Checked()
-	if problems != nil {
+	if _, problems := p.Pool.Spec.Config.Checked(); problems != nil {
 		p.invalid = problems[0].Brief()
 	}
-	p.policy, p.target, p.paused = policyOf(p.Pool.Spec.Rollout, len(p.members)), newTarget(PinsOf(p.Pool), config), Paused(p.Pool)
+	p.policy, p.target, p.paused = policyOf(p.Pool.Spec.Rollout, len(p.members)), TargetOf(p.Pool), Paused(p.Pool)
 	p.Budget = p.policy.budget
 	s := &p.Status
 	if old := p.Pool.Status.Rollout; old != nil {
@@ -218,17 +225,17 @@ func (p *planner) readPool() {
 	}
 	p.id = p.idOf(p.target)
 	p.isUndo = undoing(p.Pool)
-	if p.isUndo && s.Previous != nil && storedTarget(*s.Previous).Revision() == s.Revision {
+	if p.isUndo && s.Previous != nil && newTarget(p.Pool, *s.Previous).Revision() == s.Revision {
 		// These pins have passed a soak before, and the undone ones must pass another.
 		s.Approved, s.Previous = *s.Previous, nil
 	}
-	p.unapproved = p.invalid != "" || storedTarget(s.Approved).Revision() != s.Revision
+	p.unapproved = p.invalid != "" || newTarget(p.Pool, s.Approved).Revision() != s.Revision
 	if !p.unapproved {
 		s.Approved = p.target.stored() // a new mirror or signature needs no trial
 	} else if p.invalid == "" && p.target.Config != nil {
 		s.OnTrial = p.target.Config
 	}
-	p.approved = storedTarget(s.Approved)
+	p.approved = newTarget(p.Pool, s.Approved)
 }
 
 func (p *planner) idOf(t Target) string { return fmt.Sprint(t.Revision(), "-", p.Status.Attempt) }
@@ -256,7 +263,7 @@ func (p *planner) assignOrder(m *member) {
 	if m.spec.Update == nil && !m.spec.Canary {
 		m.spec.Watched = nil
 	}
-	if d := m.spec.Deferred; d != nil && (d.Order != p.id || m.State == Current && !m.reboots) {
+	if d := m.spec.Deferred; d != nil && (d.Order != p.id || m.State == Current && !m.reboots && !m.retires) {
 		m.spec.Deferred = nil
 	}
 	if u := m.spec.Update; m.granted || u != nil && u.Step != api.StepChecking && u.Step != api.StepSettling {
@@ -268,8 +275,9 @@ func (p *planner) assignOrder(m *member) {
 		m.spec.Order = p.order(m, api.ActionSwitch, true)
 		m.spec.Order.ID, m.spec.Order.Config = p.idOf(*m.goal), m.goal.Config
 		m.spec.Order.Components = PinsFor(p.Pool, &m.Record.Status, m.goal.Pins)
-	case m.State == Failed:
-		// The agent reports the failure for as long as it sees the id.
+		p.orderPackages(m.spec.Order, m, *m.goal)
+	case m.State == Failed, m.State == Refused && m.progress(p.id).Cost != "":
+		// The agent reports a failure, or a cost that the pool refuses, for as long as it sees the id.
 		m.spec.Order = p.order(m, api.ActionStage, false)
 	case m.due && (!p.stopped() || m.spec.Order != nil && m.spec.Order.ID == p.id):
 		m.spec.Order = p.order(m, api.ActionStage, false)
@@ -279,10 +287,21 @@ func (p *planner) assignOrder(m *member) {
 }
 
 func (p *planner) order(m *member, action api.Action, drained bool) *api.Order {
-	return &api.Order{
+	o := &api.Order{
 		ID: p.id, Action: action, Components: m.target.Pins, Config: m.target.Config,
 		RetryFor: metav1.Duration{Duration: p.policy.retryFor}, Drained: drained,
 		Canary: action == api.ActionSwitch && m.spec.Canary,
+	}
+	p.orderPackages(o, m, m.target)
+	return o
+}
+
+func (p *planner) orderPackages(o *api.Order, m *member, t Target) {
+	o.Packages = t.PackagesFor(m.Record.Status.Image)
+	o.AllowDowngrade, o.KernelTrial = o.Packages != nil && t.allowDowngrade, metav1.Duration{}
+	if o.Packages != nil || m.Record.Status.Packages.Pin != "" {
+		// The rest is for the old kernel to come back in.
+		o.KernelTrial.Duration = p.policy.rebootTimeout * 2 / 3
 	}
 }
 

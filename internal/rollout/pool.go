@@ -31,6 +31,11 @@ const (
 	RebootNow = "now"
 	// RebootUndrained confirms that a pool with `drain: Never` reboots its nodes under their pods.
 	RebootUndrained = "undrained"
+	// RetireKey asks for nodes to be replaced whenever its value changes. Between commas it holds RetireBuild before the id of each
+	// build that may stay, and perhaps RetireNow.
+	RetireKey   = "nodekiln.dev/retire"
+	RetireBuild = "build="
+	RetireNow   = "now"
 	// PromoteKey holds the id of the trial that may go on from its canaries.
 	PromoteKey = "nodekiln.dev/promote"
 	// UndoneKey lists the versions that the latest undo has left, as NAME=VERSION between commas.
@@ -83,13 +88,17 @@ func Observed(pool *api.KilnPool) string {
 	return digest(fmt.Sprint(pool.Generation), a[PausedKey], a[RetryKey], a[NowKey], a[RecycleKey])
 }
 
-// Answered reports whether the status is for the pool as it is. A reboot and a promotion are answered in fields of their own.
+// Answered reports whether the status is for the pool as it is. Other requests are answered in fields of their own.
 func Answered(pool *api.KilnPool) bool {
 	s, asked := pool.Status.Rollout, pool.Annotations[RebootKey]
 	if s == nil || s.Observed != Observed(pool) {
 		return false
 	}
 	if s.Phase == api.PhaseAwaitingPromotion && promoted(pool, s.Trial) {
+		return false
+	}
+	if retire := pool.Annotations[RetireKey]; retire != "" && (s.Retire == nil || s.Retire.Request != digest(retire)) ||
+		retire == "" && s.Retire != nil {
 		return false
 	}
 	return asked == "" && s.Reboot == nil || s.Reboot != nil && s.Reboot.Request == digest(asked)
@@ -115,7 +124,7 @@ func Approved(pool *api.KilnPool) Target {
 	if pool.Status.Rollout == nil {
 		return Target{}
 	}
-	return storedTarget(pool.Status.Rollout.Approved)
+	return newTarget(pool, pool.Status.Rollout.Approved)
 }
 
 // Previous returns a copy of what an undo goes back to: what is approved or, if the pool has that, what was before.
@@ -129,19 +138,22 @@ func Previous(pool *api.KilnPool) (Target, bool) {
 	case present.Revision() != Approved(pool).Revision():
 		previous = Approved(pool)
 	case s.Previous != nil:
-		previous = storedTarget(*s.Previous)
+		previous = newTarget(pool, *s.Previous)
 	default:
 		return Target{}, false
 	}
 	pins := Pins{}
 	maps.Copy(pins, previous.Pins)
-	return newTarget(pins, previous.Config.DeepCopy()), true
+	return newTarget(pool, api.Pins{Components: pins, Config: previous.Config.DeepCopy(), Packages: previous.Packages}), true
 }
 
 func trigger(pool *api.KilnPool, t Target) string {
 	text, _ := json.Marshal(t.Pins) // maps of strings always encode
 	if t.Config != nil {
 		text = append(text, t.ConfigID+t.Config.Signature...)
+	}
+	for _, pin := range t.Packages {
+		text = append(text, pin.SHA256+pin.Signature...)
 	}
 	return digest(string(text), pool.Annotations[RetryKey])
 }

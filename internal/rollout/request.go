@@ -53,8 +53,11 @@ func (m *member) coveredSince(since metav1.Time) bool {
 // ignoresWindows reports whether a node may begin outside the windows.
 func (p *planner) ignoresWindows(m *member, op api.Operation) bool {
 	// The hurry of a patch must not carry over to a later reboot.
-	if op == api.OperationReboot {
+	switch op {
+	case api.OperationReboot:
 		return p.rebootAsks(RebootNow)
+	case api.OperationRetire:
+		return p.retireAsks(RetireNow)
 	}
 	return p.isOpen(NowKey, p.Status.Now) && m.coveredSince(p.Status.Now.Since)
 }
@@ -67,6 +70,9 @@ func (p *planner) closeRequests(left work) {
 	s := &p.Status
 	if s.Reboot != nil && left.reboots == 0 && s.Reboot.Lost == nil && !p.unconfirmed {
 		s.Reboot.Done = true
+	}
+	if s.Retire != nil && left.retires == 0 && s.Retire.OldImage == nil {
+		s.Retire.Done = true
 	}
 	// Until the pins have reached every node, more pods may be left on an old shim.
 	if p.unapproved || left.switches > 0 || left.failed > 0 || left.recycles > 0 {

@@ -65,6 +65,8 @@ func (p *planner) advance(m *member) {
 		wait, stall = p.switching(m, &u)
 	case api.StepRebooting:
 		wait, stall = p.rebooting(m, &u), api.StallNodeSilent
+	case api.StepRetiring:
+		wait, stall = p.retiring(m, &u)
 	case api.StepChecking:
 		wait, stall = p.checking(m, &u), api.StallNodeUnhealthy
 	default:
@@ -80,17 +82,31 @@ func (p *planner) advance(m *member) {
 		m.slotStanding = Standing{State: Updating, stall: api.StallNodeFailed, Message: "it has not come back from its reboot: " + wait}
 		return
 	}
-	if m.spec.Update == nil || m.State == Failed && m.Record.Status.Broken == "" {
+	if m.spec.Update == nil || m.State == Failed && m.Record.Status.Broken == "" && u.Retire == "" {
 		return
 	}
 	m.slotStanding = Standing{State: Updating, Message: string(u.Step)}
 	if wait != "" {
 		m.slotStanding.Message += ": " + wait
 	}
-	patient := !m.silent() && m.Record.Status.Broken == "" && p.isStillAhead(u.Since.Add(Patience))
-	if !patient && wait != "" && !p.awaitsReturn(m, &u) {
+	if wait != "" && !p.isPatient(m, &u) {
 		m.slotStanding.stall = stall
 	}
+}
+
+// isPatient reports whether a step that waits does not count as stalled yet.
+func (p *planner) isPatient(m *member, u *api.Update) bool {
+	switch {
+	case u.Step == api.StepRetiring:
+		return false // it keeps its own time
+	case p.awaitsReturn(m, u):
+		return true
+	case m.Record.Status.Broken != "":
+		return false
+	case u.Reboots && u.Step == api.StepSwitching:
+		return p.isStillAhead(u.Since.Add(Patience + p.policy.rebootTimeout))
+	}
+	return !m.silent() && p.isStillAhead(u.Since.Add(Patience))
 }
 
 // stillWanted reports whether an update that has not changed its node yet should go on.

@@ -57,6 +57,8 @@ type Standing struct {
 	reboots bool
 	// recycles is true if the pool's request has yet to replace the node's pods.
 	recycles bool
+	// retires is true if the pool's request has yet to have the node replaced.
+	retires bool
 	// goal is what is approved, for a new node that lacks it.
 	goal *Target
 }
@@ -69,6 +71,9 @@ func (s Standing) Reboots() bool { return s.reboots }
 
 // Recycles reports whether the pool's request has yet to replace the node's pods.
 func (s Standing) Recycles() bool { return s.recycles }
+
+// Retires reports whether the pool's request has yet to have the node replaced.
+func (s Standing) Retires() bool { return s.retires }
 
 func (s *Standing) set(state State, stall api.StallReason, message string) {
 	s.State, s.stall, s.Message = state, stall, message
@@ -88,6 +93,9 @@ func (p *planner) classify(m *member) {
 	}
 	if slices.ContainsFunc(m.Changes, isConfig) || m.Changes != nil && m.progress(p.id).Cost != "" {
 		m.Needs = versions.Greater(m.Needs, p.configStep(m))
+	}
+	if slices.ContainsFunc(m.Changes, isPackages) {
+		m.Needs = versions.Greater(m.Needs, p.packagesStep(m))
 	}
 	progress := m.progress(p.id)
 	switch {

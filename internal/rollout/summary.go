@@ -14,9 +14,10 @@ import (
 )
 
 // work counts the nodes that each operation is not finished with, and those that have failed or are refused.
-type work struct{ switches, reboots, recycles, failed int }
+type work struct{ switches, reboots, recycles, retires, failed int }
 
 func (p *planner) workLeft() (left work) {
+	left.retires = p.gone()
 	for _, m := range p.members {
 		var busyWith api.Operation
 		if m.spec.Update != nil {
@@ -32,6 +33,9 @@ func (p *planner) workLeft() (left work) {
 		}
 		if m.recycles || busyWith == api.OperationRecycle {
 			left.recycles++
+		}
+		if m.retires || busyWith == api.OperationRetire {
+			left.retires++
 		}
 		if m.State == Failed || m.State == Refused {
 			left.failed++
@@ -101,13 +105,16 @@ func (p *planner) phase(left work, rebootsGoOn bool) (phase api.RolloutPhase, me
 	if len(p.Plan.Nodes) == 0 {
 		done = "the pool has no nodes"
 	}
-	idle := left.switches == 0 && left.recycles == 0
+	idle := left.switches == 0 && left.recycles == 0 && left.retires == 0
 	switch {
 	case p.invalid != "":
 		return api.PhaseHalted, p.invalid
 	case s.Reboot != nil && s.Reboot.Lost != nil:
 		return api.PhaseHalted,
 			"not back from a reboot in time: " + firstFew(s.Reboot.Lost, ", ") + ". Mend or delete those, and run `nodekiln rollout retry`"
+	case s.Retire != nil && s.Retire.OldImage != nil:
+		return api.PhaseHalted, "new nodes came with another build than the wanted one: " + firstFew(s.Retire.OldImage, ", ") +
+			". Point what launches them at the new image, and run `nodekiln rollout retry`"
 	case s.Trial != nil && s.Trial.Failure != "":
 		return api.PhaseHalted, s.Trial.Failure + ". Mend the cause, and run `nodekiln rollout retry`; or `undo` a pin"
 	case p.tooManyVanished():
@@ -140,6 +147,8 @@ func (p *planner) phase(left work, rebootsGoOn bool) (phase api.RolloutPhase, me
 		return api.PhaseCanary, done + "; each distro and architecture needs its Ready canaries"
 	case left.switches > 0:
 		return api.PhaseWaves, done
+	case left.retires > 0:
+		return api.PhaseRetiring, fmt.Sprintf("nodes left to replace: %d", left.retires)
 	case left.reboots > 0:
 		return api.PhaseRebooting, fmt.Sprintf("nodes left to reboot: %d", left.reboots)
 	}
@@ -155,6 +164,9 @@ func (p *planner) stalled(progress string) metav1.Condition {
 		lines[api.StallRefused] = []string{p.invalid}
 	} else if p.unconfirmed {
 		lines[api.StallRefused] = []string{unconfirmedReboot}
+	}
+	if p.shortfall != "" {
+		lines[api.StallNotReplaced] = []string{p.shortfall}
 	}
 	if p.blockingNodes != nil {
 		lines[api.StallNodesDown] = []string{fmt.Sprintf(

@@ -11,7 +11,7 @@ import (
 	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 )
 
-// Change is one component, or the config, that differs from what is wanted.
+// Change is one component, the config or the packages, where that differs from what is wanted.
 type Change struct {
 	Component api.ComponentName `json:"component"`
 	From      string            `json:"from"`
@@ -40,6 +40,9 @@ func changes(report *api.KilnNodeStatus, t Target) []Change {
 	found := differences(report.Installed, Wanted(report, t.Pins))
 	if report.Config.ID != t.ConfigID {
 		found = append(found, Change{ConfigChange, cmp.Or(report.Config.ID, "none"), cmp.Or(t.ConfigID, "none")})
+	}
+	if c, differs := packageChange(report, t); differs {
+		found = append(found, c)
 	}
 	return found
 }
@@ -80,6 +83,9 @@ func inSwitch(report *api.KilnNodeStatus) bool {
 // group is the kind of machine that one canary speaks for.
 func (m *member) group() string {
 	image := m.Record.Status.Image
+	if m.target.Packages != nil {
+		return string(image.Distro) + "-" + image.Release + "/" + string(image.Arch) // each release has packages of its own
+	}
 	return string(image.Distro) + "/" + string(image.Arch)
 }
 
@@ -106,6 +112,14 @@ func (p *planner) refusal(m *member, t Target, fresh bool) error {
 		if err := configRefusal(report, t, changes(report, t)); err != nil {
 			return err
 		}
+	}
+	if report.Packages.Pin != t.packagesID(report) {
+		if err := packagesRefusal(report, changes(report, t)); err != nil {
+			return err
+		}
+	}
+	if !fresh && p.policy.drain == api.DrainNever && p.mayRebootForPackages(m) {
+		return errors.New("its packages may need a drain and a reboot; set rollout.drain to Auto")
 	}
 	if !fresh && p.policy.drain == api.DrainNever && m.Needs == versions.Drain {
 		return errors.New("its config would change in a way that needs a drain; set rollout.drain to Auto")

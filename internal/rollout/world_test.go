@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -37,6 +38,9 @@ type world struct {
 	mayLeavePods bool
 	unmanaged    []*corev1.Node
 	elsewhere    ControlPlane
+	// cost is what agents say of an order that they have staged, and displaced how the workloads of retired nodes fare.
+	cost      api.Cost
+	displaced Pods
 }
 
 type machine struct {
@@ -54,6 +58,8 @@ type machine struct {
 	endsBy time.Time
 	// deaf has its agent answer nothing.
 	deaf bool
+	// owner is what the controller finds of its NodeClaim or Machine.
+	owner Pods
 }
 
 func pin(version string) api.Component {
@@ -136,7 +142,9 @@ func (w *world) annotate(key, value string) {
 func (w *world) act(m *machine) {
 	o, was := m.record.Spec.Order, m.record.Status.Progress
 	enter := func(id string, phase api.OrderPhase) {
-		m.report(func(s *api.KilnNodeStatus) { s.Progress = &api.Progress{Order: id, Phase: phase, Message: "as told"} })
+		m.report(func(s *api.KilnNodeStatus) {
+			s.Progress = &api.Progress{Order: id, Phase: phase, Message: "as told", Cost: w.cost}
+		})
 	}
 	switch {
 	case m.silent, m.deaf:
@@ -184,6 +192,7 @@ func (w *world) act(m *machine) {
 			if canConfigure(s) {
 				s.Config.ID = o.Config.ID()
 			}
+			s.Packages.Pin, s.Packages.Behind = cmp.Or(o.Packages, &api.PackagePin{}).SHA256, 0
 		})
 		enter(o.ID, api.OrderSwitching)
 	}
@@ -202,7 +211,7 @@ func (w *world) mark(m *machine) {
 }
 
 func (w *world) view() Input {
-	in := Input{Pool: w.pool, Server: "v1.34.3", Now: w.now, Unmanaged: w.unmanaged, ControlPlane: w.elsewhere}
+	in := Input{Pool: w.pool, Server: "v1.34.3", Now: w.now, Unmanaged: w.unmanaged, ControlPlane: w.elsewhere, Displaced: &w.displaced}
 	for _, m := range w.machines {
 		in.Nodes = append(in.Nodes, Node{Record: m.record, Node: m.node, Pods: m.look()})
 	}
@@ -222,6 +231,8 @@ func (m *machine) look() *Pods {
 	case m.node == nil, u == nil && spec.Watched == nil:
 		return nil
 	case u == nil, u.Step == api.StepPreparing:
+	case u.Step == api.StepRetiring:
+		return &m.owner
 	case u.Step == api.StepSettling && m.workloadIsUnready && u.Workloads != nil:
 		pods.Left, pods.Obstacle = 1, "the Deployment is not ready"
 	case u.Step == api.StepSettling:

@@ -27,7 +27,15 @@ func memberOf(name string) string {
 	return "members: {azure: [{subscription: 00000000-0000-0000-0000-000000000000, resourceGroup: " + name + "}]}"
 }
 
+func packages(systems ...string) string {
+	return "packages: [{" + strings.Join(systems, ", sha256: "+strings.Repeat("a", 64)+"}, {") + ", sha256: " + strings.Repeat("b",
+		64) + "}]"
+}
+
+const debian13 = `distro: debian, release: "13", arch: amd64`
+
 var validSpecs = []string{
+	packages(debian13, `distro: ubuntu, release: "24.04", arch: arm64, signature: YQ==`),
 	memberOf(strings.Repeat("ö", 90)), `members: {aws: [{account: "111122223333", group: "web a"}]}`, pin("kubeadm", "1.34.3", ""),
 	`members: {nodeLabels: {a.node-restriction.kubernetes.io/b: c, node-role.kubernetes.io/web: ""}}`,
 	"", `labels: {node-role.kubernetes.io/web: "", a.example/B_c: "1.10"}`,
@@ -45,6 +53,8 @@ var validSpecs = []string{
 }
 
 var invalidSpecs = []string{
+	packages(debian13, debian13), packages("distro: flatcar, release: stable, arch: amd64"), packages(debian13 + ", signature: 'a b'"),
+	packages("distro: debian, release: trixie, arch: amd64"), "packages: [{" + debian13 + ", sha256: abc}]",
 	`labels: {"not a key": a}`, `labels: {a: "not a value"}`, "labels: {a/b/c: d}", "labels: {" + strings.Repeat("a", 64) + ": b}",
 	"labels: {" + api.PoolLabel + ": a}",
 	"taints: [{key: 'a b', effect: NoSchedule}]", "taints: [{key: a, value: '-', effect: NoSchedule}]",

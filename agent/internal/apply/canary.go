@@ -34,9 +34,9 @@ func (p *Plan) withTest(ctx context.Context, do func(canary.Test) error) error {
 	return do(canary.Test{Machine: m, Daemon: daemon, Server: p.Config.Cluster.Server, Node: p.Name, Image: image})
 }
 
-// Baseline finds out what works on a canary before its runtime or its config changes.
+// Baseline finds out what works on a canary before its runtime, its config or its packages change.
 func (c Change) Baseline(ctx context.Context) (worked journal.Worked, err error) {
-	if !slices.ContainsFunc(api.RuntimeComponents, c.replaces) && !c.differs(render.PoolFile) {
+	if !slices.ContainsFunc(api.RuntimeComponents, c.replaces) && !c.differs(render.PoolFile) && !c.changesPackages() {
 		return worked, nil
 	}
 	err = c.From.withTest(ctx, func(test canary.Test) error {

@@ -11,6 +11,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/node/host"
 	"github.com/nodekiln/nodekiln/agent/internal/render"
+	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/node/runtimeconfig"
@@ -19,7 +20,11 @@ import (
 )
 
 // Change leads from the set that a node runs to another.
-type Change struct{ From, To *Plan }
+type Change struct {
+	From, To *Plan
+	// Packages is nil unless the pool's pin of them changes, or the node has fallen behind it.
+	Packages *journal.PackageChange
+}
 
 // Impact works out what the two configs differ by, and what that takes.
 func (c Change) Impact() settings.Impact {
@@ -108,7 +113,7 @@ func (c Change) restartsContainerd() bool {
 
 func (c Change) restartsKubelet() bool {
 	from, to := c.From.Config, c.To.Config
-	return c.replaces(api.Kubelet) || c.changesBothServices() || c.changesServer() || c.crossesMinor() ||
+	return c.replaces(api.Kubelet) || c.changesBothServices() || c.changesServer() || c.crossesMinor() || c.changesPackages() ||
 		settings.OfKubelet(c.From.KubeletSettings(), c.To.KubeletSettings()).Cost != api.CostNothing ||
 		!slices.Equal(from.NodeIPs, to.NodeIPs) || from.ExternalCloudProvider != to.ExternalCloudProvider ||
 		settings.HugePages(from.Sysctls) != settings.HugePages(to.Sysctls)
@@ -116,7 +121,8 @@ func (c Change) restartsKubelet() bool {
 
 // touchesPods is false for a change such as that of a label, which needs no probe.
 func (c Change) touchesPods() bool {
-	return slices.ContainsFunc(api.ComponentsOf(c.To.Set.Components), c.replaces) || c.restartsContainerd() || c.changesKernel()
+	return slices.ContainsFunc(api.ComponentsOf(c.To.Set.Components), c.replaces) || c.restartsContainerd() || c.changesKernel() ||
+		c.changesPackages()
 }
 
 func (c Change) crossesMinor() bool {

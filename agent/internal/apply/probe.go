@@ -95,7 +95,7 @@ const reachPatience = time.Minute
 func (p *Plan) awaitReach(ctx context.Context) error {
 	err := retry.Until(ctx, p.Services.Machine.Clock, retry.Every(2*time.Second), reachPatience, func() error { return p.reach(ctx) })
 	if err != nil {
-		return fmt.Errorf("the new config cuts the node off: %w", err)
+		return fmt.Errorf("the change cuts the node off: %w", err)
 	}
 	return nil
 }

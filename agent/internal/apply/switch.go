@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/nodekiln/nodekiln/agent/internal/apply/trial"
@@ -45,8 +46,15 @@ type Switch struct {
 // Begin notes the way back, and then that a switch is under way. The change must have been verified.
 func (s Switch) Begin(ctx context.Context, c Change, drained bool, worked journal.Worked) error {
 	m := s.Services.Machine
+	if s.Record.State().Packages != nil {
+		return errors.New("the packages of an earlier order are not back yet; see `dpkg --audit` there")
+	}
 	if !drained {
 		if err := c.checkUnderPods(ctx); err != nil {
+			return err
+		}
+	} else if c.reboots() {
+		if err := m.Systemd.CheckInhibitors(ctx); err != nil {
 			return err
 		}
 	}
@@ -55,7 +63,8 @@ func (s Switch) Begin(ctx context.Context, c Change, drained bool, worked journa
 	}
 	state := s.Record.State()
 	state.Phase, state.Message, state.Drained, state.Boot, state.Boots = c.firstStep(), "", drained, s.Services.Journal.Boot, 1
-	state.Worked, state.MustReach = worked, c.changesKernel() && c.From.reach(ctx) == nil
+	state.Worked, state.Packages = worked, c.Packages
+	state.MustReach = (c.changesKernel() || c.changesPackages()) && c.From.reach(ctx) == nil
 	if c.replaces(api.Agent) {
 		if err := trial.Clear(ctx, m); err != nil {
 			return err
@@ -75,7 +84,11 @@ func (c Change) checkUnderPods(ctx context.Context) error {
 	if impact := c.Impact(); impact.Cost == api.CostDrain {
 		return exit.Refuse("the change of %s needs a drain, and the node was not drained; run `nodekiln rollout retry`", impact.Why)
 	}
-	if c.restartsContainerd() {
+	if c.reboots() {
+		return exit.Refuse("the packages need a reboot, since %s, and the node was not drained; run `nodekiln rollout retry`",
+			c.Packages.Reboot)
+	}
+	if c.restartsContainerd() || c.Packages != nil && slices.Contains(c.Packages.Units, containerd.Unit) {
 		return containerd.CheckRestart(ctx, c.To.Services.Machine)
 	}
 	return nil
@@ -104,7 +117,7 @@ func (s Switch) Finish(ctx context.Context) error {
 	if err := errors.Join(errFrom, errTo); err != nil {
 		return err
 	}
-	a := &activeSwitch{Switch: s, Change: Change{from, to}, machine: s.Services.Machine}
+	a := &activeSwitch{Switch: s, Change: Change{from, to, s.Record.State().Packages}, machine: s.Services.Machine}
 	if s.Record.State().Phase != api.OrderRollingBack {
 		err := a.goForward(ctx)
 		if err == nil || ctx.Err() != nil || errors.Is(err, trial.ErrUnderWay) || errors.Is(err, ErrOtherAgent) {
@@ -131,7 +144,7 @@ func (a *activeSwitch) enter(phase api.OrderPhase) error {
 	state := a.Record.State()
 	state.Phase, state.Message, state.Failing = phase, "", time.Time{}
 	if phase == api.OrderDone {
-		state.Broken = ""
+		state.Broken, state.Packages = "", nil
 	}
 	return a.Record.Save(state)
 }
@@ -144,6 +157,9 @@ func (a *activeSwitch) goForward(ctx context.Context) error {
 		return err
 	}
 	if err := a.makeCurrent(a.To); err != nil {
+		return err
+	}
+	if err := a.installPackages(ctx); err != nil {
 		return err
 	}
 	if a.changesConfig() {
@@ -160,6 +176,9 @@ func (a *activeSwitch) goForward(ctx context.Context) error {
 	if err := a.probe(ctx); err != nil {
 		return err
 	}
+	if err := a.commitPackages(ctx); err != nil {
+		return err
+	}
 	return a.enter(api.OrderDone)
 }
 
@@ -167,7 +186,7 @@ func (a *activeSwitch) goForward(ctx context.Context) error {
 func (a *activeSwitch) prepare(ctx context.Context) error {
 	if state, boot := a.Record.State(), a.Services.Journal.Boot; state.Boot != boot {
 		state.Boot, state.Boots = boot, state.Boots+1
-		if state.Boots > maxBoots {
+		if state.Boots > maxBoots+a.plannedBoots() {
 			return errors.New("the machine went down twice during the switch")
 		} else if err := a.Record.Save(state); err != nil {
 			return err
@@ -190,6 +209,14 @@ func (a *activeSwitch) prepare(ctx context.Context) error {
 	return a.enter(api.OrderSwitching)
 }
 
+// plannedBoots counts the one that tries the new packages.
+func (a *activeSwitch) plannedBoots() int {
+	if a.reboots() {
+		return 1
+	}
+	return 0
+}
+
 // renderAsNewAgent lets an agent that has just taken over bring its own defaults into the switch, where they are probed.
 func (a *activeSwitch) renderAsNewAgent(ctx context.Context) error {
 	if !a.replaces(api.Agent) || a.machine.OwnAgent() != a.To.Set.Components[api.Agent].SHA256 {
@@ -199,11 +226,11 @@ func (a *activeSwitch) renderAsNewAgent(ctx context.Context) error {
 	if err != nil || next.Set.ID() == a.To.Set.ID() {
 		return err
 	}
-	if err := (Change{a.To, next}).Verify(ctx); err != nil {
+	if err := (Change{From: a.To, To: next}).Verify(ctx); err != nil {
 		return err
 	}
 	if !a.Record.State().Drained {
-		if err := (Change{a.From, next}).checkUnderPods(ctx); err != nil {
+		if err := (Change{From: a.From, To: next}).checkUnderPods(ctx); err != nil {
 			return err
 		}
 	}
@@ -249,7 +276,12 @@ func (a *activeSwitch) goBack(ctx context.Context) error {
 	if _, current, _ := a.machine.Store().Current(); current == a.To.Set.ID() && a.recreatesPods() {
 		a.dropNewPods(ctx)
 	}
-	if err := errors.Join(journal.RestoreCopies(a.machine), a.makeCurrent(a.From)); err != nil {
+	// The agent that comes back may know nothing of packages.
+	errPackages := a.revertPackages(ctx)
+	if err := errors.Join(ctx.Err(), journal.RestoreCopies(a.machine)); err != nil {
+		return err
+	}
+	if err := a.makeCurrent(a.From); err != nil {
 		return err
 	}
 	if a.changesConfig() {
@@ -257,5 +289,5 @@ func (a *activeSwitch) goBack(ctx context.Context) error {
 			slog.Warn("going back: " + err.Error()) // the repairs go on with it, and the services matter more
 		}
 	}
-	return a.From.Run(ctx, false)
+	return errors.Join(errPackages, a.From.Run(ctx, false))
 }

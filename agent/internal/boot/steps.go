@@ -14,6 +14,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/join"
 	"github.com/nodekiln/nodekiln/agent/internal/join/token"
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/packages"
 	"github.com/nodekiln/nodekiln/agent/internal/node/spare"
 	"github.com/nodekiln/nodekiln/agent/internal/report"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
@@ -180,7 +181,11 @@ func (n *Node) sendReport(ctx context.Context, client kube.Client) error {
 	if err != nil {
 		return err
 	}
-	return report.Send(ctx, m, client, n.Name, status, report.EqualButForDropCount)
+	status.Packages, _ = new(packages.Watcher).Status(m, update.Phase) // the status says that it cannot tell, and the daemon why
+	return report.Send(ctx, m, client, n.Name, status, func(stored, now api.KilnNodeStatus) bool {
+		stored.Packages.Upload = nil // only the daemon sends that
+		return report.EqualButForDropCount(stored, now)
+	})
 }
 
 func (n *Node) startDaemon(ctx context.Context) error {

@@ -50,6 +50,8 @@ type daemon struct {
 	enrolmentSeen                       string
 	enrolmentNews, reportDue, ordersDue signal
 
+	inventory inventoryState
+
 	sent   api.KilnNodeStatus
 	sentAt time.Time
 }
@@ -147,6 +149,9 @@ func (d *daemon) report(ctx context.Context) error {
 	}
 	state := d.updater.State()
 	status, err := report.Observe(ctx, d.machine, d.config.Load(), j, state)
+	if err == nil {
+		status.Packages = d.packageStatus(ctx, state.Phase)
+	}
 	if d.updater.State() != state {
 		return err // what was read may be from either side of that step, and the next round comes at once
 	}

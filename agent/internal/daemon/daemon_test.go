@@ -64,7 +64,8 @@ func TestANodeAtRestWritesNoReport(t *testing.T) {
 	start(t, n)
 	n.Await("an hour", func() bool { return n.Clock.Since(begin) > time.Hour })
 	n.Do(func() {
-		if n.Cluster.Reports != reports || n.Calls != nil {
+		// One report holds the inventory, which the cluster lacks, and the next no longer does.
+		if n.Cluster.Reports != reports+2 || len(n.Cluster.Inventories) != 1 || n.Calls != nil {
 			t.Errorf("it wrote %d reports, and did %q", n.Cluster.Reports-reports, n.Calls)
 		}
 	})

@@ -55,6 +55,9 @@ type Cluster struct {
 	Pods     map[string]*corev1.Pod
 	Requests map[string]*certificatesv1.CertificateSigningRequest
 	Events   []string
+	// Sets and Inventories are by name. An inventory is stored as soon as a report holds it.
+	Sets        map[string]*api.KilnPackageSet
+	Inventories map[string]*api.KilnInventory
 	// Reports counts the writes of the record's status.
 	Reports int
 

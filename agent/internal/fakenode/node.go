@@ -45,8 +45,12 @@ type Node struct {
 	Calls []string
 	// Outputs holds what a program of the system prints, by its name and first argument.
 	Outputs map[string]string
+	// System is nil until a test gives the machine packages.
+	System *System
 	// ForbidsShutdown stands for an inhibitor.
 	ForbidsShutdown bool
+	// OnReboot, if set, is called when an agent asks for one.
+	OnReboot func()
 
 	t     *testing.T
 	mutex sync.Mutex

@@ -29,6 +29,11 @@ func (p programs) CombinedOutput(ctx context.Context, program string, args ...st
 
 func (p programs) Output(_ context.Context, program string, args ...string) (string, error) {
 	defer p.enter()()
+	if p.System != nil {
+		if said, isOwn, err := p.System.answer(program, args); isOwn {
+			return said, err
+		}
+	}
 	if program == "modprobe" && slices.Contains(args, MissingModule) {
 		return "", errors.New("module not found")
 	} else if !strings.Contains(program, "/") {

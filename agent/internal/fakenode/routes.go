@@ -88,6 +88,10 @@ func (c *Cluster) routes() http.Handler {
 	handle(c, routes, "PATCH "+kube.Nodes+"/{name}", nodeItself, c.patchNode)
 	handle(c, routes, "GET "+kube.KilnNodes+"/{name}", nodeItself, func(*http.Request) *api.KilnNode { return c.Record })
 	handle(c, routes, "PATCH "+kube.KilnNodes+"/{name}/status", nodeItself, c.takeReport)
+	handle(c, routes, "GET "+kube.KilnPackageSets+"/{name}", nodeItself,
+		func(r *http.Request) *api.KilnPackageSet { return c.Sets[r.PathValue("name")] })
+	handle(c, routes, "GET "+kube.KilnInventories+"/{name}", nodeItself,
+		func(r *http.Request) *api.KilnInventory { return c.Inventories[r.PathValue("name")] })
 	handle(c, routes, "GET /api/v1/pods", nodeItself, c.listPods)
 	handle(c, routes, "GET /api/v1/namespaces/default/pods/{name}", nodeItself,
 		func(r *http.Request) *corev1.Pod { return c.Pods[r.PathValue("name")] })
@@ -187,6 +191,9 @@ func (c *Cluster) takeReport(r *http.Request) *api.KilnNode {
 	if c.Record != nil {
 		c.Record.Status = body[[]struct{ Value api.KilnNodeStatus }](r)[0].Value
 		c.Reports++
+		if status := c.Record.Status.Packages; status.Upload != nil {
+			c.Inventories = map[string]*api.KilnInventory{status.Inventory: {Data: status.Upload}}
+		}
 	}
 	return c.Record
 }

@@ -127,6 +127,10 @@ func (m manager) Reload(context.Context) error {
 func (m manager) Restart(_ context.Context, name string) error {
 	defer m.enter()()
 	m.record("restart", name)
+	if m.System != nil && m.System.Services[name] != nil {
+		m.System.start(name)
+		return nil
+	}
 	return m.Start(name)
 }
 
@@ -184,5 +188,8 @@ func (m manager) CheckInhibitors(context.Context) error {
 func (m manager) Reboot(context.Context) error {
 	defer m.enter()()
 	m.record("reboot")
+	if m.OnReboot != nil {
+		m.OnReboot()
+	}
 	return nil
 }

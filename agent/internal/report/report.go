@@ -42,7 +42,8 @@ const (
 	maxKubelet = 4096
 )
 
-// Observe reads the node's state. While CRI does not answer, containerd is not listed as running.
+// Observe reads the node's state, but for its packages, which cost more to read.
+// While CRI does not answer, containerd is not listed as running.
 func Observe(
 	ctx context.Context, m *machine.Machine, config *api.NodeConfig, j *journal.Journal, update journal.Update,
 ) (api.KilnNodeStatus, error) {

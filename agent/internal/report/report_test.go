@@ -37,7 +37,7 @@ func TestDroppedPacketsAloneCauseOneReport(t *testing.T) {
 	n.Must(err)
 	for dropped := range int64(5) {
 		status := observe(t, n)
-		status.Guard.Dropped = dropped
+		status.Guard.Dropped, status.Packages = dropped, n.Cluster.Record.Status.Packages
 		n.Must(report.Send(t.Context(), m, client, fakenode.Name, status, report.EqualButForDropCount))
 	}
 	if n.Cluster.Reports != before+1 {

@@ -27,10 +27,13 @@ func (u *Updater) checkAgent(ctx context.Context, c apply.Change) error {
 	defer cancel()
 	program := u.machine.Path(c.To.Set.Dir(api.Agent) + "/nodekiln-agent")
 	if c.To.Written.Pool != nil {
-		if said, err := u.machine.Programs.Output(ctx, program, "capabilities"); err != nil {
-			return fmt.Errorf("asking the new agent what it can do: %w", err)
-		} else if !strings.Contains(said, strconv.Quote(string(api.CanConfigure))) {
-			return exit.Refuse("the pinned agent cannot take spec.config; pin a later one, or remove the config first")
+		if err := u.checkCapability(ctx, program, api.CanConfigure, "config"); err != nil {
+			return err
+		}
+	}
+	if c.Packages != nil || u.takenPin() != "" {
+		if err := u.checkCapability(ctx, program, api.CanPatchPackages, "packages"); err != nil {
+			return err
 		}
 	}
 	args := []string{"up", "--dry-run"}
@@ -42,6 +45,15 @@ func (u *Updater) checkAgent(ctx context.Context, c apply.Change) error {
 		return exit.Refuse("the new agent fails a dry run of the boot steps: %w; pin another", err)
 	} else if err != nil {
 		return fmt.Errorf("a dry run of the new agent's boot steps: %w", err)
+	}
+	return nil
+}
+
+func (u *Updater) checkCapability(ctx context.Context, program string, needed api.Capability, field string) error {
+	if said, err := u.machine.Programs.Output(ctx, program, "capabilities"); err != nil {
+		return fmt.Errorf("asking the new agent what it can do: %w", err)
+	} else if !strings.Contains(said, strconv.Quote(string(needed))) {
+		return exit.Refuse("the pinned agent cannot take spec.%s; pin a later one, or remove the %[1]s first", field)
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/fakenode/booted"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 	"github.com/nodekiln/nodekiln/internal/artifact/signature"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 )
@@ -145,7 +146,7 @@ func TestWithTrustedKeysOnlyTheConfigThatWasSignedIsTaken(t *testing.T) {
 	const config = "sysctls: {net.core.somaxconn: 8192}"
 	r.configure(config)
 	r.expect(api.OrderFailed, "run `nodekiln sign`", "2.3.6")
-	signed, errSign := signature.Sign(string(private), r.configOrder(config).Config.Payload())
+	signed, errSign := signature.Sign(string(private), fetch.Sum(r.configOrder(config).Config.Payload()))
 	r.Must(err, errSign)
 	r.configure("sysctls: {net.core.somaxconn: 1}\nsignature: " + signed)
 	r.expect(api.OrderFailed, "run `nodekiln sign`", "2.3.6")

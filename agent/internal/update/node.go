@@ -2,6 +2,7 @@ package update
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/nodekiln/nodekiln/agent/internal/apply"
@@ -54,7 +55,7 @@ func (u *Updater) withPlan(do func(*apply.Plan) error) error {
 
 // retryBroken clears Broken once the current set starts a container again.
 func (u *Updater) retryBroken(ctx context.Context, p *apply.Plan) error {
-	if err := p.Run(ctx, true); err != nil {
+	if err := errors.Join(u.switchOf(p.Services).RevertPackages(ctx), p.Run(ctx, true)); err != nil {
 		return fmt.Errorf("the node is still broken: %w", err)
 	}
 	state := u.State()

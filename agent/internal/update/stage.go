@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodekiln/nodekiln/agent/internal/apply"
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
+	"github.com/nodekiln/nodekiln/agent/internal/node/packages"
 	"github.com/nodekiln/nodekiln/agent/internal/render"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
@@ -49,7 +50,8 @@ func (u *Updater) runsOrderedSet(o *api.Order) bool {
 	s, err := u.readSets(o)
 	config, _ := render.ConfigOf(s.current) // a set of agent 0.1.0 has none
 	ordered, _ := o.Config.Checked()
-	return err == nil && maps.Equal(s.current.Components, s.wanted.Components) && config.Pool.ID() == ordered.ID()
+	return err == nil && maps.Equal(s.current.Components, s.wanted.Components) && config.Pool.ID() == ordered.ID() &&
+		u.takenPin() == orderedPin(o)
 }
 
 // stage leaves the ordered set in the store, checked, under the link Staged. What runs is not touched.
@@ -69,6 +71,9 @@ func (u *Updater) stage(ctx context.Context, o *api.Order) (c apply.Change, err 
 	if c.To, err = c.From.Render(s.wanted.Components, render.Config{Node: c.From.Written.Node, Pool: config}); err != nil {
 		return c, err
 	}
+	if c.Packages, err = u.stagePackages(ctx, o, c.From); err != nil {
+		return c, err
+	}
 	for _, name := range api.ComponentsOf(s.wanted.Components) {
 		// What the machine came with has run here before.
 		wanted := s.wanted.Components[name]
@@ -83,7 +88,7 @@ func (u *Updater) stage(ctx context.Context, o *api.Order) (c apply.Change, err 
 		return c, err
 	}
 	state := u.State()
-	state.Cost = c.Impact().Cost
+	state.Cost = api.GreaterCost(c.Impact().Cost, packages.Cost(c.Packages))
 	u.publishState(state) // the next phase saves it
 	return c, u.store.Link(store.Staged, c.To.Set.ID())
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/apply"
 	"github.com/nodekiln/nodekiln/agent/internal/apply/canary"
 	"github.com/nodekiln/nodekiln/agent/internal/node/applied"
+	"github.com/nodekiln/nodekiln/agent/internal/node/packages"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/system/service"
@@ -147,7 +148,10 @@ func (u *Updater) step(ctx context.Context) error {
 	if err != nil || !heard {
 		return err // what a staging has fetched so far is kept for its next try
 	}
-	return u.prune()
+	if state := u.State(); state.Order == "" && state.Packages == nil {
+		err = packages.Prune(u.machine)
+	}
+	return errors.Join(err, u.prune())
 }
 
 func (u *Updater) clearOrder() error {
@@ -155,7 +159,7 @@ func (u *Updater) clearOrder() error {
 	if state.Order == "" {
 		return nil
 	}
-	return errors.Join(u.machine.Remove(store.Staged), u.setState(journal.Update{Broken: state.Broken}))
+	return errors.Join(u.machine.Remove(store.Staged), u.setState(state.Next("", "")))
 }
 
 func (u *Updater) runOrder(ctx, staging context.Context, o *api.Order) error {
@@ -163,7 +167,7 @@ func (u *Updater) runOrder(ctx, staging context.Context, o *api.Order) error {
 	switch {
 	case state.Order != o.ID, state.Phase == api.OrderDone && !u.runsOrderedSet(o):
 		// A journal that cannot be written must not keep the node from saying why.
-		_ = u.setState(journal.Update{Order: o.ID, Phase: api.OrderStaging, Broken: state.Broken})
+		_ = u.setState(state.Next(o.ID, api.OrderStaging))
 	case state.Phase.IsFailure(), state.Phase == api.OrderDone, state.Phase == api.OrderStaged && o.Action != api.ActionSwitch:
 		return nil
 	}
@@ -185,7 +189,8 @@ func (u *Updater) runOrder(ctx, staging context.Context, o *api.Order) error {
 // switchSets can be called off by staging until the journal knows of the switch.
 func (u *Updater) switchSets(ctx, staging context.Context, o *api.Order, staged apply.Change) (err error) {
 	var worked journal.Worked
-	if o.Canary {
+	// Each machine's hardware may take a new kernel in its own way.
+	if o.Canary || packages.Cost(staged.Packages) == api.CostReboot {
 		if worked, err = staged.Baseline(staging); err != nil {
 			return err
 		}

@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"
 )
 
@@ -14,6 +15,7 @@ func Watched(annotations map[string]string) map[string]string {
 	watched := map[string]string{"": ""}
 	for _, key := range []string{
 		cluster.ScaleDownKey, cluster.CordonMark, cluster.ScaleDownMark, cluster.KeepCordonKey, cluster.ManagedKey, cluster.EnrolmentKey,
+		cluster.MachineKey, cluster.MachineNamespaceKey,
 	} {
 		if value, ok := annotations[key]; ok {
 			watched[key] = value
@@ -39,7 +41,8 @@ func (p *plan) planHolds(node *corev1.Node) {
 	}
 
 	was := p.annotations[cluster.ScaleDownKey]
-	switch held := p.hold(cluster.ScaleDownMark, &owned.ScaleDown, update != nil || p.spec.Canary, was == "true"); {
+	mustStay := update != nil && update.Step != api.StepRetiring || p.spec.Canary
+	switch held := p.hold(cluster.ScaleDownMark, &owned.ScaleDown, mustStay, was == "true"); {
 	case held:
 		p.annotations[cluster.ScaleDownKey] = "true"
 	case was == "true":

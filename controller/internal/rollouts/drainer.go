@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/controller/internal/owner"
 	"github.com/nodekiln/nodekiln/internal/rollout"
 	"github.com/nodekiln/nodekiln/internal/rollout/evict"
 )
@@ -22,6 +23,7 @@ import (
 type drainer struct {
 	client client.Client
 	live   client.Reader
+	owners owner.Finder
 
 	mutex sync.Mutex
 	// looks holds the latest by pool and node. It only spares requests, and a new leader does without.
@@ -34,9 +36,11 @@ type look struct {
 	at  time.Time
 	// evictable are the pods that may be evicted on the strength of it.
 	evictable []evict.Pod
-	result    *rollout.Pods
-	acted     bool
-	// refusal is the API server's answer to the latest eviction.
+	// owner is that of a node that is drained to be retired.
+	owner  owner.Owner
+	result *rollout.Pods
+	acted  bool
+	// refusal is the API server's answer to the latest eviction or removal.
 	refusal string
 }
 
@@ -53,7 +57,7 @@ func waitsOnPods(n rollout.Node, now time.Time) (key string, waits bool) {
 	case u.Step == api.StepSettling:
 		waits = !now.Before(u.Until.Time)
 	default:
-		waits = u.Step == api.StepPreparing || u.Step == api.StepRecycling
+		waits = u.Step == api.StepPreparing || u.Step == api.StepRecycling || u.Step == api.StepRetiring
 	}
 	return fmt.Sprint(u.Order, " ", u.Step, " ", u.Since.Unix()), waits
 }
@@ -83,7 +87,11 @@ func (d *drainer) look(ctx context.Context, pool string, in rollout.Input) map[s
 		group.Go(func() (err error) {
 			if time.Since(l.at) >= rollout.PodsInterval {
 				l.at, l.acted = time.Now(), false
-				l.result, err = l.survey(ctx, surveyor, n.Record, rules.EmptyDir)
+				if u := n.Record.Spec.Update; u != nil && u.Step == api.StepRetiring {
+					l.findOwner(ctx, d.owners, n.Node)
+				} else {
+					l.result, err = l.survey(ctx, surveyor, n.Record, rules.EmptyDir)
+				}
 			}
 			in.Nodes[i].Pods = l.result
 			return err
@@ -110,7 +118,7 @@ func (l *look) survey(
 	}
 	u, result := cmp.Or(record.Spec.Update, &api.Update{}), &rollout.Pods{Ready: healthyPods(pods, l.at)}
 	// A canary's soak has no update that would tell, and the harm of a switch shows before its slot is freed.
-	judgeWatched(result, pods, record.Spec.Watched, u.Step == "" || u.Reboot != "")
+	judgeWatched(result, pods, record.Spec.Watched, u.Step == "" || u.Reboot != "" || u.Reboots)
 
 	if u.Step == api.StepDraining || u.Step == api.StepRecycling {
 		choice, whole := choosePods(record, pods)

@@ -25,6 +25,7 @@ import (
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/controller/internal/nodes"
+	"github.com/nodekiln/nodekiln/controller/internal/owner"
 	"github.com/nodekiln/nodekiln/controller/internal/pools"
 	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/rollout"
@@ -50,10 +51,11 @@ func Add(manager ctrl.Manager) error {
 	if err != nil {
 		return fmt.Errorf("making a client for the server's version: %w", err)
 	}
+	owners := owner.Finder{Local: manager.GetClient(), ManagementConfig: owner.ManagementConfig}
 	r := &reconciler{
 		client: manager.GetClient(), live: manager.GetAPIReader(),
 		events: manager.GetEventRecorder("nodekiln-controller"), server: &serverVersion{source: versions},
-		drainer: &drainer{client: manager.GetClient(), live: manager.GetAPIReader(), looks: map[string]map[string]*look{}},
+		drainer: &drainer{client: manager.GetClient(), live: manager.GetAPIReader(), owners: owners, looks: map[string]map[string]*look{}},
 	}
 	if r.gauges, err = newGauges(metrics.Registry); err != nil {
 		return err
@@ -71,10 +73,12 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 		return ctrl.Result{}, err
 	}
 	looks := r.drainer.look(ctx, request.Name, in)
+	in.Displaced = r.drainer.displaced(ctx, in.Pool)
 	plan, err := r.decide(ctx, request.Name, in)
 	if err == nil {
 		err = r.writeSpecs(ctx, in.Nodes, plan)
 		r.drainer.evict(ctx, looks, plan.Evict)
+		remove(ctx, looks, plan.Remove)
 	}
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return ctrl.Result{RequeueAfter: r.batchDelay(ctx, request.Name)}, nil

@@ -1,51 +1,21 @@
 package apt
 
 import (
-	"bufio"
 	"maps"
-	"net/textproto"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/deb"
 )
 
-// stanza is what an archive says of one version of a package.
-type stanza textproto.MIMEHeader
-
-func readStanzas(text string) (stanzas []stanza) {
-	for block := range strings.SplitSeq(text, "\n\n") {
-		// The fields before a line that it cannot read are enough.
-		header, _ := textproto.NewReader(bufio.NewReader(strings.NewReader(block + "\n\n"))).ReadMIMEHeader()
-		if header.Get("Package") != "" {
-			stanzas = append(stanzas, stanza(header))
-		}
-	}
-	return stanzas
-}
-
-func (s stanza) field(name string) string { return textproto.MIMEHeader(s).Get(name) }
-
-func (s stanza) name() string    { return s.field("Package") }
-func (s stanza) version() string { return s.field("Version") }
-
-// roles lists the package's name, and the names that it provides.
-func (s stanza) roles() []string {
-	roles := []string{s.name()}
-	for provided := range strings.SplitSeq(s.field("Provides"), ",") {
-		name, _, _ := strings.Cut(strings.TrimSpace(provided), " ")
-		roles = append(roles, name)
-	}
-	return roles
-}
-
-// displaces reports whether the package plays a role of the other's, and bears no second package in it.
-func (s stanza) displaces(other stanza) bool {
-	for conflict := range strings.SplitSeq(s.field("Conflicts"), ",") {
+// displaces reports whether a package plays a role of the other's, and bears no second package in it.
+func displaces(s, other deb.Stanza) bool {
+	for conflict := range strings.SplitSeq(s.Field("Conflicts"), ",") {
 		role := strings.TrimSpace(conflict)
-		if role != "" && s.name() != other.name() && slices.Contains(s.roles(), role) && slices.Contains(other.roles(), role) {
+		if role != "" && s.Name() != other.Name() && slices.Contains(s.Roles(), role) && slices.Contains(other.Roles(), role) {
 			return true
 		}
 	}
@@ -80,7 +50,7 @@ func (a workspace) choose(base, entries []string) ([]string, error) {
 			unknown[name] = Unknown{}
 		}
 	}
-	var chosen []stanza
+	var chosen []deb.Stanza
 	var wanted []string
 	for _, entry := range entries {
 		name, version := api.SplitPackage(entry)
@@ -93,7 +63,7 @@ func (a workspace) choose(base, entries []string) ([]string, error) {
 			name = providers[0]
 		}
 		found := a.show(name)
-		i := slices.IndexFunc(found, func(s stanza) bool { return version == "" || s.version() == version })
+		i := slices.IndexFunc(found, func(s deb.Stanza) bool { return version == "" || s.Version() == version })
 		if i < 0 {
 			unknown[entry] = Unknown{Versions: versionsOf(found)}
 			continue
@@ -105,22 +75,22 @@ func (a workspace) choose(base, entries []string) ([]string, error) {
 	}
 	dropped := sets.New[string]()
 	for _, other := range a.show(base...) {
-		if slices.ContainsFunc(chosen, func(s stanza) bool { return s.displaces(other) || s.name() == other.name() }) {
-			dropped.Insert(other.name())
+		if slices.ContainsFunc(chosen, func(s deb.Stanza) bool { return displaces(s, other) || s.Name() == other.Name() }) {
+			dropped.Insert(other.Name())
 		}
 	}
 	return append(slices.DeleteFunc(slices.Clone(base), dropped.Has), wanted...), nil
 }
 
 // show returns every version of real packages. apt-get reports what keeps it from that.
-func (a workspace) show(names ...string) []stanza {
+func (a workspace) show(names ...string) []deb.Stanza {
 	text, _ := a.run("apt-cache", append([]string{"show"}, names...)...)
-	return readStanzas(text)
+	return deb.Stanzas(text)
 }
 
-func versionsOf(stanzas []stanza) (versions []string) {
+func versionsOf(stanzas []deb.Stanza) (versions []string) {
 	for _, s := range stanzas {
-		versions = append(versions, s.version())
+		versions = append(versions, s.Version())
 	}
 	return slices.Compact(versions)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/command/tool"
+	"github.com/nodekiln/nodekiln/internal/deb"
 )
 
 // pinFile describes a package that the Image names by its path.
@@ -21,12 +22,12 @@ func pinFile(ctx context.Context, file string) (api.Package, error) {
 	}
 	control, errControl := tool.Output(tool.Command(ctx, "dpkg-deb", "--field", file))
 	digest, errDigest := fetch.Digest(file)
-	found := readStanzas(control)
+	found := deb.Stanzas(control)
 	if err := cmp.Or(errControl, errDigest); err != nil || len(found) == 0 {
 		return api.Package{}, exit.Refuse("%s is no package: %w; name a whole .deb", file, err)
 	}
-	pin := api.Package{Name: found[0].name(), Version: found[0].version(), Archive: api.LocalArchive, SHA256: digest}
-	pin.Path = fmt.Sprintf("%s_%s_%s.deb", pin.Name, pin.Version, found[0].field("Architecture"))
+	pin := api.Package{Name: found[0].Name(), Version: found[0].Version(), Archive: api.LocalArchive, SHA256: digest}
+	pin.Path = fmt.Sprintf("%s_%s_%s.deb", pin.Name, pin.Version, found[0].Field("Architecture"))
 	return pin, nil
 }
 

@@ -2,7 +2,6 @@ package layer
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"io/fs"
@@ -32,11 +31,15 @@ func (l *Layer) addFiles(ctx context.Context, progress io.Writer) error {
 }
 
 // Complete adds what depends on the system that the layer goes into. For a vendor's disk, root is nil.
-func (l *Layer) Complete(root fs.FS) error {
+// baseKey tells that system from any other.
+func (l *Layer) Complete(root fs.FS, baseKey string) error {
 	own, err := custom.Entries(l.project, l.target.Recipe, l.Files, root)
+	if err != nil {
+		return err
+	}
 	last := len(l.groups) - 1
 	l.groups[last] = append(l.groups[last], own...)
-	return err
+	return l.describe(baseKey)
 }
 
 func (l *Layer) aptSources(ctx context.Context) ([]filetree.Entry, error) {
@@ -59,12 +62,7 @@ func (l *Layer) storeFiles() ([]filetree.Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	description, err := json.MarshalIndent(l.Image, "", "  ")
-	if err != nil {
-		return nil, err
-	}
 	return append(entries,
-		filetree.File(store.ImageFile, string(description)),
 		filetree.Link(store.Current, path.Join("sets", id)),
 		// cloud-init sets a file's mode only after it has written the token.
 		filetree.Folder(path.Dir(spec.NodeConfigPath), 0o700),

@@ -17,7 +17,7 @@ import (
 
 func (p *Plan) resolvePackages(ctx context.Context, target project.Target, base *api.Base) error {
 	keep := slices.DeleteFunc(slices.Clone(base.Packages), func(pkg api.Package) bool {
-		return p.updatesBase() || slices.Contains(p.update, pkg.Name) || p.repositoryMoved(pkg.Archive)
+		return p.updatesBase() || p.updatesPackage(pkg, base.Packages) || p.repositoryMoved(pkg.Archive)
 	})
 	if len(keep) > 0 && len(keep) == len(base.Packages) && !p.packagesMoved() && !p.keyringMoved() {
 		return nil

@@ -58,7 +58,7 @@ func NewPlan(p *project.Project, update []string) (*Plan, error) {
 	for _, name := range update {
 		if !plan.knows(name) {
 			return nil, exit.Refuse("--update %s: the lock has no such input; "+
-				"name a component, an image, a package, or %q for all of those", name, allPackages)
+				"name a component, an image, a package, \"kernel\", or %q for all packages", name, allPackages)
 		}
 	}
 	return plan, nil
@@ -176,6 +176,6 @@ func (p *Plan) knows(name string) bool {
 	return component || name == allPackages || name == string(p.Next.Distro) ||
 		slices.ContainsFunc(p.Next.Images, func(image api.LockedImage) bool { return image.Source == name }) ||
 		slices.ContainsFunc(p.Next.Bases, func(base api.Base) bool {
-			return slices.ContainsFunc(base.Packages, func(pkg api.Package) bool { return pkg.Name == name })
+			return slices.ContainsFunc(base.Packages, func(pkg api.Package) bool { return isNamed(name, pkg, base.Packages) })
 		})
 }

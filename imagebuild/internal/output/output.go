@@ -38,6 +38,7 @@ const (
 	ManifestFile = "manifest.json"
 
 	sbomFile = "sbom.cdx.json"
+	lockFile = "image.lock"
 	format   = 1
 )
 
@@ -59,6 +60,8 @@ type Manifest struct {
 	AllowShared []string `json:"allowShared,omitempty"`
 	System      System   `json:"system,omitzero"`
 	SBOM        File     `json:"sbom"`
+	// Lock is the copy of the one that the disk was built from. A build of 0.1.0 has none.
+	Lock File `json:"lock,omitzero"`
 }
 
 // File describes a file of the folder.
@@ -77,13 +80,15 @@ func (m *Manifest) Seal(ctx context.Context, dir string, progress io.Writer) (er
 	return nil
 }
 
-// Publish writes the manifest and the SBOM beside the disk in the folder from, and moves all three to dir.
-func (m *Manifest) Publish(from, dir string, sbom []byte) error {
+// Publish writes the manifest, the SBOM and the lock beside the disk in the folder from, and moves all to dir.
+func (m *Manifest) Publish(from, dir string, sbom, lock []byte) error {
+	m.Lock = File{lockFile, int64(len(lock)), fetch.Sum(lock)}
 	m.SBOM = File{sbomFile, int64(len(sbom)), fetch.Sum(sbom)}
 	text, err := json.MarshalIndent(m, "", "  ")
 	if err == nil {
 		err = errors.Join(
 			renameio.WriteFile(filepath.Join(from, sbomFile), sbom, 0o644),
+			renameio.WriteFile(filepath.Join(from, lockFile), lock, 0o644),
 			renameio.WriteFile(filepath.Join(from, ManifestFile), append(text, '\n'), 0o644),
 		)
 	}
@@ -125,7 +130,7 @@ func (m *Manifest) move(from, dir string) error {
 	if err := os.Remove(filepath.Join(dir, ManifestFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	for _, name := range []string{m.Disk.Name, sbomFile, ManifestFile} {
+	for _, name := range []string{m.Disk.Name, sbomFile, lockFile, ManifestFile} {
 		if err := os.Rename(filepath.Join(from, name), filepath.Join(dir, name)); err != nil {
 			return err
 		}

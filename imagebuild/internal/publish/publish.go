@@ -17,6 +17,7 @@ import (
 const (
 	DigestTag = "nodekiln-digest"
 	ImageTag  = "nodekiln-image"
+	BuildTag  = "nodekiln-build"
 )
 
 // maxTags leaves room for ours among the 50 that both clouds allow.
@@ -28,6 +29,9 @@ func Tags(d *Disk, given []string, forbidden string) (map[string]string, error) 
 		return nil, exit.Refuse("there are over %d of --tag; give fewer", maxTags)
 	}
 	tags := map[string]string{DigestTag: d.Digest, ImageTag: d.Image.Name}
+	if d.Image.Build != "" {
+		tags[BuildTag] = d.Image.Build
+	}
 	for _, pair := range given {
 		key, value, ok := strings.Cut(pair, "=")
 		lower := strings.ToLower(key)

@@ -162,7 +162,7 @@ func Open(m *machine.Machine) (*Journal, error) {
 }
 
 // load takes a file that is missing or damaged for an empty one: the agent can find out again all that it held.
-func load[T Journal | Update | Repairs](m *machine.Machine, name string) (content T, damaged bool, err error) {
+func load[T Journal | Update | Repairs | Packages](m *machine.Machine, name string) (content T, damaged bool, err error) {
 	content, damaged, err = read[T](m, name)
 	if kept, _ := m.ReadFile(name + keptSuffix); kept != nil && (damaged || err != nil) {
 		return read[T](m, name+keptSuffix)
@@ -170,7 +170,7 @@ func load[T Journal | Update | Repairs](m *machine.Machine, name string) (conten
 	return content, damaged, err
 }
 
-func read[T Journal | Update | Repairs | FirstJoin](m *machine.Machine, name string) (content T, damaged bool, err error) {
+func read[T Journal | Update | Repairs | Packages | FirstJoin](m *machine.Machine, name string) (content T, damaged bool, err error) {
 	text, err := m.ReadFile(name)
 	if err != nil {
 		return content, false, fmt.Errorf("reading the journal: %w", err)
@@ -210,7 +210,7 @@ func (j *Journal) persistentPart() string {
 	return string(text)
 }
 
-func save[T Journal | Update | Repairs | FirstJoin](m *machine.Machine, name string, content T) error {
+func save[T Journal | Update | Repairs | Packages | FirstJoin](m *machine.Machine, name string, content T) error {
 	text, err := json.MarshalIndent(content, "", "  ")
 	if err != nil {
 		return fmt.Errorf("encoding the journal: %w", err)

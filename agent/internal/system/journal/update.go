@@ -22,7 +22,7 @@ type Update struct {
 	// Boot is the kernel's id of the boot that a switch last ran in, and Boots counts them.
 	Boot  string `json:"boot,omitempty"`
 	Boots int    `json:"boots,omitempty"`
-	// Cost is what the staged set's config takes.
+	// Cost is what the staged set's config and packages take.
 	Cost api.Cost `json:"cost,omitempty"`
 	// MustReach is true if the switch could cut the node off, and the API server answered before it.
 	MustReach bool `json:"mustReach,omitempty"`
@@ -30,6 +30,13 @@ type Update struct {
 	Worked Worked `json:"worked,omitzero"`
 	// Broken outlasts its order, until a container starts again.
 	Broken string `json:"broken,omitempty"`
+	// Packages is set from the start of a switch that changes any, until that has passed or they are back. It is never written through.
+	Packages *PackageChange `json:"packages,omitempty"`
+}
+
+// Next begins another order, or none. What a failed rollback has left goes along.
+func (u Update) Next(order string, phase api.OrderPhase) Update {
+	return Update{Order: order, Phase: phase, Broken: u.Broken, Packages: u.Packages}
 }
 
 // Worked says whether a pod on the pod network started, and whether exec did.

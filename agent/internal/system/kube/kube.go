@@ -24,10 +24,13 @@ import (
 	"github.com/nodekiln/nodekiln/internal/version"
 )
 
-// The paths of two collections.
+// The paths of collections.
 const (
 	Nodes     = "/api/v1/nodes"
 	KilnNodes = "/apis/" + api.Version + "/kilnnodes"
+
+	KilnPackageSets = "/apis/" + api.Version + "/kilnpackagesets"
+	KilnInventories = "/apis/" + api.Version + "/kilninventories"
 )
 
 const maxReply = 4 << 20
@@ -80,6 +83,13 @@ func (l limited) RoundTrip(request *http.Request) (*http.Response, error) {
 // Get reads the object at a path.
 func Get[T any](ctx context.Context, c Client, path string) (*T, error) {
 	return decode[T](c.rest.Get().AbsPath(path).Do(ctx))
+}
+
+// GetMetadata is Get for an object whose content does not matter.
+func GetMetadata(ctx context.Context, c Client, path string) (*metav1.PartialObjectMetadata, error) {
+	request := c.rest.Get().AbsPath(path).SetHeader("Accept",
+		"application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadata,application/json")
+	return decode[metav1.PartialObjectMetadata](request.Do(ctx))
 }
 
 // Count returns how many objects of a collection match a field selector. It asks for a table, which is far smaller than they are.
