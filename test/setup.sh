@@ -6,7 +6,7 @@
 #   setup.sh long      also Packer, Ignition, OpenTofu, moto, Azurite, ECR's and ACR's credential providers,
 #                      kube-proxy, crictl, critest, flannel, NVIDIA's wrapper, BusyBox, dnsmasq, crun, Lynis, Debian 13's containerd package,
 #                      Helm, aws-iam-authenticator, nodeadm, a current etcd, Karpenter's and Cluster API's code for user data,
-#                      the Debian 11 packages that stand in for Ubuntu's,
+#                      Trivy, grype, Debian 12's kernel, the Debian 11 packages that stand in for Ubuntu's,
 #                      and the last release of nodekiln, built from this checkout's history
 #   setup.sh arm64     also emulators, and components for arm64
 #   setup.sh upstream  also Ubuntu's keyring
@@ -42,6 +42,8 @@ karpenter=1.14.0
 capi=1.14.2
 helm=4.2.0
 etcd=3.6.17
+trivy=0.70.0
+grype=0.110.0
 
 say() { echo "setup: $*" >&2; }
 
@@ -246,6 +248,19 @@ get_helm() {
 	rm -r env
 }
 
+get_scanners() {
+	conda_env trivy="$trivy" grype="$grype"
+	cp env/bin/trivy env/bin/grype .
+	rm -r env
+}
+
+# Debian 12's kernel is the old one of a Debian 13 node.
+get_kernel() {
+	# shellcheck disable=SC2016 # mmdebstrap expands $1
+	extract bookworm linux-image-cloud-amd64 --extract-hook='cp "$1"/var/cache/apt/archives/linux-image-*.deb .'
+	rm -r root
+}
+
 get_busybox() {
 	extract trixie busybox-static
 	cp root/usr/bin/busybox .
@@ -388,7 +403,7 @@ tool trixie 13-2
 tool unpatched "$unpatched"
 case ${1:-} in
 long)
-	install_packages apt-utils dnsmasq-base gcc git libblkid-dev libc6-dev openssh-client unzip
+	install_packages apt-utils dnsmasq-base gcc git libblkid-dev libc6-dev openssh-client sqlite3 unzip
 	tool packer "$packer"
 	tool ignition "$ignition"
 	tool bullseye 11
@@ -408,6 +423,8 @@ long)
 	tool lynis 12
 	tool signing 1
 	tool helm "$helm"
+	tool scanners "$trivy-$grype"
+	tool kernel 12
 	tool authenticator "$authenticator"
 	tool nodeadm "$nodeadm"
 	tool etcd "$etcd"

@@ -22,7 +22,7 @@ import (
 var targets = map[string]float64{
 	"build_cold_ratio": 0.85, "build_warm_ratio": 0.25, "upload_ratio": 0.2, "join_ratio": 0.85, "join_dead_dns_ratio": 1.2,
 	"patch_ratio": 2, "agent_mb": 36, "agent_private_mb": 12, "label_5000_ratio": 1.5, "controller_rss_mb": 250, "idle_writes": 0,
-	"rollout_growth": 12,
+	"rollout_growth": 12, "package_patch_bytes_ratio": 0.02,
 }
 
 // suites each set up one lab, and measure in it what is wanted of their keys.
@@ -35,6 +35,7 @@ var suites = []struct {
 	{[]string{"upload_ratio"}, upload},
 	{[]string{"join_ratio", "join_dead_dns_ratio"}, joins},
 	{[]string{"patch_ratio", "agent_private_mb", "idle_writes"}, fleet},
+	{[]string{"package_patch_bytes_ratio"}, packagePatch},
 	{[]string{"label_5000_ratio", "controller_rss_mb"}, labels},
 	{[]string{"rollout_growth"}, rollouts},
 	{[]string{"boot_ready_s", "boot_pool_ready_s"}, boots},

@@ -28,6 +28,9 @@ func (vm *VM) resetWhenStuck(t T, machine qemu.Machine) {
 				return
 			case <-time.After(5 * time.Second):
 			}
+			if vm.Unaided.Load() {
+				continue
+			}
 			console, _ := os.ReadFile(filepath.Join(vm.dir, qemu.ConsoleFile)) // it is missing until QEMU has started
 			if string(console) != seen {
 				seen, changed = string(console), time.Now()

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/nodekiln/nodekiln/api"
@@ -38,7 +39,9 @@ func (c *Cluster) watchSlots(t T) *Ledger {
 		defer close(ended)
 		busy := map[string]bool{}
 		for event := range events.ResultChan() {
-			if record, ok := event.Object.(*api.KilnNode); ok {
+			if record, ok := event.Object.(*api.KilnNode); ok && event.Type == watch.Deleted {
+				delete(busy, record.Name)
+			} else if ok {
 				l.note(busy, record)
 			}
 		}

@@ -64,6 +64,9 @@ func NewMirror(t T) Mirror {
 	return m
 }
 
+// Key returns the file of its private key.
+func (m Mirror) Key() string { return m.key }
+
 // Disk builds the example with another containerd, to trust the mirror's key alone.
 func (m Mirror) Disk(t T, containerd Part, edits ...func(*api.Image)) Disk {
 	t.Helper()

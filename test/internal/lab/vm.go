@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -28,6 +29,8 @@ type VM struct {
 	Name, Address, MAC string
 	// Port is its tap on the bridge.
 	Port string
+	// Unaided, once set, keeps the lab from resetting a machine that has panicked.
+	Unaided atomic.Bool
 
 	dir      string
 	key      ssh.Signer
