@@ -159,7 +159,7 @@ type PackageStatus struct {
 	Inventory string `json:"inventory,omitempty"`
 	// Upload holds that inventory until the controller has stored it.
 	// +kubebuilder:validation:MaxLength=262144
-	Upload []byte `json:"upload,omitempty"`
+	Upload string `json:"upload,omitempty"`
 }
 
 // UnknownPackage stands for the owner of a replaced file that no package lists any more.
@@ -173,8 +173,8 @@ type KilnInventory struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
-	// Data is the list, as JSON in gzip. `nodekiln sbom` reads it.
-	Data []byte `json:"data"`
+	// Data is the list, as JSON in gzip, in base64. `nodekiln sbom` reads it.
+	Data string `json:"data"`
 }
 
 // KilnInventoryList is a list of KilnInventories.

@@ -28,9 +28,8 @@ spec:
               More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
             type: string
           data:
-            description: Data is the list, as JSON in gzip. `nodekiln sbom` reads
-              it.
-            format: byte
+            description: Data is the list, as JSON in gzip, in base64. `nodekiln sbom`
+              reads it.
             type: string
           kind:
             description: |-

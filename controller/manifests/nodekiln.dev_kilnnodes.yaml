@@ -707,7 +707,6 @@ spec:
                   upload:
                     description: Upload holds that inventory until the controller
                       has stored it.
-                    format: byte
                     maxLength: 262144
                     type: string
                 type: object

@@ -4,11 +4,13 @@ package inventory
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
@@ -46,20 +48,20 @@ const Stdlib = "stdlib"
 const maxSize = 4 << 20
 
 // Pack returns the inventory as a KilnInventory holds it, and that object's name.
-func (inv Inventory) Pack() (data []byte, name string) {
+func (inv Inventory) Pack() (data, name string) {
 	// Strings always encode, and a buffer takes all.
 	text, _ := json.Marshal(inv)
 	var out bytes.Buffer
 	zipped := gzip.NewWriter(&out)
 	_, _ = zipped.Write(text)
 	_ = zipped.Close()
-	return out.Bytes(), fetch.Sum(text)
+	return base64.StdEncoding.EncodeToString(out.Bytes()), fetch.Sum(text)
 }
 
 // Unpack refuses data that is not what the name stands for.
-func Unpack(data []byte, name string) (inv Inventory, err error) {
+func Unpack(data, name string) (inv Inventory, err error) {
 	var text []byte
-	zipped, err := gzip.NewReader(bytes.NewReader(data))
+	zipped, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(data)))
 	if err == nil {
 		text, err = io.ReadAll(io.LimitReader(zipped, maxSize))
 	}

@@ -138,7 +138,7 @@ func TestSpecFilesLandAsWritten(t *testing.T) {
 		t.Errorf("a path through a file: %+v", r)
 	}
 	// The failed build leaves the earlier one alone.
-	if left := leftovers(t, p.Path("out")); strings.Count(left, "\n") != 3 || !strings.Contains(left, "manifest.json") {
+	if left := leftovers(t, p.Path("out")); strings.Count(left, "\n") != 4 || !strings.Contains(left, "manifest.json") {
 		t.Errorf("out holds:\n%s", left)
 	}
 }

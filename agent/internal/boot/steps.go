@@ -183,7 +183,7 @@ func (n *Node) sendReport(ctx context.Context, client kube.Client) error {
 	}
 	status.Packages, _ = new(packages.Watcher).Status(m, update.Phase) // the status says that it cannot tell, and the daemon why
 	return report.Send(ctx, m, client, n.Name, status, func(stored, now api.KilnNodeStatus) bool {
-		stored.Packages.Upload = nil // only the daemon sends that
+		stored.Packages.Upload = "" // only the daemon sends that
 		return report.EqualButForDropCount(stored, now)
 	})
 }

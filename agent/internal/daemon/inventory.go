@@ -11,8 +11,8 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 )
 
-// maxUpload is the CRD's bound, less what base64 adds.
-const maxUpload = 190 << 10
+// maxUpload is the CRD's bound.
+const maxUpload = 256 << 10
 
 // inventoryState is what the daemon knows of the cluster's copy of its inventory.
 type inventoryState struct {

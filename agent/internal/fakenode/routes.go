@@ -191,7 +191,7 @@ func (c *Cluster) takeReport(r *http.Request) *api.KilnNode {
 	if c.Record != nil {
 		c.Record.Status = body[[]struct{ Value api.KilnNodeStatus }](r)[0].Value
 		c.Reports++
-		if status := c.Record.Status.Packages; status.Upload != nil {
+		if status := c.Record.Status.Packages; status.Upload != "" {
 			c.Inventories = map[string]*api.KilnInventory{status.Inventory: {Data: status.Upload}}
 		}
 	}

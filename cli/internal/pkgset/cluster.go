@@ -78,7 +78,7 @@ func (c *Cluster) Inventory(ctx context.Context, status api.PackageStatus) (*inv
 		return inv, nil
 	}
 	object := api.KilnInventory{Data: status.Upload}
-	if object.Data == nil {
+	if object.Data == "" {
 		if err := c.kube.Get(ctx, client.ObjectKey{Name: name}, &object); client.IgnoreNotFound(err) != nil && !meta.IsNoMatchError(err) {
 			return nil, explain("reading a KilnInventory", err)
 		}

@@ -37,7 +37,7 @@ func Add(m ctrl.Manager) error {
 	r := &reconciler{client: m.GetClient(), live: m.GetAPIReader(), stored: map[string]time.Time{}}
 	uploads := predicate.NewPredicateFuncs(func(object client.Object) bool {
 		record, ok := object.(*api.KilnNode)
-		return ok && len(record.Status.Packages.Upload) > 0
+		return ok && record.Status.Packages.Upload != ""
 	})
 	return errors.Join(
 		m.Add(manager.RunnableFunc(r.sweepAlways)),
@@ -49,7 +49,7 @@ func Add(m ctrl.Manager) error {
 // Reconcile leaves the upload in the KilnNode. The agent takes it out once it sees the KilnInventory.
 func (r *reconciler) Reconcile(ctx context.Context, record *api.KilnNode) (ctrl.Result, error) {
 	status := record.Status.Packages
-	if len(status.Upload) == 0 {
+	if status.Upload == "" {
 		return ctrl.Result{}, nil
 	}
 	r.mutex.Lock()

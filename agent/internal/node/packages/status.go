@@ -32,7 +32,7 @@ type Watcher struct {
 	readAt time.Time
 	status api.PackageStatus
 	// Packed is the inventory that the latest status names.
-	Packed []byte
+	Packed string
 }
 
 // Status has no Upload. phase is that of the latest order, whose end may have restarted services.
@@ -55,20 +55,20 @@ func (w *Watcher) Status(m *machine.Machine, phase api.OrderPhase) (api.PackageS
 }
 
 // observe returns a status with no Inventory after an error.
-func observe(m *machine.Machine) (status api.PackageStatus, packed []byte, err error) {
+func observe(m *machine.Machine) (status api.PackageStatus, packed string, err error) {
 	n, err := readNode(m)
 	status.Pin = n.taken.Pin
 	if err != nil || n.db.CheckClean() != nil {
-		return status, nil, err
+		return status, "", err
 	}
 	set, err := readSet(m, n.taken.Pin)
 	if err != nil {
 		status.Behind = 1 // the order that follows brings the set back
-		return status, nil, err
+		return status, "", err
 	}
 	n.compare(&status, set)
 	if err := n.findStale(&status); err != nil {
-		return status, nil, err
+		return status, "", err
 	}
 	inv, err := n.inventory()
 	if err == nil {
