@@ -8,8 +8,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/checks"
@@ -78,15 +76,9 @@ func (c *Cluster) images(context.Context) checks.Check {
 
 // members asks whether the pools can take nodes that the cluster admits by itself.
 func (c *Cluster) members(ctx context.Context) checks.Check {
-	var (
-		pools api.KilnPoolList
-		nodes corev1.NodeList
-	)
-	if err := c.Kube.List(ctx, &pools); client.IgnoreNotFound(err) != nil && !meta.IsNoMatchError(err) {
-		return unknown("listing pools", err)
-	}
-	if err := c.Kube.List(ctx, &nodes); err != nil {
-		return unknown("listing Nodes", err)
+	pools, nodes, err := c.poolsAndNodes(ctx)
+	if err != nil {
+		return unknown("listing pools and Nodes", err)
 	}
 	var closed, waiting []string
 	for _, pool := range slices.Concat(pools.Items, c.Pools) {

@@ -94,15 +94,9 @@ func (c *Cluster) version(context.Context) checks.Check {
 }
 
 func (c *Cluster) skew(ctx context.Context) checks.Check {
-	var (
-		pools api.KilnPoolList
-		nodes corev1.NodeList
-	)
-	if err := c.Kube.List(ctx, &pools); client.IgnoreNotFound(err) != nil && !meta.IsNoMatchError(err) {
-		return unknown("listing pools", err)
-	}
-	if err := c.Kube.List(ctx, &nodes); err != nil {
-		return unknown("listing Nodes", err)
+	pools, nodes, err := c.poolsAndNodes(ctx)
+	if err != nil {
+		return unknown("listing pools and Nodes", err)
 	}
 	pinned, running := maps.Clone(c.Kubelets), map[string]string{}
 	for _, pool := range pools.Items {
@@ -149,4 +143,13 @@ func (c *Cluster) flag(ctx context.Context, program, flag string) (value string,
 		return value, true
 	}
 	return "", false
+}
+
+// poolsAndNodes finds no pool in a cluster that has no nodekiln yet.
+func (c *Cluster) poolsAndNodes(ctx context.Context) (pools api.KilnPoolList, nodes corev1.NodeList, err error) {
+	if err := c.Kube.List(ctx, &pools); client.IgnoreNotFound(err) != nil && !meta.IsNoMatchError(err) {
+		return pools, nodes, err
+	}
+	err = c.Kube.List(ctx, &nodes)
+	return pools, nodes, err
 }
