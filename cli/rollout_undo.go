@@ -121,6 +121,10 @@ func (p undoPreview) print(w io.Writer) {
 			continue
 		}
 		fmt.Fprintf(w, "%s: %s; %d nodes to update, %d with a drain", u.Name, rollout.Describe(u.Changes), u.Updates, u.Drains)
+		// Only a node knows which versions it goes back to.
+		if slices.ContainsFunc(u.Changes, func(c rollout.Change) bool { return c.Component == rollout.PackagesChange }) {
+			fmt.Fprint(w, ", and a drain and a reboot for each whose kernel or C library goes back")
+		}
 		if !u.Completed.IsZero() {
 			fmt.Fprintf(w, "; it has been complete for %s", duration.HumanDuration(time.Since(u.Completed)))
 		}
