@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
@@ -123,33 +122,4 @@ func joins(b *bench) {
 	times := b.alternate(2*b.rounds+1, side(false, ours), side(false, kubeadm), side(true, ours))
 	b.ratio("join_ratio", times[0], times[1], "kubeadm join")
 	b.ratio("join_dead_dns_ratio", times[2], times[0], "a live resolver")
-}
-
-func boots(b *bench) {
-	c := lab.NewCluster(b)
-	serveDNS(b)
-	c.InstallController(b)
-	startController(b, c)
-	var count int
-	for _, join := range []struct {
-		key    string
-		config *api.NodeConfig
-	}{{"boot_ready_s", lab.Config(c.Join, "")}, {"boot_pool_ready_s", lab.Config(c.PoolToken(b, "web"), "web")}} {
-		if !b.wants(join.key) {
-			continue
-		}
-		count++
-		if !lab.Script(func(t lab.T) {
-			var vm *lab.VM
-			name, disk := fmt.Sprint("vm-", count), lab.Example(t).Disk()
-			took := untilReady(t, c, name, func() { vm = lab.NewVM(t, disk, name, join.config) })
-			lab.AwaitUp(t, vm)
-			t.Logf("%s", vm.Sh("systemd-analyze; systemd-analyze blame | grep service | head -n 15; "+
-				"systemd-analyze critical-chain nodekiln-up.service; nodekiln-agent status").Stdout)
-			b.record(join.key, took.Seconds(),
-				"one run; slowest: "+strings.Join(strings.Fields(vm.Sh("systemd-analyze blame | grep service | head -n 4").Out(t)), " "))
-		}) {
-			b.Fatalf("a boot failed")
-		}
-	}
 }

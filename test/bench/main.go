@@ -20,9 +20,10 @@ import (
 
 // targets holds the most that each figure may be.
 var targets = map[string]float64{
-	"build_cold_ratio": 0.85, "build_warm_ratio": 0.25, "upload_ratio": 0.2, "join_ratio": 0.85, "join_dead_dns_ratio": 1.2,
-	"patch_ratio": 2, "agent_mb": 36, "agent_private_mb": 12, "label_5000_ratio": 1.5, "controller_rss_mb": 250, "idle_writes": 0,
-	"rollout_growth": 12, "package_patch_bytes_ratio": 0.02,
+	"first_pod_ratio": 0.6, "first_pod_floor_ratio": 1.2, "reboot_ratio": 0.8, "join_ratio": 0.85, "join_dead_dns_ratio": 1.2,
+	"build_cold_ratio": 0.5, "build_warm_ratio": 0.12, "upload_ratio": 0.1,
+	"patch_ratio": 1.3, "package_patch_bytes_ratio": 0.02, "agent_mb": 36, "agent_private_mb": 12, "idle_writes": 0,
+	"label_5000_ratio": 1.5, "rollout_5000_ratio": 1.5, "rollout_growth": 12, "controller_rss_mb": 250,
 }
 
 // suites each set up one lab, and measure in it what is wanted of their keys.
@@ -38,7 +39,7 @@ var suites = []struct {
 	{[]string{"package_patch_bytes_ratio"}, packagePatch},
 	{[]string{"label_5000_ratio", "controller_rss_mb"}, labels},
 	{[]string{"rollout_growth"}, rollouts},
-	{[]string{"boot_ready_s", "boot_pool_ready_s"}, boots},
+	{[]string{"first_pod_s", "first_pod_ratio", "first_pod_floor_ratio", "reboot_s", "reboot_ratio"}, boots},
 }
 
 type figure struct {
@@ -127,7 +128,10 @@ func (b *bench) print(t lab.T) {
 	for _, f := range b.figures {
 		shown, verdict := strconv.FormatFloat(f.value, 'f', 3, 64), ""
 		if target, ok := targets[f.key]; ok {
-			flat[f.key], verdict = json.Number(shown), fmt.Sprint(target, map[bool]string{true: " MISSED"}[f.value > target])
+			flat[f.key], verdict = json.Number(shown), fmt.Sprint(target)
+			if f.value > target {
+				verdict += " MISSED"
+			}
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", f.key, shown, verdict, f.detail)
 	}

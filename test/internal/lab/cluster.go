@@ -141,6 +141,13 @@ func Connect(t T, config *rest.Config) client.Client {
 
 func (c *Cluster) path(name string) string { return filepath.Join(c.dir, name) }
 
+// NodeKubeconfig returns the text of one that has a node's certificate.
+func (c *Cluster) NodeKubeconfig(t T, name string) string {
+	t.Helper()
+	return Run("kubeadm", "kubeconfig", "user", "--config", c.path("kubeadm.yaml"), "--org", "system:nodes",
+		"--client-name", "system:node:"+name).Out(t)
+}
+
 // Kubeconfig returns the path of the administrator's.
 func (c *Cluster) Kubeconfig() string { return c.path("super-admin.conf") }
 

@@ -43,7 +43,7 @@ func (vm *VM) resetWhenStuck(t T, machine qemu.Machine) {
 				vm.powerOn(t, machine)
 				resets, changed, judged, seen = resets+1, time.Now(), 0, ""
 			} else if qemu.HangsInFirmware(seen, time.Since(changed)) || strings.Contains(seen[judged:], "Kernel panic - not syncing") {
-				outcome := vm.monitor("system_reset")
+				_, outcome := vm.monitor("system_reset")
 				t.Logf("%s is stuck, and is reset (%v). Its console ends:\n%s", vm.Name, outcome, tool.Tail(seen, 40))
 				resets, changed, judged = resets+1, time.Now(), len(seen)
 			}

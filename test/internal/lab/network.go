@@ -16,6 +16,8 @@ const (
 	Bridge   = "lab0"
 )
 
+const firstHost = 10
+
 var hosts atomic.Int32
 
 func prepareNetwork(t T) {
@@ -26,9 +28,12 @@ func prepareNetwork(t T) {
 
 // nextHost returns a free address, and a name for the bridge's port to it.
 func nextHost() (address, port string) {
-	n := 10 + hosts.Add(1)
+	n := firstHost + hosts.Add(1)
 	return fmt.Sprint("192.0.2.", n), fmt.Sprint("port", n)
 }
+
+// NextAddress returns the one that the next machine gets.
+func NextAddress() string { return fmt.Sprint("192.0.2.", firstHost+hosts.Load()+1) }
 
 // Netns is a network namespace, by the file that keeps it.
 type Netns string

@@ -10,7 +10,10 @@ import (
 	"net/netip"
 	"net/url"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -33,8 +36,8 @@ type VM struct {
 	Unaided atomic.Bool
 
 	dir      string
-	key      ssh.Signer
 	powerOff func()
+	began    atomic.Pointer[time.Time]
 }
 
 const networkConfig = `version: 2
@@ -53,22 +56,27 @@ const (
 		{"path": "/etc/systemd/network/10-lab.network", "contents": {"source": "data:,%s"}}]}}`
 )
 
+var loginKey = sync.OnceValue(func() ssh.Signer {
+	_, private, _ := ed25519.GenerateKey(nil)  // it fails only with a reader of the caller's
+	signer, _ := ssh.NewSignerFromKey(private) // it knows this kind of key
+	return signer
+})
+
+// AuthorizedKey returns the line that lets the lab log in.
+func AuthorizedKey() string { return string(ssh.MarshalAuthorizedKey(loginKey().PublicKey())) }
+
 // NewVM boots a disk by UEFI. Its user data is exactly what `nodekiln userdata` prints.
 func NewVM(t T, disk Disk, hostname string, config *api.NodeConfig, edits ...func(*qemu.Machine)) *VM {
 	t.Helper()
 	address, port := nextHost()
-	_, private, err := ed25519.GenerateKey(nil)
-	Must(t, err)
 	vm := &VM{
 		Name: hostname, Address: address, MAC: fmt.Sprintf("02:00:00:00:01:%02x", netip.MustParseAddr(address).As4()[3]), Port: port,
 		dir: Dir(t, "vm"),
 	}
-	vm.key, err = ssh.NewSignerFromKey(private)
-	Must(t, err)
 	Run("sh", "-ec", "ip tuntap add "+port+" mode tap; ip link set "+port+" master "+Bridge+" up").Out(t)
 
 	p, manifest := Project(vm.dir), disk.Manifest(t)
-	key := WriteFile(t, p.Path("key.pub"), string(ssh.MarshalAuthorizedKey(vm.key.PublicKey())))
+	key := WriteFile(t, p.Path("key.pub"), AuthorizedKey())
 	machine := qemu.Machine{
 		Dir: vm.dir, Disk: disk.File(), Platform: manifest.Platform, Arch: manifest.Image.Arch,
 		Args: []string{
@@ -106,7 +114,27 @@ func (vm *VM) powerOn(t T, machine qemu.Machine) {
 	t.Helper()
 	cmd, err := machine.Command(context.Background())
 	Must(t, err)
+	vm.began.Store(new(time.Now()))
 	vm.powerOff = Start(t, cmd)
+}
+
+// PoweredOn returns when QEMU started.
+func (vm *VM) PoweredOn() time.Time { return *vm.began.Load() }
+
+var rootReads = regexp.MustCompile(`root: rd_bytes=(\d+)`)
+
+// BytesRead returns how much the machine and its firmware have read from its disk.
+func (vm *VM) BytesRead(t T) int64 {
+	t.Helper()
+	said, err := vm.monitor("info blockstats")
+	Must(t, err)
+	found := rootReads.FindStringSubmatch(said)
+	if found == nil {
+		t.Fatalf("QEMU counts no reads of the root in:\n%s", said)
+	}
+	count, err := strconv.ParseInt(found[1], 10, 64)
+	Must(t, err)
+	return count
 }
 
 // NoCluster fills in the NodeConfig of an Idle machine.
@@ -126,29 +154,31 @@ func (vm *VM) AwaitLogin(t T) {
 // Monitor gives QEMU one command.
 func (vm *VM) Monitor(t T, command string) {
 	t.Helper()
-	Must(t, vm.monitor(command))
+	_, err := vm.monitor(command)
+	Must(t, err)
 }
 
-func (vm *VM) monitor(command string) error {
+func (vm *VM) monitor(command string) (string, error) {
 	conn, err := new(net.Dialer).DialContext(context.Background(), "unix", filepath.Join(vm.dir, "monitor"))
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer conn.Close()
 	_, err = fmt.Fprintln(conn, command)
 	if err := errors.Join(err, conn.SetReadDeadline(time.Now().Add(time.Minute))); err != nil {
-		return err
+		return "", err
 	}
 	// The second prompt follows the command.
-	for said := []byte{}; bytes.Count(said, []byte("(qemu) ")) < 2; {
+	var said []byte
+	for bytes.Count(said, []byte("(qemu) ")) < 2 {
 		more := make([]byte, 4096)
 		n, err := conn.Read(more)
 		if err != nil {
-			return err
+			return "", err
 		}
 		said = append(said, more[:n]...)
 	}
-	return nil
+	return string(said), nil
 }
 
 // Console returns all that the serial console has shown.
@@ -191,7 +221,7 @@ func (vm *VM) session(user string, use func(*ssh.Session) error) error {
 	}
 	// The guest makes its own host key, and nothing else is on this network.
 	secure, channels, requests, err := ssh.NewClientConn(conn, address, &ssh.ClientConfig{
-		User: user, Auth: []ssh.AuthMethod{ssh.PublicKeys(vm.key)}, HostKeyCallback: ssh.InsecureIgnoreHostKey(),
+		User: user, Auth: []ssh.AuthMethod{ssh.PublicKeys(loginKey())}, HostKeyCallback: ssh.InsecureIgnoreHostKey(),
 	})
 	if err != nil {
 		return err
