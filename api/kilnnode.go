@@ -122,7 +122,7 @@ type Owned struct {
 	// Taints holds key:Effect pairs.
 	Taints []string `json:"taints,omitempty"`
 	Cordon bool     `json:"cordon,omitempty"`
-	// ScaleDown is the annotation that keeps the cluster autoscaler from removing the Node.
+	// ScaleDown is stored by release 0.1.0 alone. An annotation of the Node says the same.
 	ScaleDown bool `json:"scaleDown,omitempty"`
 }
 

@@ -211,4 +211,19 @@ type KilnPoolStatus struct {
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 	Rollout    *RolloutStatus     `json:"rollout,omitempty"`
+	// NewLabels lists those that are on their way to the Nodes of a large pool.
+	// +listType=map
+	// +listMapKey=key
+	NewLabels []NewLabel `json:"newLabels,omitempty"`
+}
+
+// NewLabel counts as the controller's on each Node that was in the pool before Since, until each KilnNode says so.
+//
+// +kubebuilder:object:generate=true
+type NewLabel struct {
+	Key   string      `json:"key"`
+	Value string      `json:"value"`
+	Since metav1.Time `json:"since"`
+	// Withdrawn is when the pool stopped asking for it.
+	Withdrawn *metav1.Time `json:"withdrawn,omitempty"`
 }

@@ -311,8 +311,8 @@ spec:
                       type: string
                     type: array
                   scaleDown:
-                    description: ScaleDown is the annotation that keeps the cluster
-                      autoscaler from removing the Node.
+                    description: ScaleDown is stored by release 0.1.0 alone. An annotation
+                      of the Node says the same.
                     type: boolean
                   taints:
                     description: Taints holds key:Effect pairs.

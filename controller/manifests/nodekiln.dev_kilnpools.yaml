@@ -470,6 +470,33 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              newLabels:
+                description: NewLabels lists those that are on their way to the Nodes
+                  of a large pool.
+                items:
+                  description: NewLabel counts as the controller's on each Node that
+                    was in the pool before Since, until each KilnNode says so.
+                  properties:
+                    key:
+                      type: string
+                    since:
+                      format: date-time
+                      type: string
+                    value:
+                      type: string
+                    withdrawn:
+                      description: Withdrawn is when the pool stopped asking for it.
+                      format: date-time
+                      type: string
+                  required:
+                  - key
+                  - since
+                  - value
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - key
+                x-kubernetes-list-type: map
               nodes:
                 description: Nodes counts the pool's registered Nodes.
                 format: int32

@@ -5,8 +5,8 @@ const (
 	// ScaleDownKey keeps the cluster autoscaler from removing a Node.
 	ScaleDownKey = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 
-	// CordonMark and ScaleDownMark are each set in the same write as what they mark. The claim in the
-	// KilnNode comes earlier, so it alone cannot tell our cordon from one that someone set in between.
+	// CordonMark and ScaleDownMark are each set in the same write as what they mark. A cordon is also claimed in
+	// the KilnNode, since a node can forge a mark. That comes earlier, so it alone cannot tell our cordon from one set in between.
 	CordonMark    = "nodekiln.dev/cordoned"
 	ScaleDownMark = "nodekiln.dev/scale-down-disabled"
 

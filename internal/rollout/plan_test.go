@@ -147,11 +147,26 @@ func TestBlockedNodeIsUncordonedAndTriedLater(t *testing.T) {
 	w.expect("2.4.0 2.4.0 2.4.0")
 }
 
+func TestANodeThatIsHealthyAfterItsSwitchNeedsNoWriteForItsCheck(t *testing.T) {
+	w, a, _ := three(t, api.Rollout{}, "2.3.7")
+	w.step(a, api.StepSwitching)
+	w.until("the next step", func() bool { return a.record.Spec.Update.Step != api.StepSwitching })
+	if u := a.record.Spec.Update; u.Step != api.StepSettling || u.Until.IsZero() || a.record.Spec.Order != nil {
+		t.Errorf("want its pods watched, and its order gone: %s", dump(a.record.Spec))
+	}
+}
+
 func TestEveryStepEndsUncordonedWhenThePoolGoesOrIsUndone(t *testing.T) {
 	for _, step := range []api.UpdateStep{api.StepDraining, api.StepSwitching, api.StepChecking, api.StepSettling} {
 		for _, undo := range []bool{false, true} {
 			w, a, _ := three(t, api.Rollout{}, "2.4.0")
+			if step == api.StepChecking {
+				// Only a node that is not healthy at once stays in that step.
+				w.step(a, api.StepSwitching)
+				a.setReady(corev1.ConditionFalse, w.now)
+			}
 			w.step(a, step)
+			a.setReady(corev1.ConditionTrue, w.now)
 			if undo {
 				w.undo()
 				w.reach(api.PhaseComplete)

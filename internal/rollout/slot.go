@@ -44,8 +44,23 @@ func (p *planner) begin(l *budgetUse, m *member) {
 	m.slotStanding = Standing{State: Updating, Message: string(u.Step)}
 }
 
-// advance moves a node at most one step, so that each is stored before the next is acted on.
+// advance moves a node one step, so that each is stored before the next is acted on. The steps after a switch that went well only
+// look, so it takes those that need no wait at once.
 func (p *planner) advance(m *member) {
+	wasSwitching := m.spec.Update != nil && m.spec.Update.Step == api.StepSwitching
+	p.step(m)
+	if !wasSwitching || m.progress(p.id).Phase != api.OrderDone {
+		return
+	}
+	for _, step := range []api.UpdateStep{api.StepChecking, api.StepSettling} {
+		if u := m.spec.Update; u != nil && u.Step == step {
+			m.slotStanding = Standing{}
+			p.step(m)
+		}
+	}
+}
+
+func (p *planner) step(m *member) {
 	if m.spec.Update == nil {
 		return
 	}

@@ -42,7 +42,8 @@ func (p *plan) planHolds(node *corev1.Node) {
 
 	was := p.annotations[cluster.ScaleDownKey]
 	mustStay := update != nil && update.Step != api.StepRetiring || p.spec.Canary
-	switch held := p.hold(cluster.ScaleDownMark, &owned.ScaleDown, mustStay, was == "true"); {
+	// This one needs no claim: a node that forges the mark gains only what it could do by itself.
+	switch held := p.hold(cluster.ScaleDownMark, new(true), mustStay, was == "true"); {
 	case held:
 		p.annotations[cluster.ScaleDownKey] = "true"
 	case was == "true":

@@ -39,7 +39,7 @@ type reconciler struct {
 
 var errStale = errors.New("the cached KilnNode is out of date")
 
-// Add registers the reconciler.
+// Add registers the reconcilers.
 func Add(ctx context.Context, manager ctrl.Manager) error {
 	r := &reconciler{client: manager.GetClient(), live: manager.GetAPIReader(), events: manager.GetEventRecorder("nodekiln-controller")}
 	return errors.Join(
@@ -49,6 +49,9 @@ func Add(ctx context.Context, manager ctrl.Manager) error {
 			Watches(&api.KilnPool{}, handler.EnqueueRequestsFromMapFunc(r.members),
 				builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 			WithOptions(controller.Options{MaxConcurrentReconciles: 16}).Complete(reconcile.AsReconciler(r.client, r)),
+		ctrl.NewControllerManagedBy(manager).Named("newlabels").
+			For(&api.KilnPool{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+			Complete(reconcile.AsReconciler(r.client, announcer{client: r.client, now: time.Now})),
 	)
 }
 
@@ -83,9 +86,13 @@ func (r *reconciler) members(ctx context.Context, pool client.Object) []ctrl.Req
 	return requests
 }
 
+// isLeftAlone also holds while an agent may yet refuse to adopt its machine, which must then leave no trace.
+func isLeftAlone(record *api.KilnNode) bool {
+	return record.Spec.Released || record.Spec.Adopted && record.Status.Set == ""
+}
+
 func (r *reconciler) Reconcile(ctx context.Context, record *api.KilnNode) (ctrl.Result, error) {
-	// An agent may yet refuse to adopt its machine, and must then leave no trace.
-	if record.Spec.Released || record.Spec.Adopted && record.Status.Set == "" {
+	if isLeftAlone(record) {
 		return ctrl.Result{}, nil
 	}
 	var (
@@ -124,7 +131,6 @@ func (r *reconciler) apply(ctx context.Context, p plan, record *api.KilnNode, no
 	claimed.Owned.Labels = union(claimed.Owned.Labels, p.spec.Owned.Labels)
 	claimed.Owned.Taints = union(claimed.Owned.Taints, p.spec.Owned.Taints)
 	claimed.Owned.Cordon = claimed.Owned.Cordon || p.spec.Owned.Cordon
-	claimed.Owned.ScaleDown = claimed.Owned.ScaleDown || p.spec.Owned.ScaleDown
 	for _, taint := range p.spec.RegisteredTaints {
 		if !slices.Contains(claimed.RegisteredTaints, taint) {
 			claimed.RegisteredTaints = append(claimed.RegisteredTaints, taint)
@@ -133,7 +139,7 @@ func (r *reconciler) apply(ctx context.Context, p plan, record *api.KilnNode, no
 	next := node.DeepCopy()
 	next.Labels, next.Spec.Taints, next.Annotations, next.Spec.Unschedulable = p.labels, p.taints, p.annotations, p.cordoned
 	// An old record beside a new Node makes our own cordon look like another's. A claim has a precondition; without one, ask.
-	if equality.Semantic.DeepEqual(record.Spec, claimed) && !sameButForLabelValues(node, next) {
+	if equality.Semantic.DeepEqual(record.Spec, claimed) && !isRoutine(node, next) {
 		if err := r.requireCurrent(ctx, record); err != nil {
 			return err
 		}
@@ -150,11 +156,21 @@ func (r *reconciler) apply(ctx context.Context, p plan, record *api.KilnNode, no
 	return r.record(ctx, record, p.spec)
 }
 
-// sameButForLabelValues holds for the one change that reaches a whole pool at once, and moves no ownership.
-func sameButForLabelValues(a, b *corev1.Node) bool {
-	relabelled := *a
-	relabelled.Labels = b.Labels
-	return sameMarks(&relabelled, b) && maps.EqualFunc(a.Labels, b.Labels, func(string, string) bool { return true })
+// isRoutine holds for the changes that reach a whole pool, and for which an old record does no harm: labels that come or change,
+// and the hold for the autoscaler.
+func isRoutine(was, next *corev1.Node) bool {
+	for key := range was.Labels {
+		if _, stays := next.Labels[key]; !stays {
+			return false
+		}
+	}
+	rest := func(node corev1.Node) *corev1.Node {
+		node.Labels, node.Annotations = nil, maps.Clone(node.Annotations)
+		delete(node.Annotations, cluster.ScaleDownKey)
+		delete(node.Annotations, cluster.ScaleDownMark)
+		return &node
+	}
+	return sameMarks(rest(*was), rest(*next))
 }
 
 func (r *reconciler) requireCurrent(ctx context.Context, record *api.KilnNode) error {

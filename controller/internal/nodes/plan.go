@@ -28,9 +28,25 @@ func makePlan(pool *api.KilnPool, record *api.KilnNode, node *corev1.Node) plan 
 	if record.Spec.Enrolled {
 		p.takeOverruled(pool.Spec.Labels, record.Status.Labels, node.Labels)
 	}
+	for _, label := range pool.Status.NewLabels {
+		if covers(label, record) && hasLabel(node.Labels, label) {
+			p.spec.Owned.Labels = append(p.spec.Owned.Labels, label.Key)
+		}
+	}
 	p.planLabels(p.wantedLabels(pool, record.Status.Labels), node.Labels)
+	p.claimLater(pool.Status.NewLabels, record, node)
 	p.planTaints(pool.Spec.Taints, record.Status, node.Spec.Taints, rollout.MayStart(pool, &record.Status, p.labels))
 	return p
+}
+
+// claimLater leaves a new label to the pool's claim while it is set. The Node's next event brings the KilnNode's own.
+func (p *plan) claimLater(labels []api.NewLabel, record *api.KilnNode, node *corev1.Node) {
+	for _, label := range labels {
+		_, isSet := node.Labels[label.Key]
+		if !isSet && covers(label, record) && hasLabel(p.labels, label) && !slices.Contains(record.Spec.Owned.Labels, label.Key) {
+			p.spec.Owned.Labels = slices.DeleteFunc(p.spec.Owned.Labels, func(key string) bool { return key == label.Key })
+		}
+	}
 }
 
 // takeOverruled lets the pool win over a label that the kubelet has registered with, as it does over any other of the node's own.

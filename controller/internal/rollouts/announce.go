@@ -41,13 +41,13 @@ func (r *reconciler) announceNode(n rollout.Node, spec api.KilnNodeSpec) {
 			"for order "+is.Order+"; to keep the cordon afterwards, annotate the Node "+cluster.KeepCordonKey+"=true")
 	}
 	switch {
+	case was.Step == api.StepSwitching && is.Step != was.Step && progress.Phase == api.OrderDone:
+		say(corev1.EventTypeNormal, "Switched", "runs set "+n.Record.Status.Set)
 	case was.Step == is.Step, is.Step == "", is.Step == api.StepPreparing, is.Step == api.StepSettling:
 	case is.Step != api.StepChecking:
 		say(corev1.EventTypeNormal, string(is.Step), "for order "+is.Order)
 	case was.Step == api.StepSwitching && progress.Phase.IsFailure():
 		say(corev1.EventTypeWarning, string(progress.Phase), progress.Message)
-	case was.Step == api.StepSwitching && progress.Phase == api.OrderDone:
-		say(corev1.EventTypeNormal, "Switched", "runs set "+n.Record.Status.Set)
 	case was.Step == api.StepRebooting:
 		say(corev1.EventTypeNormal, "Rebooted", "runs kernel "+n.Record.Status.Kernel)
 	case spec.Deferred != nil && spec.Deferred != n.Record.Spec.Deferred:

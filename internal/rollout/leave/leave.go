@@ -120,7 +120,7 @@ func RemoveHolds(node *corev1.Node, owned api.Owned) {
 		node.Spec.Unschedulable = node.Spec.Unschedulable && cluster.KeepsCordon(node.Annotations)
 		delete(node.Annotations, cluster.KeepCordonKey)
 	}
-	if _, marked := node.Annotations[cluster.ScaleDownMark]; marked && owned.ScaleDown {
+	if _, marked := node.Annotations[cluster.ScaleDownMark]; marked {
 		delete(node.Annotations, cluster.ScaleDownKey)
 	}
 	delete(node.Annotations, cluster.CordonMark)
