@@ -18,6 +18,7 @@ import (
 
 	"github.com/nodekiln/nodekiln/agent/internal/apply/trial"
 	"github.com/nodekiln/nodekiln/agent/internal/boot"
+	"github.com/nodekiln/nodekiln/agent/internal/boot/early"
 	"github.com/nodekiln/nodekiln/agent/internal/boot/install"
 	"github.com/nodekiln/nodekiln/agent/internal/boot/selfcheck"
 	"github.com/nodekiln/nodekiln/agent/internal/daemon"
@@ -50,6 +51,10 @@ func commandsFor(m *machine.Machine) *cobra.Command {
 		upCommand(m, config), guardCommand(m, config), statusCommand(m, config), doctorCommand(m, config),
 		resetCommand(m), installCommand(m, config), adoptCommand(m), releaseCommand(m),
 		credentialCommand(m, config), beforeKubeadmCommand(m),
+		&cobra.Command{
+			Use: "early", Hidden: true, Args: cobra.NoArgs,
+			RunE: onNode(m, func(cmd *cobra.Command) error { return early.Run(cmd.Context(), m) }),
+		},
 		&cobra.Command{
 			Use: "discover", Hidden: true, Args: cobra.NoArgs,
 			RunE: onNode(m, func(cmd *cobra.Command) error { return source.Discover(cmd.Context(), m, *config) }),

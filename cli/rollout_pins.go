@@ -117,6 +117,9 @@ func (f *pinFlags) values(flag string, given []string, byArch bool) (map[string]
 
 // apply writes the named pins into a pool, each with a digest for the architectures that the pool has.
 func (f *pinFlags) apply(cmd *cobra.Command, pool *api.KilnPool, s survey) error {
+	if f.empty() && f.lock.keyFile != "" {
+		return exit.Refuse("--key signs only the pins that you name; name a version or a --lock, or leave it out")
+	}
 	if err := cmp.Or(f.readRuntimes(), f.lock.read()); err != nil {
 		return err
 	}

@@ -43,6 +43,7 @@ func TestDigestsAreLookedUpForEachArchitecture(t *testing.T) {
 		t.Fatalf("got %+v: %v", pin, err)
 	}
 	for want, args := range map[string][]string{
+		"--key signs only":      {"--key", "key.pem"},
 		"comes from a url":      {"--runc", "1.4.2"},
 		"version is missing":    {"--url", "runc=https://mirror.example/runc"},
 		"names no architecture": {"--runc", "1.4.2", "--url", "runc=", "--sha256", "runc=" + fetch.Sum(nil)},

@@ -83,6 +83,7 @@ func (r aptRelease) recipe(distro, release string, platform api.Platform, arch a
 		// A module that a throw-away key has signed would differ in each build, and no firmware would trust it.
 		Path: "/etc/dkms/framework.conf.d/zz-nodekiln-build.conf", Content: []byte("sign_file=/nonexistent\n"), Mode: 0o644,
 	}})
+	apt.EarlyBoot = earlyBoot()
 	if platform != api.QEMU {
 		apt.LocalSeed = filesOf("seed")
 	}

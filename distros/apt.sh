@@ -4,9 +4,10 @@
 set -eu
 arguments="$arguments${more_arguments:+ $more_arguments}"
 
+# With nofail, the boot does not wait for the EFI system partition.
 cat >/etc/fstab <<END
 UUID=$ROOT_UUID / ext4 defaults,errors=remount-ro 0 1
-UUID=$ESP_UUID /boot/efi vfat umask=0077 0 2
+UUID=$ESP_UUID /boot/efi vfat umask=0077,nofail 0 2
 END
 
 # The signed GRUB reads the folder that is named after its distro.
@@ -88,9 +89,29 @@ if [ "$distro" = debian ]; then
 		ln -sf "$profile" /etc/apparmor.d/disable/
 	done
 fi
+# Python's handler for running bytecode by name is all that systemd-binfmt would start for.
+echo 'path-exclude=/usr/lib/binfmt.d/python3*' >/etc/dpkg/dpkg.cfg.d/nodekiln
+rm -f /usr/lib/binfmt.d/python3*
 
 harden
 [ ! -d "$setup" ] || sh "$setup/setup.sh"
+
+# SOURCE_DATE_EPOCH gave Python bytecode for which each import hashes the source. This makes it the usual kind, which goes by the time.
+find /usr/lib/python3* -name '*.pyc' | python3 -B -c '
+import importlib.util, os, struct, sys
+for name in sys.stdin.read().splitlines():
+    try:
+        source = importlib.util.source_from_cache(name)
+        with open(source, "rb") as file:
+            checked = importlib.util.MAGIC_NUMBER + struct.pack("<I", 3) + importlib.util.source_hash(file.read())
+    except (OSError, ValueError):
+        continue
+    with open(name, "r+b") as file:
+        if file.read(16) == checked:
+            found = os.stat(source)
+            file.seek(4)
+            file.write(struct.pack("<III", 0, min(int(found.st_mtime), int(os.environ["SOURCE_DATE_EPOCH"])), found.st_size))
+'
 
 # From here on DKMS signs what it builds, with the node's own key. Its logs hold the time of the build.
 rm /etc/dkms/framework.conf.d/zz-nodekiln-build.conf

@@ -73,6 +73,8 @@ type Apt struct {
 	Script string
 	// Drivers are the kernel modules that the platform and the root need in the initramfs.
 	Drivers []string
+	// EarlyBoot joins the node layer of a built disk. It lets the agent start ahead of cloud-init.
+	EarlyBoot []filetree.Entry
 	// LocalSeed turns a throw-away copy of the disk from its cloud to a NoCloud seed.
 	LocalSeed []filetree.Entry
 }

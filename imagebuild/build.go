@@ -121,13 +121,14 @@ func build(ctx context.Context, p *project.Project, pins *api.Lock, target proje
 	if err != nil {
 		return nil, err
 	}
-	b, err := base.Get(ctx, p, target, basePins, nodeLayer.Files)
+	b, err := getBase(ctx, p, target, basePins, nodeLayer)
 	if err != nil {
 		return nil, err
 	}
 	var root fs.FS
 	if basePins.Disk == nil {
 		root = ext4.FS{Disk: b.Root()}.View(ctx)
+		nodeLayer.WorkAhead(root)
 	}
 	if err := nodeLayer.Complete(root, b.Key); err != nil {
 		return nil, err
@@ -166,6 +167,24 @@ func build(ctx context.Context, p *project.Project, pins *api.Lock, target proje
 		return nil, err
 	}
 	return &manifest, manifest.Publish(result, dir, bill, lockText)
+}
+
+// getBase meanwhile unpacks the images, unless the base is a vendor's disk, whose root has a fixed size.
+func getBase(ctx context.Context, p *project.Project, target project.Target, pins api.Base, nodeLayer *layer.Layer) (base.Base, error) {
+	both, ctx := errgroup.WithContext(ctx)
+	if pins.Disk == nil {
+		both.Go(func() error { return nodeLayer.UnpackImages(ctx) })
+	}
+	var b base.Base
+	both.Go(func() (err error) {
+		b, err = base.Get(ctx, p, target, pins, nodeLayer.Files)
+		return err
+	})
+	err := both.Wait()
+	for _, warning := range nodeLayer.Warnings {
+		fmt.Fprintln(p.Progress, "warning:", warning)
+	}
+	return b, err
 }
 
 func write(ctx context.Context, path string, b base.Base, target project.Target, nodeLayer *layer.Layer) error {

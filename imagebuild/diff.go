@@ -3,6 +3,7 @@ package imagebuild
 import (
 	"maps"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/nodekiln/nodekiln/imagebuild/internal/lock"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/output"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
+	"github.com/nodekiln/nodekiln/internal/node/runtimeconfig"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/rollout/versions"
 	"github.com/nodekiln/nodekiln/internal/spec"
@@ -78,15 +80,15 @@ type side struct {
 	settings map[string]string
 }
 
-func readSide(path string) (side, error) {
-	if filepath.Base(path) == output.ManifestFile {
-		path = filepath.Dir(path)
+func readSide(from string) (side, error) {
+	if filepath.Base(from) == output.ManifestFile {
+		from = filepath.Dir(from)
 	}
-	if info, err := os.Stat(path); err != nil || !info.IsDir() {
-		pins, _, err := spec.Load[*api.Lock](path)
+	if info, err := os.Stat(from); err != nil || !info.IsDir() {
+		pins, _, err := spec.Load[*api.Lock](from)
 		return side{pins: pins}, err
 	}
-	m, err := output.ReadManifest(path)
+	m, err := output.ReadManifest(from)
 	if err != nil {
 		return side{}, err
 	}
@@ -105,7 +107,7 @@ func readSide(path string) (side, error) {
 	settings := m.System.Settings()
 	for name, content := range m.Files {
 		switch digest, isFile := strings.CutPrefix(content, "sha256:"); {
-		case strings.HasPrefix(name, store.Dir+"/"): // the store's files follow from the components and images
+		case isDerived(m, name):
 		case isFile:
 			pins.Files = append(pins.Files, api.LockedFile{Source: name, SHA256: digest})
 		default:
@@ -113,4 +115,11 @@ func readSide(path string) (side, error) {
 		}
 	}
 	return side{pins, m.Disk.SHA256, m.Base, settings}, nil
+}
+
+// isDerived reports whether a file follows from the components and the images.
+func isDerived(m output.Manifest, name string) bool {
+	plugin := path.Join(store.ComponentDir(api.CNI, m.Components[api.CNI].SHA256), path.Base(name))
+	return strings.HasPrefix(name, store.Dir+"/") || path.Dir(name) == store.UnpackedDir ||
+		path.Dir(name) == runtimeconfig.PluginDir && m.Files[name] == m.Files[plugin]
 }

@@ -41,6 +41,7 @@ func TestRealBoot(t *testing.T) {
 	if gib, err := strconv.Atoi(vm.Sh("df --output=size -BG / | tr -dc 0-9").Out(t)); err != nil || gib < 17 {
 		t.Errorf("the root has %d GiB: %v", gib, err)
 	}
+	lab.StartedAhead(t, c, vm)
 	secondUpChangesNothing(t, vm)
 
 	// The reboot goes through GRUB's own menu, as after a kernel update, with swap on and the token gone.

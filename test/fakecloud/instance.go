@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,10 +20,13 @@ type Instance struct {
 	// Hostname is what the VPC's DHCP options make of its name.
 	Hostname string
 	// Group is its Auto Scaling group, if it has one.
-	Group    string
-	IPv6     string
-	UserData string
-	Launched time.Time
+	Group string
+	IPv6  string
+	// MAC is that of its NIC. MoreAddresses are that NIC's, beside Address.
+	MAC           string
+	MoreAddresses []string
+	UserData      string
+	Launched      time.Time
 	// KeysLast is how long AWS takes the keys that it hands out. It defaults to six hours.
 	KeysLast time.Duration
 	// Denied lists permissions that its role lacks.
@@ -50,15 +54,33 @@ func (i *Instance) keysEnd() string {
 	return time.Now().Add(cmp.Or(i.KeysLast, 6*time.Hour)).UTC().Format(time.RFC3339)
 }
 
-const mac = "02:00:00:00:00:0a"
+var apiVersion = regexp.MustCompile(`^/(latest|\d{4}-\d\d-\d\d)/`)
 
-// metadata returns what it has under /latest/. An empty text is not found.
-func (i *Instance) metadata() map[string]string {
-	return map[string]string{
-		"user-data": i.UserData, "meta-data/local-ipv4": i.Address, "meta-data/mac": mac,
-		"meta-data/instance-type": i.Type, "meta-data/services/domain": "amazonaws.com",
-		"meta-data/network/interfaces/macs/" + mac + "/ipv6s": i.IPv6,
+// metadata returns what it has under a version of the API, or the listing of a folder there. An empty text is not found.
+func (i *Instance) metadata(path string) string {
+	mac := cmp.Or(i.MAC, "02:00:00:00:00:0a")
+	nic := "meta-data/network/interfaces/macs/" + mac
+	all := map[string]string{
+		"user-data": i.UserData, "meta-data/local-ipv4": i.Address, "meta-data/mac": mac, "meta-data/instance-id": i.ID,
+		"meta-data/instance-type": i.Type, "meta-data/services/domain": "amazonaws.com", "meta-data/local-hostname": i.Hostname,
+		"meta-data/placement/availability-zone": i.Zone, "meta-data/block-device-mapping/root": "/dev/xvda",
+		nic + "/ipv6s": i.IPv6, nic + "/device-number": "0", nic + "/subnet-ipv4-cidr-block": i.Address + "/24",
+		nic + "/local-ipv4s": strings.Join(append([]string{i.Address}, i.MoreAddresses...), "\n"),
 	}
+	if i.Zone != "" {
+		all["dynamic/instance-identity/document"] = fmt.Sprintf(
+			`{"accountId": %q, "instanceId": %q, "instanceType": %q, "region": %q, "availabilityZone": %q, "privateIp": %q}`,
+			i.Account, i.ID, i.Type, i.Region(), i.Zone, i.Address)
+	}
+	path = apiVersion.ReplaceAllString(path, "")
+	var listing []string
+	for key, value := range all {
+		if rest, isBelow := strings.CutPrefix(key, strings.TrimSuffix(path, "/")+"/"); isBelow && value != "" {
+			listing = append(listing, strings.SplitAfter(rest, "/")[0])
+		}
+	}
+	slices.Sort(listing)
+	return cmp.Or(all[path], strings.Join(slices.Compact(listing), "\n"))
 }
 
 // ExpireSessions ends every token of its metadata service.
@@ -81,13 +103,10 @@ func (i *Instance) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, token)
 	case !hasSession:
 		w.WriteHeader(http.StatusUnauthorized)
-	case path == "/latest/dynamic/instance-identity/document":
-		fmt.Fprintf(w, `{"accountId": %q, "instanceId": %q, "instanceType": %q, "region": %q, "availabilityZone": %q, "privateIp": %q}`,
-			i.Account, i.ID, i.Type, i.Region(), i.Zone, i.Address)
 	case path == "/latest/meta-data/local-hostname":
 		fmt.Fprint(w, i.Hostname)
-	case i.metadata()[strings.TrimPrefix(path, "/latest/")] != "":
-		fmt.Fprint(w, i.metadata()[strings.TrimPrefix(path, "/latest/")])
+	case i.metadata(path) != "":
+		fmt.Fprint(w, i.metadata(path))
 	case path == roles && i.Role != "":
 		fmt.Fprint(w, i.Role)
 	case path == roles+i.Role && i.Role != "":

@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/nodekiln/nodekiln/agent/internal/apply"
 	"github.com/nodekiln/nodekiln/agent/internal/boot/scripts"
 	"github.com/nodekiln/nodekiln/agent/internal/cloud"
@@ -19,6 +21,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/report"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
+	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
 )
@@ -31,6 +34,10 @@ type Node struct {
 	file *api.NodeConfig
 	// hasRun is false until the kubelet has first been started. From then on, only package apply changes the set.
 	hasRun bool
+	// mayAskAhead is true if the step "join" follows. request is then the one that has begun, if any has.
+	mayAskAhead bool
+	request     *join.Ahead
+	packages    packages.Watcher
 }
 
 // Step is one stage of the boot. Run again, it changes nothing.
@@ -39,8 +46,10 @@ type Step struct {
 	Run  func(*Node, context.Context) error
 }
 
+const runtimeStep = "runtime"
+
 // Local lists the steps that need no cluster.
-var Local = []Step{{"host", (*Node).PrepareHost}, {"guard", (*Node).Guard}, {"runtime", (*Node).runtime}}
+var Local = []Step{{"host", (*Node).PrepareHost}, {"guard", (*Node).Guard}, {runtimeStep, (*Node).runtime}}
 
 // All is the whole boot, in order.
 var All = append(slices.Clone(Local), Step{"join", (*Node).join}, Step{"report", (*Node).report})
@@ -53,8 +62,9 @@ func (n *Node) runtime(ctx context.Context) error {
 	} else if update.Phase.InSwitch() {
 		return cmp.Or(n.startDaemon(ctx), errors.New("the daemon is finishing a switch that was cut short"))
 	}
-	// On a first boot there is nothing to restore from, and no time goes into reading the programs.
-	if spare.Kept(m) {
+	// No time goes into reading the programs, unless one was written or this step has failed. The daemon reads them all.
+	hasFailed := n.Services.Journal.Steps[runtimeStep].Error != ""
+	if spare.Kept(m) && (hasFailed || !spare.Untouched(m, n.Set)) {
 		warnings, err := spare.Restore(m, n.Set)
 		if err != nil {
 			return err
@@ -68,23 +78,56 @@ func (n *Node) runtime(ctx context.Context) error {
 	} else if err != nil {
 		slog.Warn(err.Error()) // a new kernel may have dropped a sysctl, which must not keep its node down
 	}
-	if err := n.StartContainerd(ctx); err != nil {
-		return err
-	}
-	if err := containerd.Preload(ctx, m, n.Setup.Containerd(), n.Config); err != nil {
+	if err := n.startContainerd(ctx); err != nil {
 		return err
 	}
 	return n.Setup.PrepareKubelet(ctx, n.Services, n.Kubelet())
 }
 
-func (n *Node) join(ctx context.Context) error {
-	m, j := n.Services.Machine, n.Services.Journal
-	before := len(m.Changes)
+// startContainerd returns once it has the images.
+func (n *Node) startContainerd(ctx context.Context) error {
+	m := n.Services.Machine
+	var beside errgroup.Group
+	if !n.hasRun {
+		if err := containerd.CheckImage(ctx, m, n.Set, api.Containerd, api.Runc); err != nil {
+			return err
+		}
+		own, applicant := m.Copy(), n.applicant()
+		beside.Go(func() error { return n.prepareJoin(ctx, own, applicant) })
+	}
+	err := n.StartContainerd(ctx)
+	if err == nil {
+		err = containerd.Preload(ctx, m, n.Setup.Containerd(), n.Config)
+	}
+	return cmp.Or(beside.Wait(), err)
+}
+
+// prepareJoin runs while containerd starts. A machine whose programs are not as pinned takes no name.
+func (n *Node) prepareJoin(ctx context.Context, m *machine.Machine, applicant join.Applicant) error {
+	if err := containerd.CheckImage(ctx, m, n.Set, api.Kubelet, api.Kubeadm); err != nil {
+		return err
+	}
+	if n.mayAskAhead && !m.DryRun && n.Setup.OwnsHost() && n.Config.Cluster.Method() == api.JoinByToken && join.Name(m) == "" {
+		n.request = join.AskAhead(ctx, m, applicant)
+	}
+	return nil
+}
+
+func (n *Node) applicant() join.Applicant {
 	withToken := *n.Config
 	if n.file != nil {
 		withToken.Cluster.Token = n.file.Cluster.Token
 	}
-	applicant := join.Applicant{Name: n.Name, Config: &withToken, Method: n.Setup.JoinMethod(n.Config, j.Instance), First: n.First}
+	method := n.Setup.JoinMethod(n.Config, n.Services.Journal.Instance)
+	return join.Applicant{Name: n.Name, Config: &withToken, Method: method, First: n.First}
+}
+
+func (n *Node) join(ctx context.Context) error {
+	m, j := n.Services.Machine, n.Services.Journal
+	before, applicant := len(m.Changes), n.applicant()
+	if n.request != nil {
+		applicant.Method = n.request
+	}
 	if err := join.EnsureCredential(ctx, m, j, applicant); err != nil {
 		return err
 	}
@@ -100,6 +143,9 @@ func (n *Node) join(ctx context.Context) error {
 	j.Applied = journal.Digest(cmp.Or(n.file, n.Config))
 	if m.DryRun && join.Name(m) == "" {
 		return nil
+	}
+	if j.Member.InPool() != "" {
+		_, _ = n.packages.Status(m, "") // while the kubelet starts, so that the report finds it done
 	}
 	if err := join.AwaitNode(ctx, n.Services, n.Kubelet(), len(m.Changes) > before); err != nil {
 		// The daemon looks after the node while the API server is away.
@@ -181,7 +227,7 @@ func (n *Node) sendReport(ctx context.Context, client kube.Client) error {
 	if err != nil {
 		return err
 	}
-	status.Packages, _ = new(packages.Watcher).Status(m, update.Phase) // the status says that it cannot tell, and the daemon why
+	status.Packages, _ = n.packages.Status(m, update.Phase) // the status says that it cannot tell, and the daemon why
 	return report.Send(ctx, m, client, n.Name, status, func(stored, now api.KilnNodeStatus) bool {
 		stored.Packages.Upload = "" // only the daemon sends that
 		return report.EqualButForDropCount(stored, now)

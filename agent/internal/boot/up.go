@@ -18,6 +18,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/agent/internal/system/service"
+	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/retry"
 )
@@ -43,6 +44,9 @@ func retrySteps(ctx context.Context, m *machine.Machine, configPath string, isEn
 		before, _ := os.ReadFile(configPath) // the attempt reports a file that cannot be read
 		err := attempt(ctx, m, configPath, retryEdit)
 		m.ForgetEdits()
+		if err != nil {
+			_ = m.Quiet().Remove(distros.StartsWell) // cloud-init waits only so long for this
+		}
 		// systemd does not start this again for a change that came while it ran.
 		if after, _ := os.ReadFile(configPath); !bytes.Equal(before, after) && ctx.Err() == nil {
 			continue
@@ -94,6 +98,12 @@ func attempt(ctx context.Context, m *machine.Machine, configPath string, retryEd
 		return cmp.Or(unapplied, ctx.Err())
 	}
 	m.Repairing = node.hasRun && !m.DryRun
+	node.mayAskAhead = true
+	defer func() {
+		if node.request != nil {
+			node.request.Stop()
+		}
+	}()
 	for _, step := range All {
 		_, _ = notify.SdNotify(false, "STATUS="+step.Name) // only for `systemctl status`
 		if err := run(m, j, step.Name, func() error { return step.Run(node, ctx) }); err != nil {

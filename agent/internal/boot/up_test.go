@@ -14,6 +14,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/internal/node/proxy"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 )
@@ -36,6 +37,17 @@ func TestTheGuardComesBeforeTheRuntimeAndTheRuntimeBeforeTheJoin(t *testing.T) {
 		"started nodekiln-agent")
 	fakenode.Contains(t, n.Read("/var/lib/kubelet/config.yaml"), "10.96.0.10", "maxPods: 50", api.StartingTaint)
 	isUp(t, n)
+}
+
+func TestAMachineWhoseProgramIsNotAsPinnedTakesNoName(t *testing.T) {
+	n := fakenode.New(t)
+	n.WriteProgram(n.Current().Dir(api.Kubelet)+"/kubelet", "Kubernetes v1.20.0")
+	n.Write(distros.StartsWell, "")
+	_, err := booted.Up(t, n)
+	fakenode.Contains(t, fmt.Sprint(err), `runtime: kubelet says it is "1.20.0"`)
+	if len(n.Cluster.Requests) > 0 || n.Has(distros.StartsWell) {
+		t.Errorf("it made %d requests, or still holds cloud-init back", len(n.Cluster.Requests))
+	}
 }
 
 func TestAKillAtAnyStepLeavesOneRequestAndANodeThatComesUp(t *testing.T) {

@@ -79,6 +79,7 @@ func Run(ctx context.Context, m *machine.Machine, configPath string) error {
 	workers.Go(func() { shrinkOnceSettled(ctx, m.Clock) })
 	workers.Go(func() { d.keepGuard(ctx) })
 	workers.Go(func() { d.keepNode(ctx) })
+	workers.Go(func() { d.completeImages(ctx) })
 	workers.Go(func() { d.answerDoctor(ctx) })
 	workers.Go(func() { d.keepEnrolled(ctx) })
 	workers.Go(func() { d.follow(ctx, "KilnNode", d.ordersDue, d.followOrders) })

@@ -8,10 +8,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/node/guard"
 	"github.com/nodekiln/nodekiln/agent/internal/report"
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/command/exit"
 	"github.com/nodekiln/nodekiln/internal/retry"
 )
 
@@ -54,6 +56,22 @@ func (d *daemon) keepNode(ctx context.Context) {
 		repairs, err := d.repairer.Round(ctx)
 		failure.log(ctx, err)
 		d.queueRepairs(repairs)
+	}
+}
+
+// completeImages leaves the disk to the node's first pods before it begins. It ends once it has succeeded, or never can.
+func (d *daemon) completeImages(ctx context.Context) {
+	var failure errorLog
+	m := d.machine.Copy()
+	for delays := retry.Growing(2*interval, 10*time.Minute); retry.Sleep(ctx, m.Clock, delays.Step()) == nil; {
+		image, err := m.Store().Image()
+		if err == nil {
+			err = containerd.CompleteImages(ctx, m, image.Archives)
+		}
+		failure.log(ctx, err)
+		if err == nil || exit.Code(err) == exit.BadInput {
+			return
+		}
 	}
 }
 

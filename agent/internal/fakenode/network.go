@@ -14,6 +14,8 @@ import (
 
 // Network has the loopback, a NIC with the default route, and a CNI's bridge.
 type Network struct {
+	// Leases counts those that are held.
+	Leases    int
 	Links     []netlink.Link
 	Routes    []netlink.Route
 	Addresses []netlink.Addr
@@ -123,4 +125,13 @@ func (w *Network) RouteGet(destination net.IP) ([]netlink.Route, error) {
 func (w *Network) RouteDel(route *netlink.Route) error {
 	w.Routes = slices.DeleteFunc(w.Routes, route.Equal)
 	return nil
+}
+
+// Lease always gets one.
+func (w *Network) Lease(context.Context, netlink.Link, net.IP) (func() error, error) {
+	w.Leases++
+	return func() error {
+		w.Leases--
+		return nil
+	}, nil
 }

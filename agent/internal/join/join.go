@@ -35,7 +35,7 @@ func AwaitNode(ctx context.Context, services service.Runner, node kubelet.Node, 
 			return err
 		}
 	}
-	err = retry.Poll(ctx, m.Clock, retry.Growing(50*time.Millisecond, time.Second), registerPatience, func() (bool, error) {
+	err = retry.Poll(ctx, m.Clock, retry.Growing(50*time.Millisecond, 250*time.Millisecond), registerPatience, func() (bool, error) {
 		err := registered()
 		if err != nil && !apierrors.IsNotFound(err) {
 			return false, Unreachable(ctx, m, server, err)

@@ -139,7 +139,7 @@ func (r *reconciler) apply(ctx context.Context, p plan, record *api.KilnNode, no
 	next := node.DeepCopy()
 	next.Labels, next.Spec.Taints, next.Annotations, next.Spec.Unschedulable = p.labels, p.taints, p.annotations, p.cordoned
 	// An old record beside a new Node makes our own cordon look like another's. A claim has a precondition; without one, ask.
-	if equality.Semantic.DeepEqual(record.Spec, claimed) && !isRoutine(node, next) {
+	if equality.Semantic.DeepEqual(record.Spec, claimed) && !isRoutine(node, next, record.Spec.Owned) {
 		if err := r.requireCurrent(ctx, record); err != nil {
 			return err
 		}
@@ -156,11 +156,16 @@ func (r *reconciler) apply(ctx context.Context, p plan, record *api.KilnNode, no
 	return r.record(ctx, record, p.spec)
 }
 
-// isRoutine holds for the changes that reach a whole pool, and for which an old record does no harm: labels that come or change,
-// and the hold for the autoscaler.
-func isRoutine(was, next *corev1.Node) bool {
+// isRoutine holds for the changes that reach a whole pool, and for which an old record does no harm: a label's new value, a label
+// that the pool claims, and the hold for the autoscaler.
+func isRoutine(was, next *corev1.Node, owned api.Owned) bool {
 	for key := range was.Labels {
 		if _, stays := next.Labels[key]; !stays {
+			return false
+		}
+	}
+	for _, key := range owned.Labels {
+		if _, isSet := was.Labels[key]; !isSet {
 			return false
 		}
 	}

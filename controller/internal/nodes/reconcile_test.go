@@ -121,3 +121,21 @@ func TestAStaleRecordTakesNoCordonForAnothers(t *testing.T) {
 		t.Error("the cordon outlasts the update")
 	}
 }
+
+func TestAStaleClaimSetsNoLabelThatNobodyOwns(t *testing.T) {
+	l, labelled := newLabeller(t), api.KilnPoolSpec{Labels: map[string]string{"a": "1"}}
+	l.setPool(labelled)
+	l.pass()
+	stale := l.record()
+	l.setPool(api.KilnPoolSpec{})
+	l.pass()
+
+	l.setPool(labelled)
+	_, err := l.Reconcile(t.Context(), stale)
+	fakecluster.Must(t, err)
+	l.pass()
+	l.setPool(api.KilnPoolSpec{})
+	if labels := l.pass().Labels; labels["a"] != "" {
+		t.Errorf("the Node keeps %v", labels)
+	}
+}

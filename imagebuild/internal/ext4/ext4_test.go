@@ -43,7 +43,7 @@ func TestWriteFollowsLinksInsideTheImage(t *testing.T) {
 	for path := range landsAt {
 		group = append(group, filetree.Entry{Path: path, Source: source, Mode: 0o644})
 	}
-	if err := f.Write(t.Context(), group[:2], group[2:]); err != nil {
+	if err := f.Write(t.Context(), Group{Entries: group[:2]}, Group{Entries: group[2:]}); err != nil {
 		t.Fatal(err)
 	}
 	want := map[string]string{"/etc/motd": "old\n"}
@@ -74,7 +74,7 @@ func TestWriteReportsWhatDoesNotFit(t *testing.T) {
 		"links form a loop":        {Path: "/loop/a", Source: source},
 		"Could not allocate block": {Path: "/large", Source: large},
 	} {
-		if err := f.Write(t.Context(), []filetree.Entry{entry}); err == nil || !strings.Contains(err.Error(), want) {
+		if err := f.Write(t.Context(), Group{Entries: []filetree.Entry{entry}}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}
 	}
@@ -111,7 +111,7 @@ func TestEachFileIsReadWithItsPathAndMode(t *testing.T) {
 		{Path: `/lib/a/b/ "odd" <2>`, Source: source, Mode: 0o600}, {Path: "/etc/empty", Source: empty, Mode: 0o644},
 		{Path: "/unwanted", Source: source},
 	}
-	if err := errors.Join(os.WriteFile(empty, nil, 0o644), f.Write(t.Context(), entries)); err != nil {
+	if err := errors.Join(os.WriteFile(empty, nil, 0o644), f.Write(t.Context(), Group{Entries: entries})); err != nil {
 		t.Fatal(err)
 	}
 	var got []string

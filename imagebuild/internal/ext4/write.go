@@ -23,12 +23,19 @@ func (e *PathError) Unwrap() error { return e.Err }
 // Slot is the step by which the room for a group of entries grows.
 const Slot = 32 << 20
 
+// Group is what shares its slots.
+type Group struct {
+	Entries []filetree.Entry
+	// Trees are written after the entries, which must make their parents.
+	Trees []Tree
+}
+
 // Write adds groups of entries in order, and replaces files and links that are in their way.
 //
 // Blocks are handed out first come, first served. So each group is padded to
 // whole slots until all are written: a group that changes size within its last
 // slot then moves no block of another.
-func (f FS) Write(ctx context.Context, groups ...[]filetree.Entry) error {
+func (f FS) Write(ctx context.Context, groups ...Group) error {
 	sources, err := os.MkdirTemp(filepath.Dir(f.Disk), "sources")
 	if err != nil {
 		return err
@@ -40,8 +47,13 @@ func (f FS) Write(ctx context.Context, groups ...[]filetree.Entry) error {
 		if err != nil {
 			return err
 		}
-		if err := f.put(ctx, group, filepath.Join(sources, fmt.Sprint(i))); err != nil {
+		if err := f.put(ctx, group.Entries, filepath.Join(sources, fmt.Sprint(i))); err != nil {
 			return err
+		}
+		for n, tree := range group.Trees {
+			if err := f.putTree(ctx, tree, filepath.Join(sources, fmt.Sprint(i, "-tree-", n))); err != nil {
+				return fmt.Errorf("writing %s: %w", tree.Path, err)
+			}
 		}
 		after, err := f.Usage()
 		if err != nil {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/ext4"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 	"github.com/nodekiln/nodekiln/internal/artifact/release"
@@ -43,7 +44,10 @@ func (l *Layer) addComponents(ctx context.Context, agent string, progress io.Wri
 		return err
 	}
 	for i, name := range names {
-		l.groups = append(l.groups, staged[i].entries)
+		if name == api.CNI {
+			l.pluginGroup = len(l.groups)
+		}
+		l.groups = append(l.groups, ext4.Group{Entries: staged[i].entries})
 		if name.IsProvider() {
 			l.Providers[name] = staged[i].release
 		} else {

@@ -16,7 +16,7 @@ import (
 
 // describe gives the build its id, and adds the file that tells the agent of its image. The lock pins each entry that has a Source.
 func (l *Layer) describe(baseKey string) error {
-	entries := slices.Concat(l.groups...)
+	entries := l.entries()
 	for i := range entries {
 		entries[i].Source = ""
 	}
@@ -34,15 +34,14 @@ func (l *Layer) describe(baseKey string) error {
 	if err != nil {
 		return fmt.Errorf("describing the image: %w", err)
 	}
-	last := len(l.groups) - 1
-	l.groups[last] = append(l.groups[last], filetree.File(store.ImageFile, string(description)))
+	l.add(len(l.groups)-1, filetree.File(store.ImageFile, string(description)))
 	return nil
 }
 
 // Programs describes the components, the credential providers, and those of the Image's files that are programs in Go.
 func (l *Layer) Programs() (programs []inventory.Program) {
 	sources := map[string][]string{}
-	for _, entry := range slices.Concat(l.groups...) {
+	for _, entry := range l.entries() {
 		if entry.Source != "" {
 			sources[entry.Path] = []string{entry.Source}
 			sources[path.Dir(entry.Path)] = append(sources[path.Dir(entry.Path)], entry.Source)

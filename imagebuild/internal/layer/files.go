@@ -10,6 +10,7 @@ import (
 
 	"github.com/nodekiln/nodekiln/imagebuild/internal/apt"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/custom"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/ext4"
 	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/spec"
 	"github.com/nodekiln/nodekiln/units/filetree"
@@ -25,7 +26,7 @@ func (l *Layer) addFiles(ctx context.Context, progress io.Writer) error {
 	if err != nil {
 		return fmt.Errorf("staging files: %w", err)
 	}
-	l.groups = append(l.groups, slices.Concat(stored, l.target.Recipe.Files, sources))
+	l.groups = append(l.groups, ext4.Group{Entries: slices.Concat(stored, l.target.Recipe.Files, sources)})
 	l.Files, err = l.project.Files(ctx, progress)
 	return err
 }
@@ -37,8 +38,7 @@ func (l *Layer) Complete(root fs.FS, baseKey string) error {
 	if err != nil {
 		return err
 	}
-	last := len(l.groups) - 1
-	l.groups[last] = append(l.groups[last], own...)
+	l.add(len(l.groups)-1, own...)
 	return l.describe(baseKey)
 }
 

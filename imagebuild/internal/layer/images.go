@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/ext4"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/project"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/pull"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
@@ -16,6 +17,14 @@ import (
 	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/units/filetree"
 )
+
+// archive is a file on this machine, with the ids of the images that a node takes from it.
+type archive struct {
+	store.Archive
+
+	file, source string
+	ids          []string
+}
 
 func (l *Layer) addImages(ctx context.Context, step *progress.Step) error {
 	var entries []filetree.Entry
@@ -37,17 +46,18 @@ func (l *Layer) addImages(ctx context.Context, step *progress.Step) error {
 		if slices.ContainsFunc(l.Image.Archives, func(a store.Archive) bool { return a.SHA256 == digest }) {
 			continue
 		}
-		archive := store.Archive{SHA256: digest}
+		a := archive{Archive: store.Archive{SHA256: digest}, file: file, source: image.Source}
 		for _, one := range held {
 			if err := l.claim(claims, one, i); err != nil {
 				return err
 			}
-			archive.Names = append(archive.Names, one.Name)
+			a.Names, a.ids = append(a.Names, one.Name), append(a.ids, claims[one.Name].id)
 		}
-		l.Image.Archives = append(l.Image.Archives, archive)
-		entries = append(entries, filetree.Entry{Path: archive.Path(), Source: file, Mode: 0o644})
+		l.Image.Archives, l.archives = append(l.Image.Archives, a.Archive), append(l.archives, a)
+		entries = append(entries, filetree.Entry{Path: a.Path(), Source: file, Mode: 0o644})
 	}
-	l.groups = append(l.groups, entries)
+	l.imageGroup = len(l.groups)
+	l.groups = append(l.groups, ext4.Group{Entries: entries})
 	return nil
 }
 

@@ -26,12 +26,17 @@ type Layer struct {
 	Providers map[api.ComponentName]api.Release
 	// Files are the Image's own, which Complete adds.
 	Files []project.File
+	// Warnings name the images that UnpackImages has left to the nodes.
+	Warnings []string
 
 	project *project.Project
 	lock    *api.Lock
 	target  project.Target
 	stage   store.Store
-	groups  [][]filetree.Entry
+	groups  []ext4.Group
+	// pluginGroup and imageGroup are the places of two of them.
+	pluginGroup, imageGroup int
+	archives                []archive
 }
 
 // Stage fetches and checks every input of the layer into dir. Nodes will report that release.
@@ -59,7 +64,7 @@ func Stage(ctx context.Context, p *project.Project, lock *api.Lock, target proje
 // Room returns how many free bytes Write needs, with some left for the first boot.
 func (l *Layer) Room() (int64, error) {
 	room := int64(len(l.groups))*ext4.Slot + 256<<20
-	for _, entry := range slices.Concat(l.groups...) {
+	for _, entry := range l.entries() {
 		room += 4096 + int64(len(entry.Content))
 		if entry.Source != "" {
 			info, err := os.Stat(entry.Source)
@@ -69,13 +74,28 @@ func (l *Layer) Room() (int64, error) {
 			room += info.Size()
 		}
 	}
+	for _, tree := range l.groups[l.imageGroup].Trees {
+		room += tree.Room()
+	}
 	return room, nil
+}
+
+func (l *Layer) entries() (all []filetree.Entry) {
+	for _, group := range l.groups {
+		all = append(all, group.Entries...)
+	}
+	return all
+}
+
+// add puts entries in the group at that place.
+func (l *Layer) add(group int, entries ...filetree.Entry) {
+	l.groups[group].Entries = append(l.groups[group].Entries, entries...)
 }
 
 // Contents describes each file and link by its path: "sha256:DIGEST" or "-> TARGET".
 func (l *Layer) Contents() (map[string]string, error) {
 	contents := map[string]string{}
-	for _, entry := range slices.Concat(l.groups...) {
+	for _, entry := range l.entries() {
 		switch {
 		case entry.Target != "":
 			contents[entry.Path] = "-> " + entry.Target
@@ -94,7 +114,7 @@ func (l *Layer) Contents() (map[string]string, error) {
 
 // Apply puts the layer into the running machine.
 func (l *Layer) Apply() error {
-	for _, entry := range slices.Concat(l.groups...) {
+	for _, entry := range l.entries() {
 		if err := place.Entry("/", entry); err != nil {
 			return fmt.Errorf("writing %s: %w", entry.Path, err)
 		}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 )
 
 // maxSearched is several times the size of the largest private key.
@@ -55,6 +56,8 @@ func (s *Search) Wants(name string, size int64) bool {
 	derived := path.Ext(name) == ".pyc" || strings.HasSuffix(name, ":/.random-seed")
 	// dpkg keeps each package's own scripts here as they were shipped, and lists no digest for them.
 	shipped := path.Dir(name) == dpkgInfo
+	// A container image is the same on every node, unpacked or not.
+	shipped = shipped || strings.HasPrefix(name, store.UnpackedDir+"/")
 	return ListsDigests(name) || size >= minSecret && size <= maxSearched && !derived && !shipped
 }
 

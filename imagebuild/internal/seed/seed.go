@@ -9,6 +9,7 @@ import (
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/imagebuild/internal/disk"
+	"github.com/nodekiln/nodekiln/imagebuild/internal/ext4"
 	"github.com/nodekiln/nodekiln/internal/command/tool"
 	"github.com/nodekiln/nodekiln/internal/node/place"
 	"github.com/nodekiln/nodekiln/units/filetree"
@@ -37,7 +38,7 @@ func Switch(ctx context.Context, path, from string, recipe distros.Recipe) error
 	if err != nil {
 		return err
 	}
-	return root.Write(ctx, recipe.Apt.LocalSeed)
+	return root.Write(ctx, ext4.Group{Entries: recipe.Apt.LocalSeed})
 }
 
 // replace makes a new btrfs, since nothing can write to one without mounting it.

@@ -12,7 +12,10 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
-const nameAnnotation = "io.containerd.image.name"
+const (
+	nameAnnotation = "io.containerd.image.name"
+	layoutVersion  = `{"imageLayoutVersion":"1.0.0"}`
+)
 
 // Write makes an OCI layout archive of one image. It keeps the manifest byte
 // for byte, so the image's digest holds, and one input always gives one output.
@@ -38,7 +41,7 @@ func Write(w io.Writer, name string, manifest []byte, open func(v1.Hash) (io.Rea
 	for _, file := range []struct {
 		name    string
 		content []byte
-	}{{"oci-layout", []byte(`{"imageLayoutVersion":"1.0.0"}`)}, {"index.json", index}, {blobPath(digest), manifest}} {
+	}{{"oci-layout", []byte(layoutVersion)}, {"index.json", index}, {blobPath(digest), manifest}} {
 		if err := add(archive, file.name, int64(len(file.content)), bytes.NewReader(file.content)); err != nil {
 			return err
 		}

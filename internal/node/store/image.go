@@ -21,6 +21,8 @@ type Image struct {
 	Providers   []Provider `json:"credentialProviders,omitempty"`
 	// Runtimes holds the handler of each runtime in the image's set.
 	Runtimes map[string]Runtime `json:"runtimes,omitempty"`
+	// PlacedPlugins is the digest of the CNI plugins that the build has copied to where containerd finds them.
+	PlacedPlugins string `json:"placedPlugins,omitempty"`
 	// Adopted is set on a machine that another tool set up. Its one archive only names the sandbox image that it had.
 	Adopted *Adoption `json:"adopted,omitempty"`
 }
@@ -99,6 +101,15 @@ type Archive struct {
 
 // Path returns the archive's place, as a node sees it.
 func (a Archive) Path() string { return Dir + "/images/" + a.SHA256 + ".tar" }
+
+// UnpackedDir holds what a build has done ahead of a node's first import. Only root may enter it, since images hold setuid programs.
+const UnpackedDir = "/var/cache/nodekiln-agent/unpacked"
+
+// Outline returns the place of the archive less its layers. It exists only if the build has unpacked them all.
+func (a Archive) Outline() string { return UnpackedDir + "/" + a.SHA256 + ".tar" }
+
+// UnpackedLayer returns the place of a layer, in the form that overlayfs takes, by the hex digits of its chain id.
+func UnpackedLayer(chain string) string { return UnpackedDir + "/" + chain }
 
 // Sandbox returns the name of the sandbox image.
 func (i Image) Sandbox() string { return i.Archives[0].Names[0] }

@@ -26,6 +26,8 @@ type Cluster struct {
 	// Join holds kubeadm's default token.
 	Join  api.Cluster
 	Admin *rest.Config
+	// Etcd is its URL.
+	Etcd string
 
 	dir string
 }
@@ -76,6 +78,7 @@ func (p Plane) Start(t T) *Cluster {
 	c := &Cluster{
 		dir: Dir(t, "cluster"), Join: api.Cluster{Server: fmt.Sprintf("https://%s:%d", Gateway, port), Token: "stock1.0123456789abcdef"},
 	}
+	c.Etcd = fmt.Sprint("http://127.0.0.1:", port+1)
 	config := WriteFile(t, c.path("kubeadm.yaml"),
 		fmt.Sprintf(kubeadmConfig, Gateway, port, c.Join.Token, Run("kubeadm", "version", "-o", "short").Out(t), c.path("pki")))
 	Run("kubeadm", "init", "phase", "certs", "all", "--config", config).Out(t)

@@ -56,7 +56,7 @@ var vendors Disk
 func VendorImage(t T) Disk {
 	t.Helper()
 	if disk := Example(t).Disk(); vendors == "" {
-		script := "rm -r opt/nodekiln etc/nodekiln"
+		script := "rm -r opt/nodekiln opt/cni etc/nodekiln var/cache/nodekiln-agent"
 		for name := range disk.Manifest(t).Files {
 			script += "\nrm -f ." + name
 		}

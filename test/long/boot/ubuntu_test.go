@@ -45,9 +45,9 @@ func TestUbuntuRecipeJoinsOnDebian11Packages(t *testing.T) {
 	lab.AwaitUp(t, vm)
 	lab.Contains(t, vm.Sh(`cloud-init status --wait; systemctl is-system-running --wait; cat /proc/cmdline; stat -fc %T /sys/fs/cgroup
 		readlink /bin
-		ldd --version; apt-get update; apt-cache policy zstd; nodekiln-agent up`).Out(t),
+		ldd --version; apt-get update; apt-cache policy zstd; journalctl -u nodekiln-early; nodekiln-agent up`).Out(t),
 		"status: done", "running", "systemd.unified_cgroup_hierarchy=1", "cgroup2fs", "usr/bin", "2.31", "focal/universe",
-		"nothing to change")
+		"the node starts ahead of cloud-init", "nothing to change")
 	if said := vm.Sh(`grep ManageForeign /etc/systemd/networkd.conf.d/*
 		journalctl -b | grep -E 'Unknown (key|section|lvalue)|ordering cycle'`).Stdout; said != "" {
 		t.Errorf("systemd could not read:\n%s", said)

@@ -17,17 +17,6 @@ import (
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 
-// Each node has steadyPods that print all the time, and a pod of each of jobsPerNode Jobs, which end and start all the time.
-const (
-	steadyPods  = 36
-	jobsPerNode = 4
-)
-
-func podOn(node, restartPolicy, args string) string {
-	return fmt.Sprintf(`spec: {nodeSelector: {%s: %s}, restartPolicy: %s, containers: [{name: workload, image: %q, args: [%s]}]}`,
-		corev1.LabelHostname, node, restartPolicy, lab.WorkloadImage, args)
-}
-
 // slowContainerd has each start of a node's containerd take that much longer, as on a machine that is larger or busier.
 func slowContainerd(t *testing.T, node lab.Node, seconds int) {
 	t.Helper()
@@ -45,22 +34,10 @@ func TestPatchUnderBusyPods(t *testing.T) {
 }
 
 func (f fleet) busy(t *testing.T) {
-	var jobs []string
 	for _, node := range f.Nodes {
 		slowContainerd(t, node, 3)
-		f.ApplyYAML(t, fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %s}, spec: {replicas: %d,
-			selector: {matchLabels: {app: %[1]s}},
-			template: {metadata: {labels: {app: %[1]s, busy: steady}}, %[3]s}}}`, node.Name, steadyPods,
-			podOn(node.Name, "Always", "count, 1h"))).Out(t)
-		f.AwaitPods(t, "deployment/"+node.Name)
-		for i := range jobsPerNode {
-			jobs = append(jobs, fmt.Sprintf(`{apiVersion: batch/v1, kind: Job, metadata: {name: %s-job%d}, spec: {completions: 1000,
-				template: {metadata: {labels: {busy: job}}, %s}}}`, node.Name, i,
-				podOn(node.Name, "Never", fmt.Sprintf("count, %ds", 9+3*i))))
-		}
 	}
-	f.ApplyYAML(t, "---\n"+strings.Join(jobs, "\n---\n")).Out(t)
-	time.Sleep(20 * time.Second) // by then the Jobs are out of step
+	f.KeepBusy(t)
 	began := time.Now()
 	f.Start(t, lab.Patched)
 	waited := f.Wait()
@@ -83,7 +60,7 @@ func (f fleet) busy(t *testing.T) {
 		lines += f.checkLog(t, pod)
 	}
 	for _, node := range f.Nodes {
-		if during[node.Name] < 2*jobsPerNode {
+		if during[node.Name] < 2*lab.JobsPerNode {
 			t.Errorf("only %d pods ended on %s during the rollout, so it shows little", during[node.Name], node.Name)
 		}
 	}
@@ -122,7 +99,7 @@ const frozenPods = `grep -rlE --include freezer.state --include cgroup.freeze '^
 func (f fleet) thaws(t *testing.T) {
 	node := f.Nodes[0]
 	lab.WriteFile(t, node.Path("/etc/kubernetes/manifests/static.yaml"),
-		"---\n{apiVersion: v1, kind: Pod, metadata: {name: static}, "+podOn(node.Name, "Always", "echo")+"}")
+		"---\n{apiVersion: v1, kind: Pod, metadata: {name: static}, "+lab.PodOn(node.Name, "Always", "echo")+"}")
 	lab.Await(t, f.Cluster, "static-"+node.Name, "to run", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
 	uid := f.Kubectl("get", "pods", "-l", "app=echo", "--field-selector", "spec.nodeName="+node.Name, "-o",
 		"jsonpath={.items[0].metadata.uid}").Out(t)

@@ -21,6 +21,8 @@ func TestTheFirstCheckThatFailsIsTheLast(t *testing.T) {
 		n.Must(unix.Stat(n.Root, &root))
 		partition := fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(root.Dev), unix.Minor(root.Dev))
 		n.Write(partition+"/start", "0")
+		n.Write(partition+"/size", "1")
+		n.Write(partition+"/partition", "1")
 		n.Write(partition+"/../size", "1")
 		n.WriteProgram(n.Current().Dir(api.Runc)+"/runc", "runc 1.4.0 "+string(fault))
 		n.Write(port, "")

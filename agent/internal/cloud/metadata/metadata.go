@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 
@@ -53,6 +55,15 @@ func Briefly(m *machine.Machine, config *api.NodeConfig) *Service {
 	s := New(m, config)
 	s.Patience = briefPatience
 	return s
+}
+
+// Address returns the service's, or nil if its URL has a name in place of that.
+func (s *Service) Address() net.IP {
+	parsed, err := url.Parse(s.url)
+	if err != nil {
+		return nil
+	}
+	return net.ParseIP(parsed.Hostname())
 }
 
 // Retry calls try, which reads a path, until that succeeds or is refused for good.

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
 	"github.com/nodekiln/nodekiln/internal/command/exit"
@@ -20,6 +22,29 @@ import (
 )
 
 const shimProgram = "containerd-shim-runc-v2"
+
+// checkedDir has a mark for each component that CheckImage has passed in this boot.
+const checkedDir = machine.Run + "/checked/"
+
+// CheckImage checks those of the components that a set has, before their first run.
+func CheckImage(ctx context.Context, m *machine.Machine, set store.Set, names ...api.ComponentName) error {
+	// Side by side: on a first boot, each program has yet to be read from the disk.
+	var checks errgroup.Group
+	for _, name := range names {
+		release, has := set.Components[name]
+		mark, pin := checkedDir+string(name), release.Version+" "+release.SHA256
+		if checked, _ := m.ReadFile(mark); !has || string(checked) == pin {
+			continue
+		}
+		checks.Go(func() error {
+			if err := Check(ctx, m, set, name, "the image", "correct components."+string(name)+", and build again"); err != nil {
+				return err
+			}
+			return m.Quiet().WriteFile(mark, []byte(pin), 0o600)
+		})
+	}
+	return checks.Wait()
+}
 
 // Check runs a component's programs: the config, and the node's report, rest on the pinned version.
 // Its errors name who pinned it, and end with the remedy.

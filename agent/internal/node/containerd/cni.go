@@ -57,9 +57,12 @@ func needsCopy(m *machine.Machine, plugin, installed, wanted string) (bool, erro
 func ForeignPlugins(m *machine.Machine, set store.Set, layout Layout) (foreign []string) {
 	plugins, _ := os.ReadDir(m.Path(set.Dir(api.CNI))) // an adopted node may have none
 	for _, plugin := range plugins {
+		file := path.Join(layout.PluginDir, plugin.Name())
+		if layout.PlacedPlugins == set.Components[api.CNI].SHA256 && m.UnchangedSince(file, store.ImageFile) {
+			continue
+		}
 		// One that is missing does no harm, and is about to be put back.
-		if used := m.Digest(path.Join(layout.PluginDir, plugin.Name())); used != "" &&
-			used != m.Digest(path.Join(set.Dir(api.CNI), plugin.Name())) {
+		if used := m.Digest(file); used != "" && used != m.Digest(path.Join(set.Dir(api.CNI), plugin.Name())) {
 			foreign = append(foreign, fmt.Sprintf("%.63s", plugin.Name()))
 		}
 	}

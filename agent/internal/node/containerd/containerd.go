@@ -30,6 +30,8 @@ type Layout struct {
 	PluginDir string
 	// ConfigFile returns the config for the set in a folder. It is empty for containerd's default one.
 	ConfigFile func(setDir string) string
+	// PlacedPlugins is the digest of those that the build has put there.
+	PlacedPlugins string
 	// Archives are the images that the agent keeps in containerd.
 	Archives []store.Archive
 	// WritesCrictl has the agent point crictl at containerd.
@@ -163,17 +165,7 @@ func switchTo(ctx context.Context, m *machine.Machine, set store.Set) error {
 	if current.Config != nil && maps.Equal(current.Components, set.Components) {
 		return addAndSwitch(m.Quiet(), set) // its programs have been checked
 	}
-	// Side by side: on a first boot, each program has yet to be read from the disk.
-	var checks errgroup.Group
-	for _, name := range []api.ComponentName{api.Containerd, api.Runc, api.Kubelet, api.Kubeadm} {
-		if _, has := set.Components[name]; !has {
-			continue
-		}
-		checks.Go(func() error {
-			return Check(ctx, m, set, name, "the image", "correct components."+string(name)+", and build again")
-		})
-	}
-	if err := checks.Wait(); err != nil {
+	if err := CheckImage(ctx, m, set, api.Containerd, api.Runc); err != nil {
 		return err
 	}
 	return addAndSwitch(m, set)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -28,6 +29,7 @@ const (
 	// pinnedLabel keeps the kubelet from collecting an image.
 	pinnedLabel  = "io.cri-containerd.pinned"
 	archiveLabel = "nodekiln.dev/archive"
+	snapshotter  = "overlayfs"
 )
 
 // preload imports, unpacks and pins an archive, unless containerd has all its images from it.
@@ -44,7 +46,7 @@ func (d *Daemon) preload(ctx context.Context, m *machine.Machine, archive store.
 			} else if archive.Pull {
 				return d.pull(ctx, client, archive)
 			}
-			return importArchive(ctx, client, m.Path(archive.Path()), archive)
+			return importArchive(ctx, m, client, archive)
 		})
 		if err != nil || m.DryRun {
 			return err
@@ -95,7 +97,22 @@ func keepPinned(ctx context.Context, client *containerd.Client, archive store.Ar
 	return client.NamespaceService().SetLabel(ctx, "k8s.io", importedLabel(archive), "imported")
 }
 
-func importArchive(ctx context.Context, client *containerd.Client, path string, archive store.Archive) error {
+// importArchive takes the layers that the build has unpacked, if it can. It cannot if containerd keeps its own on another file system.
+func importArchive(ctx context.Context, m *machine.Machine, client *containerd.Client, archive store.Archive) error {
+	if importOutline(ctx, m, client, archive) == nil {
+		return nil
+	}
+	err := readArchive(m.Path(archive.Path()), archive, func(plain io.Reader) error {
+		return importImages(ctx, client, plain, archive, func(image containerd.Image) error { return image.Unpack(ctx, snapshotter) })
+	})
+	if err != nil {
+		return err
+	}
+	return m.Quiet().Remove(archive.Outline())
+}
+
+// readArchive hands it over without its compression, once it has checked its digest.
+func readArchive(path string, archive store.Archive, use func(plain io.Reader) error) error {
 	if digest, err := fetch.Digest(path); err != nil {
 		return err
 	} else if digest != archive.SHA256 {
@@ -111,6 +128,12 @@ func importArchive(ctx context.Context, client *containerd.Client, path string, 
 		return err
 	}
 	defer plain.Close()
+	return use(plain)
+}
+
+func importImages(
+	ctx context.Context, client *containerd.Client, plain io.Reader, archive store.Archive, unpack func(containerd.Image) error,
+) error {
 	imported, err := client.Import(ctx, plain, containerd.WithImageLabels(map[string]string{pinnedLabel: "pinned"}),
 		containerd.WithSkipMissing())
 	if err != nil {
@@ -121,7 +144,7 @@ func importArchive(ctx context.Context, client *containerd.Client, path string, 
 		if err != nil || !slices.Contains(archive.Names, ref.String()) {
 			continue
 		}
-		if err := containerd.NewImage(client, image).Unpack(ctx, "overlayfs"); err != nil {
+		if err := unpack(containerd.NewImage(client, image)); err != nil {
 			return err
 		}
 		if err := pin(ctx, client, image, ref.String(), archive); err != nil {

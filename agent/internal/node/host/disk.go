@@ -1,10 +1,11 @@
 package host
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
-	"path"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -16,35 +17,54 @@ import (
 // ErrSmallRoot holds the remedy for a root that is far smaller than its disk.
 var ErrSmallRoot = errors.New("check that nothing keeps the first boot from growing it")
 
-// RootFillsDisk measures the root. Its error is ErrSmallRoot if that has not grown.
-func RootFillsDisk(m *machine.Machine) (string, error) {
+// Root is the root file system, and where it lies. Sizes are in bytes.
+type Root struct {
+	// Disk and Partition are the kernel's names.
+	Disk, Partition string
+	Number          int64
+
+	Size, Start, PartitionSize, DiskSize int64
+}
+
+// IsSmall reports whether it has not grown.
+func (r Root) IsSmall() bool { return r.Size < (r.DiskSize-r.Start)/100*85 }
+
+// MeasureRoot fails for a root that is on no partition.
+func MeasureRoot(m *machine.Machine) (Root, error) {
 	var (
 		usage unix.Statfs_t
 		root  unix.Stat_t
 	)
 	if err := errors.Join(unix.Statfs(m.Root, &usage), unix.Stat(m.Root, &root)); err != nil {
-		return "", fmt.Errorf("measuring the root: %w", err)
+		return Root{}, fmt.Errorf("measuring the root: %w", err)
 	}
-	// The path is not cleaned, since its .. must follow the link.
-	partition := m.Path(fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(root.Dev), unix.Minor(root.Dev)))
-	bytesIn := func(file string) (float64, error) {
-		text, err := os.ReadFile(partition + "/" + file)
-		if err != nil {
-			return 0, err
-		}
-		sectors, err := strconv.ParseFloat(strings.TrimSpace(string(text)), 64)
-		return sectors * 512, err
+	partition, failure := filepath.EvalSymlinks(m.Path(fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(root.Dev), unix.Minor(root.Dev))))
+	number := func(file string) int64 {
+		text, errRead := os.ReadFile(filepath.Join(partition, file))
+		value, errParse := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+		failure = cmp.Or(failure, errRead, errParse)
+		return value
 	}
-	whole, errWhole := bytesIn("../size")
-	before, errBefore := bytesIn("start")
-	if err := errors.Join(errWhole, errBefore); err != nil {
-		return "", fmt.Errorf("measuring the disk: %w", err)
+	const sector = 512
+	r := Root{
+		Disk: filepath.Base(filepath.Dir(partition)), Partition: filepath.Base(partition), Number: number("partition"),
+		Size: int64(usage.Blocks) * usage.Bsize, Start: number("start") * sector, PartitionSize: number("size") * sector,
+		DiskSize: number("../size") * sector,
 	}
-	size, disk := float64(usage.Blocks)*float64(usage.Bsize)/(1<<30), whole/(1<<30)
-	link, _ := os.Readlink(partition) // it was read through just now
-	device := path.Base(link)
-	detail := fmt.Sprintf("%.1f GiB of a %.1f GiB disk, on %s", size, disk, device)
-	if size < 0.85*(whole-before)/(1<<30) {
+	if failure != nil {
+		return r, fmt.Errorf("measuring the disk: %w", failure)
+	}
+	return r, nil
+}
+
+// RootFillsDisk describes the root. Its error is ErrSmallRoot if that has not grown.
+func RootFillsDisk(m *machine.Machine) (string, error) {
+	r, err := MeasureRoot(m)
+	if err != nil {
+		return "", err
+	}
+	detail := fmt.Sprintf("%.1f GiB of a %.1f GiB disk, on %s", float64(r.Size)/(1<<30), float64(r.DiskSize)/(1<<30), r.Partition)
+	if r.IsSmall() {
 		return "", fmt.Errorf("%s; %w", detail, ErrSmallRoot)
 	}
 	return detail, nil

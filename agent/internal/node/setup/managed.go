@@ -56,7 +56,8 @@ func (managed) HasRun(m *machine.Machine, j *journal.Journal) bool {
 func (s managed) Containerd() containerd.Layout {
 	return containerd.Layout{
 		PluginDir: runtimeconfig.PluginDir, Archives: s.image.Archives, WritesCrictl: true, ImportsDropIns: true,
-		ConfigFile: func(setDir string) string { return path.Join(setDir, render.ConfigFile) },
+		PlacedPlugins: s.image.PlacedPlugins,
+		ConfigFile:    func(setDir string) string { return path.Join(setDir, render.ConfigFile) },
 	}
 }
 

@@ -81,6 +81,16 @@ func copyFile(m *machine.Machine, from, to, sum string, mode fs.FileMode) error 
 	return m.Replace(to, fetch.Verify(source, sum), mode)
 }
 
+// Untouched reports whether no program has been written since it was copied. Unlike Restore it reads none, and so misses a disk's fault.
+func Untouched(m *machine.Machine, set store.Set) bool {
+	for program, sum := range programs(m, set) {
+		if !m.UnchangedSince(program, path.Join(dir, sum)) {
+			return false
+		}
+	}
+	return true
+}
+
 // Restore puts back each program that has changed. For those that it has no good copy of, it returns a warning each.
 func Restore(m *machine.Machine, set store.Set) (warnings []string, err error) {
 	wanted := programs(m, set)

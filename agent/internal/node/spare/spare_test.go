@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
 	"github.com/nodekiln/nodekiln/api"
@@ -40,5 +41,26 @@ func TestOnlyAProgramAsItWasUnpackedIsKeptOrPutBack(t *testing.T) {
 	}
 	if warnings, err := Restore(m, set); err != nil || len(warnings) != 2 || len(m.Changes) != 2 {
 		t.Errorf("with a damaged copy: %q, %q, %v", m.Changes, warnings, err)
+	}
+}
+
+func TestAProgramIsUntouchedUntilItIsWrittenOrRemoved(t *testing.T) {
+	m := &machine.Machine{Root: t.TempDir()}
+	set := store.Set{Components: map[api.ComponentName]api.Release{api.Runc: {SHA256: fetch.Sum([]byte("runc"))}}}
+	runc := set.Dir(api.Runc) + "/runc"
+	if err := m.WriteFile(runc, []byte("runc"), 0o755); err != nil || Untouched(m, set) {
+		t.Fatalf("%v, or it counts as untouched with no copy", err)
+	}
+	if err := Keep(m, set); err != nil || !Untouched(m, set) {
+		t.Fatalf("%v, or it counts as touched once it is copied", err)
+	}
+	time.Sleep(20 * time.Millisecond) // the kernel's clock for files is coarse
+	if err := errors.Join(os.WriteFile(m.Path(runc), []byte("evil"), 0o755),
+		os.Chtimes(m.Path(runc), time.Unix(1, 0), time.Unix(1, 0))); err != nil ||
+		Untouched(m, set) {
+		t.Fatalf("%v, or a write with an old date does not show", err)
+	}
+	if err := os.Remove(m.Path(runc)); err != nil || Untouched(m, set) {
+		t.Fatalf("%v, or its loss does not show", err)
 	}
 }

@@ -62,6 +62,13 @@ type digest struct {
 	sum string
 }
 
+// UnchangedSince reports whether a file exists, and has not been written since another was. It reads neither.
+func (m *Machine) UnchangedSince(name, other string) bool {
+	var file, reference syscall.Stat_t
+	return syscall.Lstat(m.Path(name), &file) == nil && syscall.Lstat(m.Path(other), &reference) == nil &&
+		file.Ctim.Nano() <= reference.Ctim.Nano()
+}
+
 // IsProgram reports whether a file is executable and has that SHA-256.
 func (m *Machine) IsProgram(name, sum string) bool {
 	info, err := os.Lstat(m.Path(name))

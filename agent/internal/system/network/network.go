@@ -20,6 +20,9 @@ type Network interface {
 	RouteGet(destination net.IP) ([]netlink.Route, error)
 	RouteDel(route *netlink.Route) error
 
+	// Lease gives a link that is down an address by DHCP, and a route to one host. release takes both away, and the link down.
+	Lease(ctx context.Context, link netlink.Link, host net.IP) (release func() error, err error)
+
 	// Filter begins a transaction.
 	Filter() Filter
 	// Dial takes no proxy.

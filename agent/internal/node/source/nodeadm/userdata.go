@@ -34,24 +34,37 @@ var (
 
 // Documents returns, in order, each YAML document that user data holds for nodeadm. Other user data has none.
 func Documents(userData []byte) ([][]byte, error) {
+	parts, err := readParts(userData)
+	return parts.documents, err
+}
+
+// IsAlone reports whether user data is for nodeadm, and for nothing else.
+func IsAlone(userData []byte) bool {
+	parts, err := readParts(userData)
+	return err == nil && parts.documents != nil && !parts.hasOthers
+}
+
+func readParts(userData []byte) (parts partReader, err error) {
 	text, err := unpack(userData)
 	if err != nil {
-		return nil, fmt.Errorf("the user data %w", err)
+		return parts, fmt.Errorf("the user data %w", err)
 	}
 	text = strings.TrimLeft(text, " \t\r\n")
 	message := bufio.NewReader(strings.NewReader(text))
 	header, _ := textproto.NewReader(message).ReadMIMEHeader() // it then is no MIME
 	if kind, _, _ := mime.ParseMediaType(header.Get("Content-Type")); kind != "" {
-		var parts partReader
 		if err := parts.read(header, message, 0); err != nil && strings.Contains(text, mediaType) {
-			return nil, fmt.Errorf("the user data's MIME is damaged: %w; check its boundaries, and the empty line after each header", err)
+			return partReader{},
+				fmt.Errorf("the user data's MIME is damaged: %w; check its boundaries, and the empty line after each header",
+					err)
 		}
-		return parts.documents, nil
+		return parts, nil
 	}
 	if cloudInitForm.MatchString(text) || !bareForm.MatchString(text) {
-		return nil, nil
+		return parts, nil
 	}
-	return split(text)
+	parts.documents, err = split(text)
+	return parts, err
 }
 
 // unpack takes off base64, and then gzip, if they are there.
@@ -77,6 +90,7 @@ func unpack(data []byte) (string, error) {
 type partReader struct {
 	documents [][]byte
 	size      int
+	hasOthers bool
 }
 
 func (p *partReader) read(header textproto.MIMEHeader, body io.Reader, depth int) error {
@@ -85,6 +99,7 @@ func (p *partReader) read(header textproto.MIMEHeader, body io.Reader, depth int
 	case kind == mediaType:
 		return p.add(body)
 	case !strings.HasPrefix(kind, "multipart/"):
+		p.hasOthers = true
 		return nil
 	case depth == maxDepth:
 		return fmt.Errorf("it is nested over %d deep", maxDepth)
