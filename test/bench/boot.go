@@ -31,6 +31,8 @@ func boots(b *bench) {
 	c.UseStockPaths(b)
 	c.InstallController(b)
 	startController(b, c)
+	// In a cluster with no Node at all, the scheduler tries a pod only every ten seconds.
+	lab.Must(b, c.Create(context.Background(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "other"}}))
 	sides := []side{ourSide(b, c)}
 	if withPeer, withFloor := b.wants("first_pod_ratio", "reboot_ratio"), b.wants("first_pod_floor_ratio"); withPeer || withFloor {
 		disk := provision(b)

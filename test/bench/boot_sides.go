@@ -87,6 +87,7 @@ func provision(t lab.T) lab.Disk {
 		script += "cp " + example.Path(archive) + " root\n"
 	}
 	return lab.VendorImage(t).Changed(t, script+inRoot(`systemctl enable containerd kubelet
+		/usr/lib/systemd/systemd-update-done
 		containerd & until ctr version >/dev/null; do sleep 0.1; done
 		for archive in /root/*.tar; do ctr -n k8s.io image import "$archive"; rm "$archive"; done
 		kill $!; wait`))

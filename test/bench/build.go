@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/spec"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
@@ -83,9 +84,11 @@ func newMkosi(t lab.T, p lab.Project) mkosi {
 	// Our own sources, since its default ones include the debug archive.
 	lab.WriteFile(t, dir+"/mkosi.sandbox/etc/apt/sources.list.d/mkosi.sources",
 		lab.ReadFile(t, root+"/etc/apt/sources.list.d/debian.sources"))
-	copyLayer := lab.Command("cp", "--archive", "--parents", "--target-directory", dir+"/layer")
+	copyLayer := lab.Command("cp", "--archive", "--parents", "--target-directory", dir+"/layer", "."+store.UnpackedDir)
 	for name := range p.Disk().Manifest(t).Files {
-		copyLayer.Args = append(copyLayer.Args, "."+name)
+		if !strings.HasPrefix(name, store.UnpackedDir) {
+			copyLayer.Args = append(copyLayer.Args, "."+name)
+		}
 	}
 	copyLayer.Dir = root
 	lab.Must(t, os.Mkdir(dir+"/layer", 0o755))

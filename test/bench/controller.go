@@ -13,8 +13,11 @@ import (
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 
-// controller is the real program, by its PID.
-type controller int
+// controller is the real program.
+type controller struct {
+	pid  int
+	stop func()
+}
 
 // startController gives it its service account's rights, and nothing stands between it and the API server.
 func startController(t lab.T, c *lab.Cluster) controller {
@@ -31,12 +34,15 @@ func startController(t lab.T, c *lab.Cluster) controller {
 	}, file))
 	cmd := lab.Command("nodekiln-controller", "--metrics-address", "0", "--health-address", "0")
 	cmd.Env = append(os.Environ(), "KUBECONFIG="+file)
-	lab.Start(t, cmd)
-	return controller(cmd.Process.Pid)
+	kill := lab.Start(t, cmd)
+	return controller{cmd.Process.Pid, func() {
+		kill()
+		c.Kubectl("delete", "lease", "-n", "nodekiln-system", "nodekiln-controller").Out(t) // or the next one would wait for it
+	}}
 }
 
 func (c controller) read(t lab.T, file string) string {
-	return lab.ReadFile(t, fmt.Sprintf("/proc/%d/%s", c, file))
+	return lab.ReadFile(t, fmt.Sprintf("/proc/%d/%s", c.pid, file))
 }
 
 // cpu returns the time that it has spent, in user space and in the kernel.

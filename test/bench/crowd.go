@@ -4,9 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -30,6 +27,10 @@ type crowd struct {
 	size       int
 	controller controller
 	kube       client.WithWatch
+	// peak is the most memory that a controller has had, in MB.
+	peak float64
+	// patches counts the rollouts so far.
+	patches int
 }
 
 var baked = lab.Baked()
@@ -60,10 +61,22 @@ func newCrowd(t lab.T, size int) *crowd {
 		}
 		return c.report(ctx, record.Name, baked, nil)
 	})
-	c.controller = startController(t, c.Cluster)
-	lab.Await(t, c.Cluster, "web", "to count its nodes", func(pool *api.KilnPool) bool { return int(pool.Status.ReadyNodes) == size })
-	c.controller.settle(t)
+	c.startController(t)
 	return c
+}
+
+func (c *crowd) startController(t lab.T) {
+	c.controller = startController(t, c.Cluster)
+	lab.Eventually(t, "the controller to lead", func() error {
+		return c.Kubectl("get", "lease", "-n", "nodekiln-system", "nodekiln-controller").Err()
+	})
+	lab.Await(t, c.Cluster, "web", "to count its nodes", func(pool *api.KilnPool) bool { return int(pool.Status.ReadyNodes) == c.size })
+	c.controller.settle(t)
+}
+
+func (c *crowd) stopController(t lab.T) {
+	c.peak = max(c.peak, memory(t, c.controller.read(t, "status"), "VmHWM"))
+	c.controller.stop()
 }
 
 func (c *crowd) each(t lab.T, do func(ctx context.Context, i int) error) {
@@ -111,10 +124,12 @@ func realisticNode(i int) *corev1.Node {
 	for _, kind := range []corev1.NodeConditionType{
 		corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure, corev1.NodeNetworkUnavailable, corev1.NodeReady,
 	} {
+		status := corev1.ConditionFalse
+		if kind == corev1.NodeReady {
+			status = corev1.ConditionTrue
+		}
 		node.Status.Conditions = append(node.Status.Conditions, corev1.NodeCondition{
-			Type: kind, Status: map[bool]corev1.ConditionStatus{
-				true: corev1.ConditionTrue, false: corev1.ConditionFalse,
-			}[kind == corev1.NodeReady],
+			Type: kind, Status: status,
 			LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now(), Reason: "KubeletHasSufficientMemory",
 			Message: "kubelet has sufficient memory available",
 		})
@@ -140,15 +155,6 @@ func (c *crowd) report(ctx context.Context, name string, set map[api.ComponentNa
 	}
 	patch := client.RawPatch(types.JSONPatchType, fmt.Appendf(nil, `[{"op": "add", "path": "/status", "value": %s}]`, status))
 	return c.Status().Patch(ctx, &api.KilnNode{ObjectMeta: metav1.ObjectMeta{Name: name}}, patch)
-}
-
-// reportRuntime writes a Node's status as its kubelet does after a patch of containerd.
-func (c *crowd) reportRuntime(ctx context.Context, name, version string) {
-	patch := client.RawPatch(types.MergePatchType,
-		fmt.Appendf(nil, `{"status": {"nodeInfo": {"containerRuntimeVersion": "containerd://%s"}}}`, version))
-	for c.Status().Patch(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, patch) != nil && ctx.Err() == nil {
-		time.Sleep(time.Second)
-	}
 }
 
 // follow hands over each later version of a kind's objects, until seen returns false or ctx ends. It is watching when it returns.
@@ -177,42 +183,4 @@ func (c *crowd) follow(ctx context.Context, t lab.T, list client.ObjectList, see
 		return ctx.Err()
 	})
 	return func() { lab.Must(t, group.Wait()) }
-}
-
-// simulateAgents answers each order at once, and with success.
-func (c *crowd) simulateAgents(t lab.T) {
-	ctx, stop := context.WithCancel(context.Background())
-	var agents sync.WaitGroup
-	t.Cleanup(func() {
-		stop()
-		agents.Wait()
-	})
-	orders, answered := make(chan *api.KilnNode, 4*c.size), map[string]string{}
-	for range inFlight {
-		agents.Go(func() {
-			for {
-				select {
-				case <-ctx.Done():
-					return
-				case record := <-orders:
-					o, set, phase := record.Spec.Order, maps.Clone(record.Status.Installed), api.OrderStaged
-					if o.Action == api.ActionSwitch {
-						set, phase = api.WithPins(baked, o.Components, api.AMD64), api.OrderDone
-						c.reportRuntime(ctx, record.Name, set[api.Containerd].Version)
-					}
-					for c.report(ctx, record.Name, set, &api.Progress{Order: o.ID, Phase: phase}) != nil && ctx.Err() == nil {
-						time.Sleep(time.Second)
-					}
-				}
-			}
-		})
-	}
-	c.follow(ctx, t, &api.KilnNodeList{}, func(object client.Object) bool {
-		if record, ok := object.(*api.KilnNode); ok && record.Spec.Order != nil &&
-			answered[record.Name] != record.Spec.Order.ID+string(record.Spec.Order.Action) {
-			answered[record.Name] = record.Spec.Order.ID + string(record.Spec.Order.Action)
-			orders <- record
-		}
-		return true
-	})
 }

@@ -35,12 +35,13 @@ func fleet(b *bench) {
 	if !b.wants("patch_ratio") {
 		return
 	}
+	f.KeepBusy(b)
 	// All three nodes switch in each rollout, so it gives three times.
 	var patches, restarts []time.Duration
 	for round := range b.rounds {
 		for _, node := range f.Nodes {
 			gap := watchCRI(b, node)
-			node.Sh("sleep 0.5; systemctl restart containerd; sleep 1").Out(b)
+			node.Sh("sleep 0.5; systemctl restart containerd").Out(b)
 			restarts = append(restarts, gap())
 		}
 		var gaps []func() time.Duration
@@ -77,8 +78,9 @@ func watchCRI(t lab.T, node *lab.Container) func() time.Duration {
 	go func() {
 		defer conn.Close()
 		var down time.Duration
-		for answered, failed := time.Now(), false; ctx.Err() == nil; time.Sleep(pace) {
-			if _, err := cri.NewRuntimeServiceClient(conn).Version(ctx, &cri.VersionRequest{}); err != nil {
+		// A gap that has begun is followed to its end.
+		for answered, failed := time.Now(), false; ctx.Err() == nil || failed && time.Since(answered) < time.Minute; time.Sleep(pace) {
+			if _, err := cri.NewRuntimeServiceClient(conn).Version(context.Background(), &cri.VersionRequest{}); err != nil {
 				failed = true
 				continue
 			} else if failed {

@@ -37,8 +37,7 @@ var suites = []struct {
 	{[]string{"join_ratio", "join_dead_dns_ratio"}, joins},
 	{[]string{"patch_ratio", "agent_private_mb", "idle_writes"}, fleet},
 	{[]string{"package_patch_bytes_ratio"}, packagePatch},
-	{[]string{"label_5000_ratio", "controller_rss_mb"}, labels},
-	{[]string{"rollout_growth"}, rollouts},
+	{[]string{"label_5000_ratio", "rollout_5000_ratio", "rollout_growth", "controller_rss_mb"}, scale},
 	{[]string{"first_pod_s", "first_pod_ratio", "first_pod_floor_ratio", "reboot_s", "reboot_ratio"}, boots},
 }
 

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"time"
 
@@ -11,8 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/nodekiln/nodekiln/api"
-	"github.com/nodekiln/nodekiln/internal/rollout"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 
@@ -37,69 +34,76 @@ func (c *crowd) label(t lab.T, key, value string, set func()) time.Duration {
 	})
 }
 
-func labels(b *bench) {
-	c, round := newCrowd(b, manyNodes), 0
-	ours := func() time.Duration {
-		round++
-		return c.label(b, "pool.example/label", fmt.Sprint(round), func() {
-			c.Kubectl("patch", "kilnpool", "web", "--type", "merge", "-p",
-				fmt.Sprintf(`{"spec": {"labels": {"pool.example/label": "%d"}}}`, round)).Out(b)
+// scale begins with no pods. They come for the controller's own figures.
+func scale(b *bench) {
+	var (
+		spent time.Duration
+		peak  float64
+	)
+	withPods := b.wants("rollout_growth", "controller_rss_mb")
+	if !lab.Script(func(t lab.T) {
+		c := newCrowd(t, manyNodes)
+		if b.wants("label_5000_ratio", "controller_rss_mb") {
+			c.labels(b, t)
+		}
+		if b.wants("rollout_5000_ratio") {
+			c.rollouts(b, t)
+		}
+		if withPods {
+			spent, peak = c.rollOutWithPods(t), c.peak
+		}
+	}) {
+		b.Fatalf("the benchmarks with %d nodes failed", manyNodes)
+	}
+	b.record("controller_rss_mb", peak, "its peak from its start, through the labels and the rollouts")
+	if b.wants("rollout_growth") {
+		b.ratio("rollout_growth", spent, newCrowd(b, manyNodes/10).rollOutWithPods(b), "a tenth of the nodes, in CPU time")
+	}
+}
+
+func (c *crowd) rollOutWithPods(t lab.T) (spent time.Duration) {
+	c.addPods(t)
+	_, spent = c.rollOut(t)
+	c.stopController(t)
+	return spent
+}
+
+func (c *crowd) rollouts(b *bench, t lab.T) {
+	times := make([][]time.Duration, 2)
+	for range b.rounds {
+		took, _ := c.rollOut(t)
+		c.stopController(t)
+		times[0], times[1] = append(times[0], took), append(times[1], c.rollOutBare(t))
+		// The next controller must find nothing to do.
+		c.Kubectl("patch", "kilnpool", "web", "--type", "merge", "-p", `{"spec": {"components": `+asJSON(t, c.pins())+`}}`).Out(t)
+		c.startController(t)
+	}
+	b.ratio("rollout_5000_ratio", median(times[0]), median(times[1]), "a bare client")
+}
+
+// labels records the worse of a new key and a changed value.
+func (c *crowd) labels(b *bench, t lab.T) {
+	ours := func(key, value string) time.Duration {
+		return c.label(t, key, value, func() {
+			c.Kubectl("patch", "kilnpool", "web", "--type", "merge", "-p", fmt.Sprintf(`{"spec": {"labels": {%q: %q}}}`, key, value)).Out(t)
 		})
 	}
-	bare := func() time.Duration {
-		patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata": {"labels": {"bare.example/label": "%d"}}}`, round))
-		return c.label(b, "bare.example/label", fmt.Sprint(round), func() {
-			c.each(b, func(ctx context.Context, i int) error {
+	bare := func(key, value string) time.Duration {
+		patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata": {"labels": {%q: %q}}}`, key, value))
+		return c.label(t, key, value, func() {
+			c.each(t, func(ctx context.Context, i int) error {
 				return c.Patch(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName(i)}}, patch)
 			})
 		})
 	}
-	// The first round warms up. It also adds the key, which the controller claims in each KilnNode.
-	first := b.alternate(1, ours, bare)
-	times := b.alternate(b.rounds, ours, bare)
-	b.ratio("label_5000_ratio", times[0], times[1],
-		fmt.Sprintf("a bare client; a new key takes %.3g s against %.3g s", first[0].Seconds(), first[1].Seconds()))
-	var node corev1.Node
-	lab.Must(b, c.Get(context.Background(), client.ObjectKey{Name: nodeName(0)}, &node))
-	text, err := json.Marshal(node)
-	lab.Must(b, err)
-	b.record("controller_rss_mb", memory(b, c.controller.read(b, "status"), "VmHWM"),
-		fmt.Sprintf("its peak from its start, with Nodes of %d kB as JSON", len(text)/1000))
-}
-
-func rollouts(b *bench) {
-	side := func(size int) func() time.Duration {
-		return func() (spent time.Duration) {
-			if !lab.Script(func(t lab.T) { spent = newCrowd(t, size).rollOut(t) }) {
-				b.Fatalf("the rollout to %d nodes failed", size)
-			}
-			return spent
-		}
+	bare("bare.example/warm-up", "1")
+	var added, changed, peer []time.Duration
+	for round := range b.rounds {
+		key := fmt.Sprint("example/label-", round)
+		peer = append(peer, bare("bare."+key, "1"))
+		added, changed = append(added, ours("pool."+key, "1")), append(changed, ours("pool."+key, "2"))
 	}
-	times := b.alternate(b.rounds, side(manyNodes), side(manyNodes/10))
-	b.ratio("rollout_growth", times[0], times[1], "a tenth of the nodes, in CPU time")
-}
-
-// rollOut patches containerd by the default rules, but for the soak, and returns the controller's CPU time.
-func (c *crowd) rollOut(t lab.T) time.Duration {
-	c.simulateAgents(t)
-	ctx, cancel := context.WithTimeout(context.Background(), time.Hour)
-	defer cancel()
-	wait := c.follow(ctx, t, &api.KilnPoolList{}, func(object client.Object) bool {
-		pool, ok := object.(*api.KilnPool)
-		return !ok || pool.Status.Rollout.Phase != api.PhaseComplete || pool.Status.Rollout.Approved.Components == nil ||
-			int(pool.Status.Rollout.Nodes[string(rollout.Current)]) != c.size
-	})
-	before, next := c.controller.cpu(t), lab.Release("2.3.7")
-	took := timed(func() {
-		c.Kubectl("patch", "kilnpool", "web", "--type", "merge", "-p",
-			fmt.Sprintf(`{"spec": {"rollout": {"soak": "1s"}, "components": {"containerd": {"version": %q, "sha256": {"amd64": %q}}}}}`,
-				next.Version, next.SHA256)).Out(t)
-		wait()
-	})
-	c.controller.settle(t)
-	spent := c.controller.cpu(t) - before
-	t.Logf("a rollout to %d nodes took %s, and %s of the controller's CPU; its peak was %.0f MB", c.size, took.Round(time.Second), spent,
-		memory(t, c.controller.read(t, "status"), "VmHWM"))
-	return spent
+	b.ratio("label_5000_ratio", max(median(added), median(changed)), median(peer),
+		fmt.Sprintf("a bare client; a new key takes %.3g s, and a changed value %.3g s", median(added).Seconds(),
+			median(changed).Seconds()))
 }
