@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -209,9 +210,19 @@ func (vm *VM) Sh(script string) Result {
 	return Result{0, stdout.String(), stderr.String()}
 }
 
+// dialSSH waits while the port is closed, since a node may be Ready before cloud-init has made its host keys.
+func dialSSH(address string) (net.Conn, error) {
+	for start := time.Now(); ; time.Sleep(500 * time.Millisecond) {
+		conn, err := (&net.Dialer{Timeout: 10 * time.Second}).DialContext(context.Background(), "tcp", address)
+		if !errors.Is(err, syscall.ECONNREFUSED) || time.Since(start) > 2*time.Minute {
+			return conn, err
+		}
+	}
+}
+
 func (vm *VM) session(user string, use func(*ssh.Session) error) error {
 	address := net.JoinHostPort(vm.Address, "22")
-	conn, err := (&net.Dialer{Timeout: 10 * time.Second}).DialContext(context.Background(), "tcp", address)
+	conn, err := dialSSH(address)
 	if err != nil {
 		return err
 	}

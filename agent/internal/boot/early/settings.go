@@ -47,7 +47,7 @@ type cloudConfig struct {
 		} `json:"network"`
 	} `json:"updates"`
 
-	// These concern only logins, logs, apt and the later stages.
+	// These concern only logins, logs, apt, the later stages, and mounts that nothing here asks for.
 	Users         json.RawMessage `json:"users"`
 	DisableRoot   json.RawMessage `json:"disable_root"`
 	KeyTypes      json.RawMessage `json:"ssh_genkeytypes"`
@@ -56,6 +56,8 @@ type cloudConfig struct {
 	LogOwner      json.RawMessage `json:"syslog_fix_perms"`
 	Output        json.RawMessage `json:"output"`
 	Apt           json.RawMessage `json:"apt"`
+	KeepsSources  json.RawMessage `json:"apt_preserve_sources_list"`
+	MountDefaults json.RawMessage `json:"mount_default_fields"`
 	Locale        json.RawMessage `json:"locale"`
 	ConfigModules json.RawMessage `json:"cloud_config_modules"`
 	FinalModules  json.RawMessage `json:"cloud_final_modules"`
