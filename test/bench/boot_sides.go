@@ -81,7 +81,8 @@ func provision(t lab.T) lab.Disk {
 	lab.Must(t, err)
 	part := func(name api.ComponentName) string { return example.Path(image.Components[name].URL) }
 	script := writeFiles(t, provisioned) + writeFiles(t, map[string]string{image.Files[0].Path: image.Files[0].Content}) +
-		fmt.Sprintf("mkdir -p opt/cni/bin; tar -C usr/local -xf %s; tar -C opt/cni/bin -xf %s; install %s %s %s usr/local/bin\n",
+		fmt.Sprintf("mkdir -p opt/cni/bin etc/kubernetes/manifests\n"+
+			"tar -C usr/local -xf %s; tar -C opt/cni/bin -xf %s; install %s %s %s usr/local/bin\n",
 			part(api.Containerd), part(api.CNI), part(api.Runc), part(api.Kubelet), lab.Kubeadm.Path())
 	for _, archive := range append(image.Images, image.SandboxImage) {
 		script += "cp " + example.Path(archive) + " root\n"
@@ -93,8 +94,9 @@ func provision(t lab.T) lab.Disk {
 		kill $!; wait`))
 }
 
-// joinByKubeadm has the shape of Cluster API's user data.
+// joinByKubeadm has the shape of Cluster API's user data. A cloud's resolver knows the machine's name, and the lab's does not.
 const joinByKubeadm = `#cloud-config
+manage_etc_hosts: localhost
 ssh_authorized_keys: [%q]
 write_files:
 - path: /run/kubeadm/kubeadm-join-config.yaml
@@ -137,7 +139,7 @@ func floorSide(c *lab.Cluster, disk lab.Disk) side {
 			"var/lib/kubelet/config.yaml": c.Kubectl("get", "configmap", "-n", "kube-system", "kubelet-config", "-o",
 				"jsonpath={.data.kubelet}").Out(t),
 			"home/debian/.ssh/authorized_keys": lab.AuthorizedKey(), "etc/sudoers.d/lab": "debian ALL=NOPASSWD:ALL\n",
-		})+"mkdir etc/kubernetes/manifests\n"+inRoot(bare))
+		})+inRoot(bare))
 		t.Cleanup(func() { lab.Run("rm", "-r", string(own)).Out(t) })
 		return func() *lab.VM { return lab.NewVM(t, own, node, lab.Config(c.Join, "")) }
 	}}

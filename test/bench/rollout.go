@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/cluster"
 	"github.com/nodekiln/nodekiln/internal/rollout"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
@@ -62,8 +63,8 @@ func (c *crowd) rollOut(t lab.T) (took, spent time.Duration) {
 	return took, spent
 }
 
-// rollOutBare makes, with no controller, the three writes that each node needs: the order to stage, the order to switch, and its end.
-// It has no canary and no waves, holds off no autoscaler, reads no pod, and records no slot and no event.
+// rollOutBare makes, with no controller, the five writes that each node needs: the order to stage, the hold for the autoscaler, the
+// order to switch, and the end of both. It has no canary and no waves, reads no pod, and records no slot and no event.
 func (c *crowd) rollOutBare(t lab.T) time.Duration {
 	defer c.simulateAgents(t)()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Hour)
@@ -72,9 +73,16 @@ func (c *crowd) rollOutBare(t lab.T) time.Duration {
 	stage := asJSON(t, order)
 	order.Action = api.ActionSwitch
 	change := asJSON(t, order)
-	write := func(name, order string) error {
+	write := func(name, order, hold string) error {
+		named := metav1.ObjectMeta{Name: name}
+		if hold != "" {
+			patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %s}}}`, cluster.ScaleDownKey, hold)
+			if err := c.Patch(ctx, &corev1.Node{ObjectMeta: named}, client.RawPatch(types.MergePatchType, patch)); err != nil {
+				return err
+			}
+		}
 		patch := client.RawPatch(types.MergePatchType, []byte(`{"spec": {"order": `+order+`}}`))
-		return c.Patch(ctx, &api.KilnNode{ObjectMeta: metav1.ObjectMeta{Name: name}}, patch)
+		return c.Patch(ctx, &api.KilnNode{ObjectMeta: named}, patch)
 	}
 	jobs, seen, done := make(chan func() error, 3*c.size), map[string]api.OrderPhase{}, 0
 	wait := c.follow(ctx, t, &api.KilnNodeList{}, func(object client.Object) bool {
@@ -84,17 +92,17 @@ func (c *crowd) rollOutBare(t lab.T) time.Duration {
 			return true
 		}
 		if seen[record.Name] = record.Status.Progress.Phase; seen[record.Name] == api.OrderStaged {
-			jobs <- func() error { return write(record.Name, change) }
+			jobs <- func() error { return write(record.Name, change, `"true"`) }
 			return true
 		}
-		jobs <- func() error { return write(record.Name, "null") }
+		jobs <- func() error { return write(record.Name, "null", "null") }
 		if done++; done == c.size {
 			close(jobs)
 		}
 		return done < c.size
 	})
 	for i := range c.size {
-		jobs <- func() error { return write(nodeName(i), stage) }
+		jobs <- func() error { return write(nodeName(i), stage, "") }
 	}
 	return timed(func() {
 		var writers errgroup.Group
