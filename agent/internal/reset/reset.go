@@ -26,6 +26,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/system/redact"
 	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
@@ -82,7 +83,7 @@ func Run(ctx context.Context, m *machine.Machine) (*journal.Member, error) {
 		func() error { return guard.RemoveMetadataBlock(m) },
 		func() error { return host.Undo(ctx, m) },
 		func() error {
-			return errors.Join(m.RemoveAll(machine.Cache), m.RemoveAll(journal.Dir), m.Quiet().RemoveAll(machine.Run))
+			return errors.Join(emptyCache(m), m.RemoveAll(journal.Dir), m.Quiet().RemoveAll(machine.Run))
 		},
 	} {
 		if err := step(); err != nil {
@@ -140,4 +141,18 @@ func removePods(ctx context.Context, m *machine.Machine) error {
 		m.Changed("removed the pods")
 	}
 	return nil
+}
+
+// emptyCache keeps what is left of the unpacked images, so that the next daemon completes an import that this one has not.
+func emptyCache(m *machine.Machine) error {
+	if _, err := os.Stat(m.Path(store.UnpackedDir)); err != nil {
+		return m.RemoveAll(machine.Cache)
+	}
+	entries, err := os.ReadDir(m.Path(machine.Cache))
+	for _, entry := range entries {
+		if name := machine.Cache + "/" + entry.Name(); name != store.UnpackedDir {
+			err = errors.Join(err, m.RemoveAll(name))
+		}
+	}
+	return err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/system/journal"
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/system/machine"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
 
@@ -30,5 +31,16 @@ func TestAResetThatIsKilledAtAnyStepCanRunAgainAndLeavesNoSecret(t *testing.T) {
 			n.Read("/proc/sys/net/ipv4/ip_forward") != "0" {
 			t.Fatalf("after %d calls, the node has the pods %v, the tables %v, and:\n%s", calls, n.Pods, n.Network.Tables, n.Read(Retired))
 		}
+	}
+}
+
+func TestAResetKeepsAnImportThatIsNotComplete(t *testing.T) {
+	n, outline := booted.New(t), store.Archive{SHA256: "a"}.Outline()
+	n.Write(outline, "")
+	n.Write(machine.Replaced+"/edited", "a password")
+	_, err := Run(t.Context(), n.Machine())
+	n.Must(err)
+	if !n.Has(outline) || n.Has(machine.Replaced) {
+		t.Errorf("the outline is kept: %t; an edited file is kept: %t", n.Has(outline), n.Has(machine.Replaced))
 	}
 }

@@ -9,8 +9,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/containerd/containerd/v2/pkg/archive/compression"
-
 	"github.com/nodekiln/nodekiln/imagebuild/internal/ext4"
 	"github.com/nodekiln/nodekiln/internal/artifact/fetch"
 	"github.com/nodekiln/nodekiln/internal/artifact/oci"
@@ -94,21 +92,15 @@ func (u *Unpacker) unpackImage(ctx context.Context, layout *oci.Layout, id strin
 
 // openPlain returns the archive or, if that is compressed, a copy that is not.
 func (u *Unpacker) openPlain(archive string) (*os.File, error) {
-	file, err := os.Open(archive)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	plain, err := compression.DecompressStream(file)
-	if err != nil {
-		return nil, err
-	}
-	defer plain.Close()
-	if plain.GetCompression() != compression.Uncompressed {
-		archive = filepath.Join(u.Dir, "plain.tar")
-		if err := save(archive, plain); err != nil {
-			return nil, err
+	err := oci.ReadPlain(archive, func(plain io.Reader, wasCompressed bool) error {
+		if !wasCompressed {
+			return nil
 		}
+		archive = filepath.Join(u.Dir, "plain.tar")
+		return save(archive, plain)
+	})
+	if err != nil {
+		return nil, err
 	}
 	return os.Open(archive)
 }

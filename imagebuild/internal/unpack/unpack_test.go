@@ -88,6 +88,17 @@ func TestALayerIsUnpackedOnceForEachStackThatItLiesOn(t *testing.T) {
 	}
 }
 
+func TestACompressedArchiveIsUnpackedToo(t *testing.T) {
+	u, file := &Unpacker{Dir: t.TempDir()}, filepath.Join(t.TempDir(), "image.tar")
+	must(t, awkward.Save(file, "registry.example/awkward:1", awkward.Layers()))
+	run(t, "gzip", file)
+	images, err := oci.Images(file + ".gz")
+	must(t, err)
+	if _, err := u.Add(t.Context(), file+".gz", []string{images[0].IDs["amd64"]}); err != nil || len(u.Trees) != len(awkward.Layers()) {
+		t.Errorf("there are %d folders: %v", len(u.Trees), err)
+	}
+}
+
 func TestTheOutlineNamesTheImageAndHoldsNoLayer(t *testing.T) {
 	outline, err := add(t, &Unpacker{Dir: t.TempDir()}, awkward.Layers())
 	must(t, err)

@@ -137,18 +137,30 @@ func (d documents) addConfig(name string, ids map[string]string) {
 	}
 }
 
-func readDocuments(name string) (documents, error) {
+// ReadPlain hands an archive to use, without its compression.
+func ReadPlain(name string, use func(plain io.Reader, wasCompressed bool) error) error {
 	file, err := os.Open(name)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer file.Close()
 	plain, err := compression.DecompressStream(file)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer plain.Close()
+	return use(plain, plain.GetCompression() != compression.Uncompressed)
+}
 
+func readDocuments(name string) (docs documents, err error) {
+	err = ReadPlain(name, func(plain io.Reader, _ bool) (err error) {
+		docs, err = documentsIn(plain)
+		return err
+	})
+	return docs, err
+}
+
+func documentsIn(plain io.Reader) (documents, error) {
 	docs, total := documents{}, 0
 	for archive := tar.NewReader(plain); total <= maxDocuments; {
 		entry, err := archive.Next()
