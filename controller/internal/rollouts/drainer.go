@@ -19,7 +19,7 @@ import (
 	"github.com/nodekiln/nodekiln/internal/rollout/evict"
 )
 
-// drainer looks at pods with no cache: only those of the few nodes in a slot or a soak matter.
+// drainer keeps no cache of pods: only those of the few nodes in a slot or a soak matter.
 type drainer struct {
 	client client.Client
 	live   client.Reader
@@ -109,6 +109,7 @@ func (d *drainer) look(ctx context.Context, pool string, in rollout.Input) map[s
 	return looks
 }
 
+// survey ends no drain on the word of the API server's cache, which may lack a pod that came just before the cordon.
 func (l *look) survey(
 	ctx context.Context, surveyor *evict.Surveyor, record *api.KilnNode, emptyDir api.EmptyDirPolicy,
 ) (*rollout.Pods, error) {
@@ -116,6 +117,19 @@ func (l *look) survey(
 	if err != nil {
 		return nil, err
 	}
+	result, err := l.judge(ctx, surveyor, record, pods, emptyDir)
+	if u := record.Spec.Update; err != nil || u == nil || u.Step != api.StepDraining || result.Left > 0 {
+		return result, err
+	}
+	if pods, err = surveyor.OnNodeNow(ctx, record.Name); err != nil {
+		return nil, err
+	}
+	return l.judge(ctx, surveyor, record, pods, emptyDir)
+}
+
+func (l *look) judge(
+	ctx context.Context, surveyor *evict.Surveyor, record *api.KilnNode, pods []corev1.Pod, emptyDir api.EmptyDirPolicy,
+) (*rollout.Pods, error) {
 	u, result := cmp.Or(record.Spec.Update, &api.Update{}), &rollout.Pods{Ready: healthyPods(pods, l.at)}
 	// A canary's soak has no update that would tell, and the harm of a switch shows before its slot is freed.
 	judgeWatched(result, pods, record.Spec.Watched, u.Step == "" || u.Reboot != "" || u.Reboots)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -33,6 +34,10 @@ type fleet struct {
 	said *events.FakeRecorder
 	// statusErr is the API server's answer to a write of a pool's status, if set.
 	statusErr error
+	// cacheLacksPods keeps every pod out of the API server's cache.
+	cacheLacksPods bool
+	// scans counts the lists of pods that go past that cache.
+	scans atomic.Int32
 }
 
 type fixedVersion string
@@ -58,6 +63,16 @@ func newFleet(t *testing.T) *fleet {
 					record.Generation++
 				}
 				return c.Update(ctx, o)
+			},
+			List: func(ctx context.Context, c client.WithWatch, list client.ObjectList, options ...client.ListOption) error {
+				if _, isPods := list.(*corev1.PodList); isPods {
+					if new(client.ListOptions).ApplyOptions(options).AsListOptions().ResourceVersion != "0" {
+						f.scans.Add(1)
+					} else if f.cacheLacksPods {
+						return nil
+					}
+				}
+				return c.List(ctx, list, options...)
 			},
 			SubResourceUpdate: func(
 				ctx context.Context, c client.Client, _ string, o client.Object, _ ...client.SubResourceUpdateOption,

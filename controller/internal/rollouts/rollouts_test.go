@@ -128,18 +128,34 @@ func TestADrainHoldsItsSlotUntilTheWorkloadIsBack(t *testing.T) {
 }
 
 func TestAPodThatNothingWouldReplaceBlocksItsNode(t *testing.T) {
-	f := newFleet(t)
-	f.addPool("web", api.DrainAlways, readyNode("a"))
-	pod := readyPod("bare")
-	pod.Spec.NodeName = "a"
-	f.create(&pod)
-	f.run(api.OrderDone, "web")
+	for name, isNew := range map[string]bool{"an old one": false, "one that the API server's cache lacks": true} {
+		t.Run(name, func(t *testing.T) {
+			f := newFleet(t)
+			f.cacheLacksPods = isNew
+			f.addPool("web", api.DrainAlways, readyNode("a"))
+			pod := readyPod("bare")
+			pod.Spec.NodeName = "a"
+			f.create(&pod)
+			f.run(api.OrderDone, "web")
 
-	fakecluster.Must(t, f.client.Get(t.Context(), client.ObjectKeyFromObject(&pod), &pod))
-	if len(f.patched()) > 0 || fakecluster.Get[corev1.Node](t, f.client, "a").Spec.Unschedulable {
-		t.Error("the node was patched under its pod, or stays cordoned")
+			fakecluster.Must(t, f.client.Get(t.Context(), client.ObjectKeyFromObject(&pod), &pod))
+			if len(f.patched()) > 0 || fakecluster.Get[corev1.Node](t, f.client, "a").Spec.Unschedulable {
+				t.Error("the node was patched under its pod, or stays cordoned")
+			}
+			f.expectEvents("Warning Blocked", "default/bare")
+		})
 	}
-	f.expectEvents("Warning Blocked", "default/bare")
+}
+
+func TestOnlyTheEndOfADrainListsPodsPastTheAPIServersCache(t *testing.T) {
+	for drain, want := range map[api.DrainPolicy]int32{api.DrainAuto: 0, api.DrainAlways: 2} {
+		f := newFleet(t)
+		f.addPool("web", drain, readyNode("a"), readyNode("b"))
+		f.run(api.OrderDone, "web")
+		if got := f.scans.Load(); got != want || len(f.patched()) != 2 {
+			t.Errorf("with drain %s, %v are patched after %d such lists, want both after %d", drain, f.patched(), got, want)
+		}
+	}
 }
 
 func TestOnlyWhatThePlannerReadsQueuesAPool(t *testing.T) {

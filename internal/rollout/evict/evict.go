@@ -47,6 +47,8 @@ type Surveyor struct {
 	budgets   once[string, []policyv1.PodDisruptionBudget]
 	owned     once[string, ownedPods]
 	workloads once[api.Workload, api.Workload]
+	// scanning is held during a list for which etcd may read every pod of the cluster.
+	scanning sync.Mutex
 }
 
 // once reads the value of each key a single time.
@@ -66,15 +68,6 @@ func (o *once[K, V]) get(key K, read func() (V, error)) (V, error) {
 	first := o.reads[key]
 	o.mutex.Unlock()
 	return first()
-}
-
-// OnNode lists the pods of a node.
-func (s *Surveyor) OnNode(ctx context.Context, node string) ([]corev1.Pod, error) {
-	var list corev1.PodList
-	if err := s.Reader.List(ctx, &list, client.MatchingFields{"spec.nodeName": node}); err != nil {
-		return nil, fmt.Errorf("listing the pods of %s: %w", node, err)
-	}
-	return list.Items, nil
 }
 
 // Judge returns the chosen pods that have not ended.

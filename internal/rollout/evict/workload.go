@@ -85,19 +85,12 @@ type ownedPods = map[types.UID]replicas
 func (s *Surveyor) ownedIn(ctx context.Context, namespace string) (ownedPods, error) {
 	return s.owned.get(namespace, func() (ownedPods, error) {
 		owned := ownedPods{}
-		for next := ""; ; {
-			var page corev1.PodList
-			if err := s.Reader.List(ctx, &page, client.InNamespace(namespace), client.Limit(500), client.Continue(next)); err != nil {
-				return nil, err
+		err := s.eachPage(ctx, client.InNamespace(namespace), func(pods []corev1.Pod) {
+			for i := range pods {
+				countOwned(owned, &pods[i])
 			}
-			for i := range page.Items {
-				countOwned(owned, &page.Items[i])
-			}
-			next = page.Continue
-			if next == "" {
-				return owned, nil
-			}
-		}
+		})
+		return owned, err
 	})
 }
 
