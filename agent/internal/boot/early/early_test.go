@@ -109,6 +109,8 @@ func TestCloudInitGoesFirstIfAnythingAsksMoreOfIt(t *testing.T) {
 		{"/var/lib/cloud/scripts/per-boot/mount", "", "per-boot/mount"},
 		{"/var/lib/cloud/seed/nocloud/user-data", "", "seed/nocloud"},
 		{"/etc/systemd/system/gpu.service.d/order.conf", "[Unit]\nAfter=cloud-init.service\n", "order.conf"},
+		{"/usr/lib/systemd/system/disks.service", "[Unit]\nAfter=local-fs.target cloud-init-local.service\n", "disks.service"},
+		{"/usr/local/lib/systemd/system/gpu.service", "[Unit]\nAfter = a.service \\\n  cloud-init.service\n", "gpu.service"},
 		{"/proc/cmdline", "ro ds=nocloud;s=http://seed.example/", "/proc/cmdline"},
 		{"/etc/cloud/cloud-init.disabled", "", "off in this boot"},
 		{detectedFile, "datasource_list: [ Azure, None ]\n", "Azure"},
@@ -121,6 +123,20 @@ func TestCloudInitGoesFirstIfAnythingAsksMoreOfIt(t *testing.T) {
 			n.Has(cloudDir+"/instances") {
 			t.Errorf("with %q in %s: got %v, want %q and nothing held or written", c.content, c.file, err, c.want)
 		}
+	}
+}
+
+func TestAPackagesUnitThatKeepsItsPlaceHoldsNothingUp(t *testing.T) {
+	n := newMachine(t, "NoCloud")
+	for name, content := range map[string]string{
+		"cloud-config.target": "After=cloud-init-local.service cloud-init-network.service",
+		"later.service":       "After=cloud-config.service cloud-init.target",
+		"sooner.service":      "After=local-fs.target\nBefore=cloud-init-local.service\n# After=cloud-init.service",
+	} {
+		n.Write("/usr/lib/systemd/system/"+name, "[Unit]\n"+content+"\n")
+	}
+	if err := getAhead(t.Context(), n.Machine()); err != nil {
+		t.Error(err)
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -81,7 +80,7 @@ func readSettings(m *machine.Machine) (settings, error) {
 			return settings{}, fmt.Errorf("the machine has %s", found[0])
 		}
 	}
-	if unit := unitThatNamesCloudInit(m); unit != "" {
+	if unit := unitThatCountsOnCloudInit(m); unit != "" {
 		return settings{}, fmt.Errorf("%s may count on it", unit)
 	}
 	config, err := readCloudConfig(m)
@@ -132,21 +131,4 @@ func (c cloudConfig) check() error {
 		}
 	}
 	return nil
-}
-
-var cloudInitUnit = regexp.MustCompile(`(?m)^[^#;\n]*\bcloud-(init[a-z-]*|config|final)\.(service|target)`)
-
-// unitThatNamesCloudInit looks among the machine's own units, and their drop-ins. It returns "" if it finds none.
-func unitThatNamesCloudInit(m *machine.Machine) (found string) {
-	_ = filepath.WalkDir(m.Path("/etc/systemd/system"), func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() || strings.Contains(entry.Name(), "nodekiln") {
-			return nil //nolint:nilerr // systemd cannot read it either
-		}
-		if text, _ := os.ReadFile(name); cloudInitUnit.Match(text) {
-			found = name
-			return fs.SkipAll
-		}
-		return nil
-	})
-	return found
 }
