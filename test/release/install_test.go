@@ -37,10 +37,24 @@ func newcomer(t *testing.T, sh func(dir, script string) lab.Result) {
 	t.Log(sh(dir, "cd workers; nodekiln build image.yaml --out out; nodekiln boot out/qemu-amd64").Out(t))
 }
 
-func TestPackageOnABareRootAsTheBuilderImageHasIt(t *testing.T) {
+// builderRoot returns a bare Debian 13, in which apt has installed the package.
+func builderRoot(t *testing.T) string {
+	t.Helper()
 	root := lab.Dir(t, "builder")
 	lab.Run("sh", "-ec", `tar -xOf "$0" --wildcards '*.tar.gz' | tar -C "$1" -xzp --exclude './dev/*'`,
 		dist(t, "nodekiln-builder_VERSION_amd64.tar"), root).Out(t)
+	return root
+}
+
+func TestTutorialWithTheInstalledPackage(t *testing.T) {
+	root, p := builderRoot(t), lab.NewPlayground(t)
+	p.Use(t, root+"/usr/bin/nodekiln")
+	lab.Contains(t, lab.Finish(p.Shell("-c", "realpath $(command -v nodekiln)")).Out(t), root+"/usr/lib/nodekiln/nodekiln")
+	p.FollowTutorial(t)
+}
+
+func TestPackageOnABareRootAsTheBuilderImageHasIt(t *testing.T) {
+	root := builderRoot(t)
 	lab.Contains(t, lab.Run("skopeo", "inspect", "--config", "docker-archive:"+dist(t, "nodekiln-builder_VERSION_amd64.tar")).Out(t),
 		"/usr/bin/nodekiln", "NODEKILN_CACHE=/cache")
 	lab.Contains(t, lab.Finish(lab.InRoot(root, lab.Dir(t, "empty"),

@@ -15,8 +15,10 @@ import (
 // Playground is where docs/tutorial.md takes place: a cluster with no controller, and a folder with three files to begin from.
 type Playground struct {
 	project Project
-	env     []string
-	starts  chan nodeStart
+	// home comes first on the shell's PATH.
+	home   string
+	env    []string
+	starts chan nodeStart
 }
 
 // nodeStart is one run of the program start-node.
@@ -50,6 +52,7 @@ func NewPlayground(t T) *Playground {
 	WriteFile(t, p.project.Path("pool.yaml"), ReadFile(t, Repository(t, "examples/lab/pool.yaml"))+"  rollout:\n    soak: 10s\n")
 
 	own := Dir(t, "playground")
+	p.home = own
 	WriteFile(t, own+"/kubeconfig", ReadFile(t, c.Kubeconfig()))
 	WriteFile(t, own+"/start-node", fmt.Sprintf(startNode, ServeLocally(t, http.HandlerFunc(p.askToStart))))
 	Must(t, os.Chmod(own+"/start-node", 0o755))
@@ -59,6 +62,12 @@ func NewPlayground(t T) *Playground {
 		"TERM=" + os.Getenv("TERM"), "PS1=playground$ ", "SERVER=" + c.Join.Server, "FILES=" + ServeFolder(t, work("parts")),
 	}
 	return p
+}
+
+// Use makes that program the shell's nodekiln.
+func (p *Playground) Use(t T, nodekiln string) {
+	t.Helper()
+	Must(t, os.Symlink(nodekiln, p.home+"/nodekiln"))
 }
 
 // askToStart hands the request to Run, since only the goroutine of a T may fail it.
