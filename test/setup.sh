@@ -151,6 +151,19 @@ get_trixie() {
 	rm -r root
 }
 
+# Debian 12's QEMU now and then panics the kernel that it emulates. Debian 13's runs here with its own libraries.
+get_qemu() {
+	extract trixie qemu-system-x86
+	cat >qemu-system-x86_64 <<-'END'
+		#!/bin/sh
+		usr=${0%/*}/root/usr
+		export QEMU_MODULE_DIR="$usr/lib/x86_64-linux-gnu/qemu"
+		exec "$usr/lib64/ld-linux-x86-64.so.2" --library-path "$usr/lib/x86_64-linux-gnu" \
+			"$usr/bin/qemu-system-x86_64" -L "$usr/share/qemu" "$@"
+	END
+	chmod 755 qemu-system-x86_64
+}
+
 # Debian 13's own runtime, for a node that kubeadm joins.
 get_packaged() {
 	# shellcheck disable=SC2016 # mmdebstrap expands $1
@@ -400,6 +413,7 @@ tool kubernetes "$kubernetes"
 tool containerd "$containerd"
 tool bookworm 12
 tool trixie 13-2
+tool qemu 13
 tool unpatched "$unpatched"
 case ${1:-} in
 long)

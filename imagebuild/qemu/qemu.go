@@ -33,7 +33,8 @@ var computers = map[api.Arch]computer{
 	api.AMD64: {
 		tool.Need{Name: "qemu-system-x86_64", Package: "qemu-system-x86"},
 		tool.Need{Name: "/usr/share/OVMF/OVMF_CODE_4M.fd", Package: "ovmf"},
-		"/usr/share/OVMF/OVMF_VARS_4M.fd", "q35", "max",
+		// A fifth level of page tables, and copies that go byte by byte, are slow to emulate.
+		"/usr/share/OVMF/OVMF_VARS_4M.fd", "q35", "max,la57=off,erms=off,fsrm=off",
 	},
 	api.ARM64: {
 		tool.Need{Name: "qemu-system-aarch64", Package: "qemu-system-arm"},

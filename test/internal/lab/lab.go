@@ -105,10 +105,11 @@ func removeCgroups(run string) error {
 func prepare(t T) {
 	Must(t, syscall.Mount("proc", "/proc", "proc", 0, ""))
 	Must(t, os.Chmod(work(), 0o755))
-	Must(t, os.Setenv("PATH",
-		strings.Join([]string{work("bin"), filepath.Join(home, "tools/kubernetes"), filepath.Join(home, "tools/bookworm"),
-			filepath.Join(home, "tools/packer"), filepath.Join(home, "tools/ignition"), filepath.Join(home, "tools/emulator"),
-			os.Getenv("PATH"), "/usr/sbin"}, ":")))
+	path := []string{work("bin")}
+	for _, name := range []string{"kubernetes", "bookworm", "qemu", "packer", "ignition", "emulator"} {
+		path = append(path, filepath.Join(home, "tools", name))
+	}
+	Must(t, os.Setenv("PATH", strings.Join(append(path, os.Getenv("PATH"), "/usr/sbin"), ":")))
 	prepareNetwork(t)
 	prepareBuilder(t)
 }
