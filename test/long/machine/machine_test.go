@@ -23,7 +23,8 @@ type machine struct {
 	vm *lab.VM
 }
 
-const routerLifetime = 15
+// routerLifetime outlasts the 20 seconds that may pass between two advertisements in dnsmasq's first minute.
+const routerLifetime = 24
 
 func TestMachineOnARealNetwork(t *testing.T) {
 	m, gateway := machine{Cluster: lab.NewCluster(t)}, lab.Netns("/proc/self/ns/net")
@@ -71,8 +72,11 @@ func (m machine) keepsLease(t *testing.T) {
 	m.vm.Sh("systemctl restart systemd-networkd").Out(t)
 	lab.AwaitOutput(t, m.vm, lab.StatusCommand+";"+jumboEcho, "MTU 9001", "\n9000")
 	lab.AwaitOutput(t, m.vm, "ip -6 route show default; ip -6 address", "proto ra", "2001:db8:6::1")
-	lab.Contains(t, m.vm.Sh(fmt.Sprintf(`for i in $(seq %d); do ip -6 route get 2001:db8:ffff::1; sleep 1; done
-		sysctl net.ipv6.conf.all.forwarding; nodekiln-agent doctor`, 3*routerLifetime)).Out(t),
+	lab.Contains(t, m.vm.Sh(fmt.Sprintf(`for i in $(seq %d); do
+			ip -6 route get 2001:db8:ffff::1 || { journalctl -u systemd-networkd -u nodekiln-agent | tail -n 30; exit 1; }
+			sleep 1
+		done
+		sysctl net.ipv6.conf.all.forwarding; nodekiln-agent doctor`, 2*routerLifetime)).Out(t),
 		"src 2001:db8:6::1", "forwarding = 1", "networkd", "00-nodekiln-accept.conf",
 		"192.0.2.1, which pods inherit from /run/systemd/resolve/resolv.conf, answers")
 }
