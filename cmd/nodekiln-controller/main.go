@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime/debug"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -18,7 +19,13 @@ import (
 	"github.com/nodekiln/nodekiln/internal/command"
 )
 
+// gcPercent is half of Go's own, which would let the heap grow to twice the cache. A control plane's memory is dearer than that CPU.
+const gcPercent = 50
+
 func main() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	var o controller.Options
 	root := &cobra.Command{
 		Use: "nodekiln-controller", Short: "Admit nodes to pools, keep their labels and taints, and roll out their pins",

@@ -123,24 +123,23 @@ func (r *reconciler) observe(ctx context.Context, name string) (rollout.Input, e
 	if err := r.client.List(ctx, &records, client.MatchingFields{nodes.ByPool: name}, client.UnsafeDisableDeepCopy); err != nil {
 		return in, fmt.Errorf("listing the pool's KilnNodes: %w", err)
 	}
-	in.Nodes = make([]rollout.Node, len(records.Items))
-	recorded := make(map[string]bool, len(records.Items))
-	for i := range records.Items {
-		recorded[records.Items[i].Name] = !records.Items[i].Spec.Released
-		n := rollout.Node{Record: &records.Items[i], Node: &corev1.Node{}}
-		if err := r.client.Get(ctx, client.ObjectKey{Name: n.Record.Name}, n.Node,
-			client.UnsafeDisableDeepCopy); apierrors.IsNotFound(err) {
-			n.Node = nil
-		} else if err != nil {
-			return in, fmt.Errorf("reading Node %s: %w", n.Record.Name, err)
-		} else if !cluster.Binds(n.Record, n.Node.UID) {
-			n.Node = nil
-		}
-		in.Nodes[i] = n
-	}
 	var labelled corev1.NodeList
 	if err := r.client.List(ctx, &labelled, client.MatchingFields{pools.ByLabel: name}, client.UnsafeDisableDeepCopy); err != nil {
 		return in, fmt.Errorf("listing the pool's Nodes: %w", err)
+	}
+	listed := make(map[string]*corev1.Node, len(labelled.Items))
+	for i := range labelled.Items {
+		listed[labelled.Items[i].Name] = &labelled.Items[i]
+	}
+	in.Nodes = make([]rollout.Node, len(records.Items))
+	recorded := make(map[string]bool, len(records.Items))
+	for i := range records.Items {
+		record := &records.Items[i]
+		node, err := r.nodeOf(ctx, record, listed[record.Name])
+		if err != nil {
+			return in, err
+		}
+		in.Nodes[i], recorded[record.Name] = rollout.Node{Record: record, Node: node}, !record.Spec.Released
 	}
 	for i := range labelled.Items {
 		if !recorded[labelled.Items[i].Name] {
@@ -149,6 +148,21 @@ func (r *reconciler) observe(ctx context.Context, name string) (rollout.Input, e
 	}
 	in.Server, err = r.server.get()
 	return in, err
+}
+
+// nodeOf returns nil if the record has no Node. listed is nil for one that lacks the pool's label.
+func (r *reconciler) nodeOf(ctx context.Context, record *api.KilnNode, listed *corev1.Node) (node *corev1.Node, err error) {
+	if node = listed; node == nil {
+		node = &corev1.Node{}
+		err = r.client.Get(ctx, client.ObjectKey{Name: record.Name}, node, client.UnsafeDisableDeepCopy)
+	}
+	if client.IgnoreNotFound(err) != nil {
+		return nil, fmt.Errorf("reading Node %s: %w", record.Name, err)
+	}
+	if err != nil || !cluster.Binds(record, node.UID) {
+		node = nil
+	}
+	return node, nil
 }
 
 func (r *reconciler) writeStatus(ctx context.Context, pool *api.KilnPool, plan rollout.Plan) error {
