@@ -21,10 +21,15 @@ import (
 type machine struct {
 	*lab.Cluster
 	vm *lab.VM
+	// routerStarted is when dnsmasq did.
+	routerStarted time.Time
 }
 
-// routerLifetime outlasts the 20 seconds that may pass between two advertisements in dnsmasq's first minute.
-const routerLifetime = 24
+const (
+	routerLifetime = 15
+	// routerSettles is how long dnsmasq takes to keep to its interval. Before that, it may pause for longer than its route lasts.
+	routerSettles = 80 * time.Second
+)
 
 func TestMachineOnARealNetwork(t *testing.T) {
 	m, gateway := machine{Cluster: lab.NewCluster(t)}, lab.Netns("/proc/self/ns/net")
@@ -40,6 +45,7 @@ func TestMachineOnARealNetwork(t *testing.T) {
 		"--local=/invalid/", "--bind-interfaces", "--interface="+lab.Bridge, "--except-interface=lo",
 		"--dhcp-range=192.0.2.0,static", "--dhcp-host="+m.vm.MAC+","+m.vm.Address, "--dhcp-option=option:mtu,9001",
 		"--enable-ra", "--dhcp-range=2001:db8:6::100,2001:db8:6::1ff,64", fmt.Sprint("--ra-param=", lab.Bridge, ",4,", routerLifetime)))
+	m.routerStarted = time.Now()
 
 	_ = t.Run("a clock that is an hour behind is named, and the join ends by itself", m.lateClock) &&
 		t.Run("the lease's MTU and the router's route last", m.keepsLease) &&
@@ -69,6 +75,7 @@ s = socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_ICMP); s.setso
 s.sendto(b"\x08\x00\xf7\xff" + bytes(8976), ("` + lab.Gateway + `", 0)); print(len(s.recv(9999)))'`
 
 func (m machine) keepsLease(t *testing.T) {
+	time.Sleep(time.Until(m.routerStarted.Add(routerSettles)))
 	m.vm.Sh("systemctl restart systemd-networkd").Out(t)
 	lab.AwaitOutput(t, m.vm, lab.StatusCommand+";"+jumboEcho, "MTU 9001", "\n9000")
 	lab.AwaitOutput(t, m.vm, "ip -6 route show default; ip -6 address", "proto ra", "2001:db8:6::1")
@@ -76,7 +83,7 @@ func (m machine) keepsLease(t *testing.T) {
 			ip -6 route get 2001:db8:ffff::1 || { journalctl -u systemd-networkd -u nodekiln-agent | tail -n 30; exit 1; }
 			sleep 1
 		done
-		sysctl net.ipv6.conf.all.forwarding; nodekiln-agent doctor`, 2*routerLifetime)).Out(t),
+		sysctl net.ipv6.conf.all.forwarding; nodekiln-agent doctor`, 3*routerLifetime)).Out(t),
 		"src 2001:db8:6::1", "forwarding = 1", "networkd", "00-nodekiln-accept.conf",
 		"192.0.2.1, which pods inherit from /run/systemd/resolve/resolv.conf, answers")
 }
