@@ -42,6 +42,7 @@ type Image struct {
 	// With `kubeadm` beside them, kubeadm can join the node.
 	Components map[ComponentName]Component `json:"components"`
 	// CredentialProviders pins programs that give the kubelet a registry's password. Each name ends in `-credential-provider`.
+	// All but those of ECR and ACR need a `url`.
 	CredentialProviders map[ComponentName]CredentialProvider `json:"credentialProviders,omitempty"`
 	// SandboxImage is a reference, or the path of an image archive. It defaults to `registry.k8s.io/pause:3.10.1`.
 	SandboxImage string `json:"sandboxImage,omitempty"`
@@ -69,6 +70,7 @@ type Image struct {
 	// Hooks lists scripts that run in the new root, in order, after the packages and with no network.
 	Hooks []Hook `json:"hooks,omitempty"`
 	// Runtimes pins more container runtimes, each under the name of its handler. As a component, its name ends in `-runtime`.
+	// None has an official release, so each needs a `url`.
 	Runtimes map[string]Runtime `json:"runtimes,omitempty"`
 	// Hardening is `default` or `cis`.
 	Hardening Hardening `json:"hardening,omitempty"`
