@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/nodekiln/nodekiln/api"
+	"github.com/nodekiln/nodekiln/internal/node/runtimeconfig"
+	"github.com/nodekiln/nodekiln/internal/node/store"
 	"github.com/nodekiln/nodekiln/test/internal/lab"
 )
 
@@ -21,6 +23,11 @@ const machineState = `find /etc /opt/cni /var/lib/nodekiln /var/lib/kubelet /var
 	pgrep -c 'containerd|kubelet|workload|nodekiln' || true
 	cd /proc/sys/net; grep . ipv4/ip_forward ipv6/conf/all/forwarding ipv6/conf/default/accept_ra ipv6/conf/eth0/accept_ra`
 
+// without drops the lines of a machine's state that are about the files in a folder.
+func without(state, folder string) string {
+	return regexp.MustCompile(`(?m)^\w+  `+regexp.QuoteMeta(folder)+`/.*\n`).ReplaceAllString(state, "")
+}
+
 func TestDryRunDoctorAndReset(t *testing.T) {
 	c := lab.NewCluster(t)
 	node := lab.NewContainer(t, lab.Example(t).Disk(), "patient")
@@ -30,10 +37,10 @@ func TestDryRunDoctorAndReset(t *testing.T) {
 	node.WriteConfig(t, "/root/node.yaml", config)
 	node.Sh("mkdir /var/lib/kubelet/seccomp; echo {} >/var/lib/kubelet/seccomp/mine.json; mv /etc/cni/net.d/10-lab.conflist /root").Out(t)
 	fresh := node.Sh(machineState).Out(t)
-	unchanged := func(t *testing.T) {
+	same := func(t *testing.T, want, got string) {
 		t.Helper()
-		if now := node.Sh(machineState).Out(t); now != fresh {
-			t.Error(lab.Run("diff", lab.WriteFile(t, node.Path("/root/a"), fresh), lab.WriteFile(t, node.Path("/root/b"), now)).Stdout)
+		if got != want {
+			t.Error(lab.Run("diff", lab.WriteFile(t, node.Path("/root/a"), want), lab.WriteFile(t, node.Path("/root/b"), got)).Stdout)
 		}
 	}
 	up := func(t *testing.T, flags string) []string {
@@ -43,7 +50,7 @@ func TestDryRunDoctorAndReset(t *testing.T) {
 
 	t.Run("a dry run foretells the join, and changes nothing", func(t *testing.T) {
 		foretold := up(t, "--dry-run --config /root/node.yaml")
-		unchanged(t)
+		same(t, fresh, node.Sh(machineState).Out(t))
 		if c.Kubectl("get", "csr", "-o", "name").Out(t) != "" {
 			t.Error("it asked for a certificate")
 		}
@@ -104,7 +111,9 @@ func TestDryRunDoctorAndReset(t *testing.T) {
 		lab.Contains(t, r.Out(t)+r.Stderr, "removed the pods", "kubectl delete node/patient")
 		lab.Contains(t, node.Sh("rm /etc/cni/net.d/*; cat /srv/data/file; nodekiln-agent reset --yes").Out(t),
 			"precious\nnothing to change")
-		unchanged(t)
+		// The join has used up the unpacked images. The plugins' copies must go, though the build made them.
+		want := without(without(fresh, store.UnpackedDir), runtimeconfig.PluginDir)
+		same(t, want, without(node.Sh(machineState).Out(t), store.UnpackedDir))
 
 		c.Kubectl("delete", "node", node.Name).Out(t)
 		node.Sh("cp /root/10-lab.conflist /etc/cni/net.d; cp /root/node.yaml /etc/nodekiln/").Out(t)
