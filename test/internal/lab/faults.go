@@ -64,7 +64,8 @@ func (f *Fleet) AwaitRollback(t T) (node *Container) {
 	if phase := f.Kubectl("get", "kilnnode", node.Name, "-o", "jsonpath={.status.progress.phase}").Out(t); phase == "RolledBack" {
 		t.Fatalf("%s was not cut off", node.Name)
 	}
-	node.Sh("nft delete table ip cut").Out(t)
+	// The kernel goes on sending for a closed connection. A Node's status from the outage would then arrive in a later test.
+	node.Sh("echo 1 >/proc/sys/net/ipv4/tcp_orphan_retries; nft delete table ip cut").Out(t)
 	return node
 }
 
