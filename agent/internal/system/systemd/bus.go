@@ -47,18 +47,27 @@ func (Bus) State(ctx context.Context, unit string) (s State, err error) {
 	return s, err
 }
 
-// Inspect reads the service's properties.
+// Inspect asks for two properties. For all of a service's, systemd would read its cgroup and send several hundred.
 func (Bus) Inspect(ctx context.Context, unit string) (p Process, err error) {
 	err = call(ctx, askTimeout, "asking systemd about "+unit, func(ctx context.Context, conn *dbus.Conn) error {
-		service, err := conn.GetUnitTypePropertiesContext(ctx, unit, "Service")
-		p.PID, _ = service["MainPID"].(uint32)
-		p.Restarts, _ = service["NRestarts"].(uint32)
+		if p.PID, err = serviceNumber(ctx, conn, unit, "MainPID"); err != nil {
+			return err
+		}
+		p.Restarts, err = serviceNumber(ctx, conn, unit, "NRestarts")
 		return err
 	})
 	return p, err
 }
 
-// Describe reads both.
+func serviceNumber(ctx context.Context, conn *dbus.Conn, unit, name string) (number uint32, err error) {
+	found, err := conn.GetServicePropertyContext(ctx, unit, name)
+	if err == nil {
+		err = found.Value.Store(&number)
+	}
+	return number, err
+}
+
+// Describe reads the properties of the unit and of its service.
 func (Bus) Describe(ctx context.Context, unit string) (d Definition, err error) {
 	err = call(ctx, JobTimeout, "asking systemd about "+unit, func(ctx context.Context, conn *dbus.Conn) error {
 		all, err := conn.GetAllPropertiesContext(ctx, unit)
