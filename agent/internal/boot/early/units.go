@@ -1,6 +1,7 @@
 package early
 
 import (
+	"bytes"
 	"cmp"
 	"io/fs"
 	"os"
@@ -34,7 +35,8 @@ func findUnit(dir string, pattern *regexp.Regexp, isSkipped func(name string) bo
 		if err != nil || !entry.Type().IsRegular() || isSkipped(entry.Name()) {
 			return nil //nolint:nilerr // systemd cannot read it either
 		}
-		if text, _ := os.ReadFile(name); pattern.Match(text) {
+		// Few of the hundreds of units have the word, and the patterns are slow to find that out.
+		if text, _ := os.ReadFile(name); bytes.Contains(text, []byte("cloud-")) && pattern.Match(text) {
 			found = name
 			return fs.SkipAll
 		}
