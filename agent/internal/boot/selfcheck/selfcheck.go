@@ -61,7 +61,7 @@ func Run(ctx context.Context, m *machine.Machine) error {
 		try(step.Name, func() (string, error) {
 			m.Changes = nil
 			err := step.Run(&boot.Node{Plan: plan}, ctx)
-			return fmt.Sprintf("the step made %d changes", len(m.Changes)), err
+			return fmt.Sprintf("changes made: %d", len(m.Changes)), err
 		})
 	}
 	try("filter", func() (string, error) { return filterIsActive(m) })
