@@ -10,6 +10,9 @@ const (
 	StartsWell = "/run/nodekiln/starts-well"
 )
 
+// PriorityDropIn is our file's name among those of each service that the first pod waits for.
+const PriorityDropIn = "05-nodekiln-priority.conf"
+
 func earlyBoot() []filetree.Entry {
 	const early, late, dropIn = "nodekiln-early.service", "nodekiln-cloud-init.service", ".d/05-nodekiln.conf"
 	files := append(filesOf("early"),
@@ -25,6 +28,16 @@ func earlyBoot() []filetree.Entry {
 	for _, unit := range []string{"cloud-config.target", "cloud-config.service", "cloud-final.service", "ssh.service",
 		"grub-common.service"} {
 		files = append(files, filetree.File(unitDir+unit+dropIn, "[Unit]\nAfter="+late+"\n"))
+	}
+	return append(files, bootPriorities()...)
+}
+
+// bootPriorities lets the way to the first pod go before the rest of the boot, which keeps a small machine's CPUs busy.
+// systemd ends that when the boot has finished.
+func bootPriorities() (files []filetree.Entry) {
+	for _, service := range []string{"nodekiln-early", "systemd-networkd", "systemd-networkd-wait-online", "nodekiln-up", "nodekiln-guard",
+		"containerd", "kubelet"} {
+		files = append(files, filetree.File(unitDir+service+".service.d/"+PriorityDropIn, "[Service]\nStartupCPUWeight=1000\n"))
 	}
 	return files
 }

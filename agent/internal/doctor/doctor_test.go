@@ -11,6 +11,7 @@ import (
 	"github.com/nodekiln/nodekiln/agent/internal/node/containerd"
 	"github.com/nodekiln/nodekiln/agent/internal/system/kube"
 	"github.com/nodekiln/nodekiln/agent/internal/system/systemd"
+	"github.com/nodekiln/nodekiln/distros"
 	"github.com/nodekiln/nodekiln/internal/checks"
 	"github.com/nodekiln/nodekiln/internal/spec"
 )
@@ -57,5 +58,14 @@ func TestEachFaultIsNamedAndNothingIsChanged(t *testing.T) {
 		if calls := n.TakeCalls(); !strings.Contains(got, want) || strings.Contains(sound, want) || strings.Contains(calls, "restart") {
 			t.Errorf("want %q, only on the damaged node. It has:\n%s\nafter:\n%s", want, got, calls)
 		}
+	}
+}
+
+func TestTheImagesOwnDropInsAreNoOverrides(t *testing.T) {
+	n := booted.New(t)
+	n.Write("/etc/systemd/system/containerd.service.d/"+distros.KubeadmDropIn, "")
+	n.Write("/etc/systemd/system/kubelet.service.d/"+distros.PriorityDropIn, "")
+	if got := findings(t, n); strings.Contains(got, "overrides") {
+		t.Errorf("it found:\n%s", got)
 	}
 }

@@ -42,7 +42,7 @@ func (d *doctor) overrides() {
 	ours, _ := fs.ReadDir(units.Files(), "etc/systemd/system") // it is embedded
 	for _, service := range ours {
 		for _, file := range confdir.List(d.machine.Root, "systemd/system/"+service.Name()+".d") {
-			if path.Base(file) != distros.KubeadmDropIn {
+			if name := path.Base(file); name != distros.KubeadmDropIn && name != distros.PriorityDropIn {
 				d.add("overrides", checks.Warning, file+" changes "+service.Name()+"; remove it, unless you mean that")
 			}
 		}
