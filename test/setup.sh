@@ -29,6 +29,7 @@ packer=1.15.1
 ignition=2.24.0
 moto=5.1.22
 azurite=3.37.0
+azurite_date=2026-12-15
 opentofu=1.11.5
 providers=1.37
 crictl=1.34.0
@@ -309,9 +310,11 @@ get_released() {
 
 get_moto() { conda_env moto="$moto" flask flask-cors; }
 
+# Azurite has no lock file, so a date pins what it depends on.
 get_azurite() {
 	conda_env nodejs=22
-	PATH=$PWD/env/bin:$PATH npm install --silent --prefix . --ignore-scripts --no-audit --no-fund --omit=dev "azurite@$azurite"
+	PATH=$PWD/env/bin:$PATH npm install --silent --prefix . --ignore-scripts --no-audit --no-fund --omit=dev \
+		--before "$azurite_date" "azurite@$azurite"
 }
 
 get_opentofu() { conda_env opentofu="$opentofu" terraform-provider-aws=6.46.0 terraform-provider-azurerm=4.74.0; }
