@@ -33,11 +33,12 @@ func earlyBoot() []filetree.Entry {
 }
 
 // bootPriorities lets the way to the first pod go before the rest of the boot, which keeps a small machine's CPUs busy.
-// systemd ends that when the boot has finished.
+// When the boot has finished, systemd takes a CPU weight back only from a unit that also has an I/O weight, so each names the default.
 func bootPriorities() (files []filetree.Entry) {
+	const weights = "[Service]\nStartupCPUWeight=1000\nStartupIOWeight=100\n"
 	for _, service := range []string{"nodekiln-early", "systemd-networkd", "systemd-networkd-wait-online", "nodekiln-up", "nodekiln-guard",
 		"containerd", "kubelet"} {
-		files = append(files, filetree.File(unitDir+service+".service.d/"+PriorityDropIn, "[Service]\nStartupCPUWeight=1000\n"))
+		files = append(files, filetree.File(unitDir+service+".service.d/"+PriorityDropIn, weights))
 	}
 	return files
 }
