@@ -81,7 +81,7 @@ func TestDryRunDoctorAndReset(t *testing.T) {
 	})
 
 	t.Run("the doctor names each fault, and changes nothing", func(t *testing.T) {
-		node.Sh(`cp /root/10-lab.conflist /etc/cni/net.d; systemctl stop nodekiln-agent; mkdir /etc/systemd/system/kubelet.service.d
+		node.Sh(`cp /root/10-lab.conflist /etc/cni/net.d; systemctl stop nodekiln-agent
 			echo '[Service]' >/etc/systemd/system/kubelet.service.d/mine.conf; echo net.ipv4.ip_forward=0 >/etc/sysctl.d/99-zzz.conf
 			printf '[Network]\nManageForeignRoutes=yes\n' >/etc/systemd/networkd.conf.d/zz.conf; echo >>/var/lib/kubelet/config.yaml
 			nft delete table bridge nodekiln_guard`).Out(t)
@@ -98,7 +98,7 @@ func TestDryRunDoctorAndReset(t *testing.T) {
 		if lab.Fingerprint(t, node) != before || lab.Status(t, node).Guard.State != "Failed" {
 			t.Error("it changed something")
 		}
-		node.Sh("rm -r /etc/systemd/system/kubelet.service.d /etc/sysctl.d/99-zzz.conf /etc/systemd/networkd.conf.d/zz.conf; " +
+		node.Sh("rm /etc/systemd/system/kubelet.service.d/mine.conf /etc/sysctl.d/99-zzz.conf /etc/systemd/networkd.conf.d/zz.conf; " +
 			"nodekiln-agent up").Out(t)
 		lab.AwaitOutput(t, node, "nodekiln-agent doctor -o json", `"ok": true`)
 	})
