@@ -95,7 +95,7 @@ func (a *adoptee) refuses(t *testing.T) {
 	lab.Contains(t, a.Kubectl("get", "kilnnodes").Stderr, "No resources")
 
 	a.Nodekiln("adopt", "old-1", "--pool", "web").Out(t)
-	r := a.node.Sh(`mkdir /etc/systemd/system/containerd.service.d
+	r := a.node.Sh(`mkdir -p /etc/systemd/system/containerd.service.d
 		printf '[Service]\nKillMode=mixed\n' >/etc/systemd/system/containerd.service.d/own.conf; systemctl daemon-reload
 		sed -i 's|{SystemdCgroup = true}|{BinaryName = "/usr/sbin/runc"}|' /etc/containerd/config.toml; ` + adopt)
 	a.node.Sh("rm -r /etc/systemd/system/containerd.service.d; systemctl daemon-reload; cp /root/config.toml /etc/containerd").Out(t)
