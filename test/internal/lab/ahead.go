@@ -24,7 +24,7 @@ func StartedAhead(t *testing.T, c *Cluster, vm *VM) {
 		test -e 1/fs/*; test -z "$(find 1/fs -type f -cnewer ` + store.ImageFile + `)"`).Out(t)
 	// The services go first only while the machine boots.
 	AwaitOutput(t, vm, `for unit in containerd kubelet; do
-		echo $unit $(systemctl show --value -p StartupCPUWeight $unit) $(cat /sys/fs/cgroup/system.slice/$unit.service/cpu.weight); done`,
-		"containerd 1000 100\nkubelet 1000 100")
+		echo $unit $(systemctl show --value -p StartupCPUWeight $unit) $(cat /sys/fs/cgroup/system.slice/$unit.service/cpu.weight).; done`,
+		"containerd 1000 100.\nkubelet 1000 100.")
 	Contains(t, vm.Sh("nodekiln-agent doctor").Stdout, "no file wins over nodekiln's")
 }
