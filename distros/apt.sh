@@ -4,6 +4,13 @@
 set -eu
 arguments="$arguments${more_arguments:+ $more_arguments}"
 
+# The packages were installed with no initramfs, and no link to one. A kernel that comes later makes its own.
+unset INITRD
+for kernel in $(linux-version list | linux-version sort); do
+	update-initramfs -c -k "$kernel"
+	linux-update-symlinks install "$kernel" "/boot/vmlinuz-$kernel"
+done
+
 # With nofail, the boot does not wait for the EFI system partition.
 cat >/etc/fstab <<END
 UUID=$ROOT_UUID / ext4 defaults,errors=remount-ro 0 1
@@ -23,7 +30,6 @@ GRUB_TERMINAL=console
 GRUB_CMDLINE_LINUX="\$GRUB_CMDLINE_LINUX $arguments"
 END
 kernel=$(linux-version list | linux-version sort --reverse | head -n 1)
-[ -f "/boot/initrd.img-$kernel" ] || update-initramfs -c -k "$kernel"
 cat >/boot/grub/grub.cfg <<END
 set timeout=0
 menuentry '$distro, Linux $kernel' {

@@ -29,7 +29,7 @@ func TestRealBoot(t *testing.T) {
 	}
 	c.Kubectl("delete", "pod", "rogue-"+vm.Name).Out(t)
 
-	lab.Contains(t, vm.Sh(`test -d /sys/firmware/efi; cloud-init status --wait; systemctl is-system-running --wait
+	lab.Contains(t, vm.Sh(`test -d /sys/firmware/efi; test -f /initrd.img; cloud-init status --wait; systemctl is-system-running --wait
 		stat -c '%a %n' /etc/nodekiln/node.yaml; cat /etc/systemd/network/*/*nodekiln*; grep resolvConf /var/lib/kubelet/config.yaml
 		grep 'open files' /proc/$(systemctl show --value -p MainPID containerd)/limits; lsmod`).Out(t),
 		"status: done", "running", "600 /etc/nodekiln/node.yaml", "IPv6AcceptRA=yes", "/run/systemd/resolve/resolv.conf", "1048576",

@@ -27,8 +27,9 @@ if [ -n "${EMULATOR:-}" ]; then
 	printf '%s' "$BINFMT:/mnt/emulator:F" >binfmt/register
 fi
 
+# INITRD=No leaves the initramfs to the recipe. Otherwise the kernel makes one, and dpkg's triggers make it again.
 # shellcheck disable=SC2016 # mmdebstrap expands $1
-TMPDIR=/mnt/tmp mmdebstrap --verbose --mode=unshare --variant=essential --format=directory \
+INITRD=No TMPDIR=/mnt/tmp mmdebstrap --verbose --mode=unshare --variant=essential --format=directory \
 	--architectures="$ARCH" --include="$PACKAGES" --skip=check/signed-by,check/qemu \
 	--setup-hook='rm -f "$1/etc/hostname" "$1/etc/resolv.conf" && tar -C "$1" -xf /mnt/work/files.tar' \
 	--customize-hook='[ ! -d /mnt/setup ] || mv /mnt/setup "$1$SETUP"' \
