@@ -170,6 +170,8 @@ func ColdCache(t T) string {
 	t.Helper()
 	dir := Dir(t, "cache")
 	Run("cp", "--archive", "--link", filepath.Join(Cache(), "blobs"), dir).Out(t)
+	// A run that was killed may have left half a download.
+	Run("sh", "-c", `rm -rf "$0"/blobs/.partial-*`, dir).Out(t)
 	return dir
 }
 
