@@ -32,6 +32,7 @@ var rules = []struct {
 		"var/lib/waagent/*.xml var/lib/waagent/*.prv var/lib/waagent/*.crt var/lib/waagent/*.pem var/lib/waagent/provisioned",
 	},
 	{Identity, "an NVMe host's id", true, "etc/nvme/hostid etc/nvme/hostnqn"},
+	{Identity, "a ZFS host's id", true, "etc/hostid"},
 	{Identity, "the state of a node", false, "var/lib/nodekiln/*"},
 	{Secret, "a kubelet's certificate or key", false, "var/lib/kubelet/pki/*"},
 	{Secret, "a cluster's credential", false, "etc/kubernetes/*kubelet.conf etc/kubernetes/*admin.conf etc/kubernetes/pki/*.key"},
@@ -68,7 +69,9 @@ func Find(root fs.FS, layer map[string]string) ([]Leftover, error) {
 			}
 			// An empty id is filled at boot, and D-Bus's copy may be a link to it.
 			blank := strings.HasSuffix(name, "/machine-id") && (!info.Mode().IsRegular() || info.Size() == 0 || unset(root, name))
-			if !blank && (!rule.intended || layer["/"+name] == "") {
+			// A ZFS pool opens only under the id that last had it.
+			needed := name == "etc/hostid" && hasPool(root)
+			if !blank && !needed && (!rule.intended || layer["/"+name] == "") {
 				found = append(found, Leftover{rule.kind, "/" + name, rule.what})
 			}
 		}
@@ -79,6 +82,11 @@ func Find(root fs.FS, layer map[string]string) ([]Leftover, error) {
 func unset(root fs.FS, name string) bool {
 	id, err := fs.ReadFile(root, name)
 	return err == nil && strings.TrimSpace(string(id)) == "uninitialized"
+}
+
+func hasPool(root fs.FS) bool {
+	info, err := fs.Stat(root, "etc/zfs/zpool.cache")
+	return err == nil && info.Size() > 0
 }
 
 func matches(root fs.FS, patterns string) (names []string) {

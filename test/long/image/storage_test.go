@@ -13,15 +13,18 @@ import (
 // storagePackages each make an id or a key when they are installed, or bring one that does.
 var storagePackages = []string{
 	"open-iscsi", "nfs-common", "multipath-tools", "nvme-cli", "cryptsetup", "dmsetup", "dkms", "linux-headers-cloud-amd64",
-	"bbswitch-dkms", "ssl-cert",
+	"bbswitch-dkms", "ssl-cert", "zfsutils-linux",
 }
 
 const machineIDs = `systemctl is-system-running --wait >/dev/null || true; systemctl is-active nodekiln-identity >/dev/null
-	grep ^InitiatorName=iqn /etc/iscsi/initiatorname.iscsi; grep ^nqn /etc/nvme/hostnqn; cat /etc/nvme/hostid
+	grep ^InitiatorName=iqn /etc/iscsi/initiatorname.iscsi; grep ^nqn /etc/nvme/hostnqn; cat /etc/nvme/hostid; test -s /etc/hostid; hostid
 	for key in /var/lib/dkms/mok.key /etc/ssl/private/ssl-cert-snakeoil.key; do openssl pkey -in $key -noout; sha256sum $key; done`
 
 func TestStoragePackagesShareNoIdentity(t *testing.T) {
-	p := lab.NewProject(t, func(image *api.Image) { image.Packages = storagePackages })
+	p := lab.NewProject(t, func(image *api.Image) {
+		image.Packages = storagePackages
+		image.Repositories = []api.Repository{{Name: "contrib", Components: []string{"contrib"}}}
+	})
 	disk := p.Build(t)
 	again := p.Offline("build", "image.yaml", "--out", "again")
 	again.Env = append(again.Env, "NODEKILN_CACHE="+lab.ColdCache(t))
@@ -35,8 +38,8 @@ func TestStoragePackagesShareNoIdentity(t *testing.T) {
 	one.AwaitLogin(t)
 	two.AwaitLogin(t)
 	ids, others := one.Sh(machineIDs).Out(t), two.Sh(machineIDs).Out(t)
-	if strings.Count(ids, "\n") != 4 {
-		t.Errorf("want five ids, got:\n%s", ids)
+	if strings.Count(ids, "\n") != 5 {
+		t.Errorf("want six ids, got:\n%s", ids)
 	}
 	for id := range strings.SplitSeq(ids, "\n") {
 		if strings.Contains(others, id) {

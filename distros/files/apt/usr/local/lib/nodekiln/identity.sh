@@ -18,6 +18,11 @@ if [ -d /etc/nvme ] && command -v nvme >/dev/null; then
 	[ -s /etc/nvme/hostnqn ] || put /etc/nvme/hostnqn 644 "nqn.2014-08.org.nvmexpress:uuid:$(cat /etc/nvme/hostid)"
 fi
 
+# Not with zgenhostid, whose older versions draw on the time and the process id.
+if command -v zgenhostid >/dev/null && [ ! -s /etc/hostid ]; then
+	head -c 4 /dev/urandom >/etc/hostid && sync /etc/hostid || failed=1
+fi
+
 if command -v make-ssl-cert >/dev/null && [ ! -s /etc/ssl/private/ssl-cert-snakeoil.key ]; then
 	make-ssl-cert generate-default-snakeoil --force-overwrite || failed=1
 fi
