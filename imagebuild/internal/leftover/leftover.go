@@ -50,6 +50,8 @@ var rules = []struct {
 type Leftover struct {
 	Kind       Kind
 	Path, What string
+	// Remedy is set if removing the file would do harm, so that the user must decide.
+	Remedy string
 }
 
 func (l Leftover) String() string { return l.Path + " is " + l.What }
@@ -69,10 +71,8 @@ func Find(root fs.FS, layer map[string]string) ([]Leftover, error) {
 			}
 			// An empty id is filled at boot, and D-Bus's copy may be a link to it.
 			blank := strings.HasSuffix(name, "/machine-id") && (!info.Mode().IsRegular() || info.Size() == 0 || unset(root, name))
-			// A ZFS pool opens only under the id that last had it.
-			needed := name == "etc/hostid" && hasPool(root)
-			if !blank && !needed && (!rule.intended || layer["/"+name] == "") {
-				found = append(found, Leftover{rule.kind, "/" + name, rule.what})
+			if !blank && (!rule.intended || layer["/"+name] == "") {
+				found = append(found, Leftover{Kind: rule.kind, Path: "/" + name, What: rule.what, Remedy: remedy(root, name)})
 			}
 		}
 	}
@@ -84,9 +84,14 @@ func unset(root fs.FS, name string) bool {
 	return err == nil && strings.TrimSpace(string(id)) == "uninitialized"
 }
 
-func hasPool(root fs.FS) bool {
-	info, err := fs.Stat(root, "etc/zfs/zpool.cache")
-	return err == nil && info.Size() > 0
+func remedy(root fs.FS, name string) string {
+	if name != "etc/hostid" {
+		return ""
+	}
+	if pools, err := fs.Stat(root, "etc/zfs/zpool.cache"); err != nil || pools.Size() == 0 {
+		return ""
+	}
+	return "a pool needs it, so run `zpool export` and bake again, or add it to the Image's `files` if nodes may share it"
 }
 
 func matches(root fs.FS, patterns string) (names []string) {

@@ -80,7 +80,7 @@ func (s *Search) Add(name string, mode fs.FileMode, content []byte) {
 		return
 	}
 	sum := md5.Sum(content)
-	found := suspect{Leftover{Secret, name, what}, hex.EncodeToString(sum[:]), fetch.Sum(content)}
+	found := suspect{Leftover{Kind: Secret, Path: name, What: what}, hex.EncodeToString(sum[:]), fetch.Sum(content)}
 	if s.allows(name) {
 		s.harmless[found.sha256] = true
 	}

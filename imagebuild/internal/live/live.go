@@ -83,8 +83,8 @@ func Generalize(ctx context.Context, recipe distros.Recipe, layer map[string]str
 	}
 	found, err := leftover.Find(os.DirFS("/"), layer)
 	for _, l := range found {
-		// The node layer's own stay, so that the check names them.
-		if layer[l.Path] == "" {
+		// What stays is named by the check.
+		if layer[l.Path] == "" && l.Remedy == "" {
 			err = errors.Join(err, os.RemoveAll(l.Path))
 		}
 	}

@@ -84,14 +84,17 @@ func Leftovers(result *checks.Result, root fs.FS, layer map[string]string) {
 	found, failure := leftover.Find(root, layer)
 	for _, kind := range []leftover.Kind{leftover.Identity, leftover.Secret} {
 		var named []string
+		err := failure
 		for _, l := range found {
-			if l.Kind == kind {
+			if l.Kind == kind && l.Remedy != "" {
+				err = errors.Join(err, fmt.Errorf("%s; every node would share that: %s", l, l.Remedy))
+			} else if l.Kind == kind {
 				named = append(named, l.String())
 			}
 		}
-		err := failure
 		if named != nil {
-			err = fmt.Errorf("%s; every node would share that: remove it, or the package or file that brings it", strings.Join(named, ", "))
+			const remedy = "remove it, or the package or file that brings it"
+			err = errors.Join(err, fmt.Errorf("%s; every node would share that: %s", strings.Join(named, ", "), remedy))
 		}
 		result.AddOutcome(string(kind), "nothing that every node would share", err)
 	}

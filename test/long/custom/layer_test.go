@@ -5,6 +5,7 @@ package custom
 import (
 	"os"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/nodekiln/nodekiln/api"
@@ -110,4 +111,19 @@ func TestCustomBake(t *testing.T) {
 		sudo -l -U ops; openssl verify /usr/local/share/ca-certificates/*`).Out(t),
 		"uid=2000(ops) gid=2000(ops) groups=2000(ops),4(adm)", "ops 4750", "links=1\nenabled",
 		"etc/modprobe.d/mine.conf", "mine=1", "NOPASSWD")
+}
+
+// The lab's kernel has no ZFS, so a cache file that is not empty stands in for an imported pool.
+func TestCustomBakeNeitherRemovesNorSharesTheHostIDOfAPool(t *testing.T) {
+	node := lab.NewContainer(t, lab.VendorImage(t), "pool")
+	node.Upload(t, lab.NewProject(t))
+	const bake = "cd /srv; ./nodekiln bake image.yaml --yes"
+	node.Sh("mkdir -p /etc/zfs; echo tank >/etc/zfs/zpool.cache; printf mine >/etc/hostid").Out(t)
+	if r := node.Sh(bake); r.Code != 3 || !strings.Contains(r.Stdout, "zpool export") {
+		t.Errorf("with a pool: %+v", r)
+	}
+	lab.Contains(t, node.Sh("cat /etc/hostid").Out(t), "mine")
+
+	lab.Contains(t, node.Sh(": >/etc/zfs/zpool.cache; "+bake).Out(t), "ok  identity")
+	node.Sh("test ! -e /etc/hostid").Out(t)
 }
