@@ -38,6 +38,9 @@ const ClusterDNS = "10.112.0.10"
 // ServerName is in the API server's certificate. No resolver knows it.
 const ServerName = "api.lab.example"
 
+// Tests search a node for this secret, so it must not be text that programs hold, as the hexadecimal digits in order are.
+const stockToken = "stock1.q7vx3kz9wm2hj5rn"
+
 const kubeadmConfig = `
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
@@ -76,7 +79,7 @@ func (p Plane) Start(t T) *Cluster {
 	t.Helper()
 	port := 6440 + 3*clusters.Add(1)
 	c := &Cluster{
-		dir: Dir(t, "cluster"), Join: api.Cluster{Server: fmt.Sprintf("https://%s:%d", Gateway, port), Token: "stock1.0123456789abcdef"},
+		dir: Dir(t, "cluster"), Join: api.Cluster{Server: fmt.Sprintf("https://%s:%d", Gateway, port), Token: stockToken},
 	}
 	c.Etcd = fmt.Sprint("http://127.0.0.1:", port+1)
 	config := WriteFile(t, c.path("kubeadm.yaml"),
