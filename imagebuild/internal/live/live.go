@@ -83,7 +83,7 @@ func Generalize(ctx context.Context, recipe distros.Recipe, layer map[string]str
 	}
 	found, err := leftover.Find(os.DirFS("/"), layer)
 	for _, l := range found {
-		// What stays is named by the check.
+		// A file of the node layer stays, and so does one that the user must decide on. The check then names them.
 		if layer[l.Path] == "" && l.Remedy == "" {
 			err = errors.Join(err, os.RemoveAll(l.Path))
 		}

@@ -38,7 +38,7 @@ const ClusterDNS = "10.112.0.10"
 // ServerName is in the API server's certificate. No resolver knows it.
 const ServerName = "api.lab.example"
 
-// Tests search a node for this secret, so it must not be text that programs hold, as the hexadecimal digits in order are.
+// stockToken has a random secret, because tests search the files of a node for it, programs included.
 const stockToken = "stock1.q7vx3kz9wm2hj5rn"
 
 const kubeadmConfig = `
