@@ -38,7 +38,7 @@ const ClusterDNS = "10.112.0.10"
 // ServerName is in the API server's certificate. No resolver knows it.
 const ServerName = "api.lab.example"
 
-// stockToken has a random secret, because tests search the files of a node for it, programs included.
+// stockToken has a secret that no program holds by chance, because a test searches the files of a node for it.
 const stockToken = "stock1.q7vx3kz9wm2hj5rn"
 
 const kubeadmConfig = `
